@@ -1,0 +1,2 @@
+add_subdirectory(Fuse)
+add_subdirectory(Kernel)

@@ -1,0 +1,170 @@
+// The verifiers and helpers of the fuse dialect's ops.
+
+#include "Fuse/Fuse.h"
+#include "Fuse/IndexExpr.h"
+
+#include "mlir/IR/Builders.h"
+
+using namespace mlir;
+
+#define GET_OP_CLASSES
+#include "Fuse/FuseOps.cpp.inc"
+
+namespace fusec::fuse {
+
+/// The shape that `operands` broadcast to, or failure with the mismatch reported on `op`.
+static FailureOr<SmallVector<AffineExpr>> broadcastShape(Operation *op, ValueRange operands) {
+  SmallVector<AffineExpr> shape(typeOf(operands.front()).getShape());
+  for (Value operand : operands.drop_front()) {
+    TensorType type = typeOf(operand);
+    if (type.getRank() != shape.size())
+      return op->emitOpError("has an operand of rank ")
+             << type.getRank() << ", expected " << shape.size();
+    for (auto [axis, size] : llvm::enumerate(type.getShape())) {
+      if (shape[axis] == 1)
+        shape[axis] = size;
+      else if (size != 1 && size != shape[axis])
+        return op->emitOpError("cannot broadcast ")
+               << type << " with the operands before it on axis " << axis;
+    }
+  }
+  return shape;
+}
+
+static LogicalResult verifyResultShapes(Operation *op, ArrayRef<AffineExpr> shape) {
+  for (Value result : op->getResults())
+    if (typeOf(result).getShape() != shape)
+      return op->emitOpError("has result type ")
+             << result.getType() << ", expected "
+             << TensorType::get(shape, typeOf(result).getElementType());
+  return success();
+}
+
+/// Checks an op that broadcasts its operands and folds `axes`.
+static LogicalResult verifyFold(Operation *op, ArrayRef<int64_t> axes) {
+  FailureOr<SmallVector<AffineExpr>> shape = broadcastShape(op, op->getOperands());
+  if (failed(shape))
+    return failure();
+  int64_t previous = -1;
+  for (int64_t axis : axes) {
+    if (axis <= previous || axis >= std::ssize(*shape))
+      return op->emitOpError("has axis ")
+             << axis << ", expected ascending axes below " << shape->size();
+    (*shape)[axis] = getAffineConstantExpr(1, op->getContext());
+    previous = axis;
+  }
+  return verifyResultShapes(op, *shape);
+}
+
+static LogicalResult verifyIndex(Operation *op, AffineMap index, unsigned results) {
+  unsigned rank = typeOf(op->getResult(0)).getRank();
+  if (index.getNumDims() != rank || index.getNumResults() != results)
+    return op->emitOpError("maps ") << index.getNumDims() << " indices to " << index.getNumResults()
+                                    << ", expected " << rank << " to " << results;
+  return success();
+}
+
+LogicalResult ProgramOp::verify() {
+  auto declared = llvm::map_range(getSignature().getParams(),
+                                  [](PortAttr port) -> Type { return port.getType(); });
+  if (!llvm::equal(getBody()->getArgumentTypes(), declared))
+    return emitOpError("has block arguments that differ from the signature's parameters");
+  return success();
+}
+
+void ProgramOp::getAsmBlockArgumentNames(Region &region, OpAsmSetValueNameFn setName) {
+  for (BlockArgument argument : region.getArguments())
+    setName(argument, nameOf(argument));
+}
+
+int64_t ProgramOp::getUsual(AffineExpr size) {
+  SmallVector<int64_t> usual;
+  for (OpenDimAttr dim : getSignature().getDims())
+    usual.push_back(dim.getUsual());
+  return evaluate(size, {}, usual);
+}
+
+void ProgramOp::noteRewrite(const Twine &line) {
+  SmallVector<Attribute> lines;
+  if (ArrayAttr known = getRewritesAttr())
+    llvm::append_range(lines, known);
+  Attribute added = StringAttr::get(getContext(), line);
+  if (!llvm::is_contained(lines, added))
+    lines.push_back(added);
+  setRewritesAttr(ArrayAttr::get(getContext(), lines));
+}
+
+LogicalResult YieldOp::verify() {
+  SmallVector<TensorType> expected;
+  if (auto program = dyn_cast<ProgramOp>((*this)->getParentOp())) {
+    for (PortAttr port : program.getSignature().getResults())
+      expected.push_back(port.getType());
+    for (PortAttr port : program.getSignature().getParams())
+      if (port.getMut())
+        expected.push_back(port.getType());
+  } else {
+    for (Value output : (*this)->getParentOp()->getResults())
+      expected.push_back(typeOf(output));
+  }
+  if (getValues().size() != expected.size())
+    return emitOpError("has ") << getValues().size() << " values, expected " << expected.size();
+  auto group = dyn_cast<GroupOp>((*this)->getParentOp());
+  for (auto [value, type] : llvm::zip(getValues(), expected)) {
+    ArrayRef<AffineExpr> shape = type.getShape();
+    if (group && group.getSchedule() && type.getRank() == typeOf(value).getRank() + 1)
+      shape = shape.drop_front();
+    if (typeOf(value).getShape() != shape)
+      return emitOpError("yields ") << value.getType() << ", expected " << type;
+  }
+  return success();
+}
+
+LogicalResult IotaOp::verify() { return verifyIndex(*this, getIndex(), 1); }
+
+LogicalResult RandomOp::verify() { return verifyIndex(*this, getIndex(), 1); }
+
+LogicalResult ViewOp::verify() {
+  return verifyIndex(*this, getIndex(), getSource().getType().getRank());
+}
+
+const ScalarFunction &MapOp::getScalarFunction() { return *findScalarFunction(getFunction()); }
+
+LogicalResult MapOp::verify() {
+  const ScalarFunction *function = findScalarFunction(getFunction());
+  if (!function)
+    return emitOpError("applies the unknown function '") << getFunction() << "'";
+  if (getInputs().size() != function->arity)
+    return emitOpError("has ") << getInputs().size() << " operands, expected " << function->arity;
+  return verifyFold(*this, {});
+}
+
+const Monoid &ReduceOp::getMonoidInfo() { return *findMonoid(getMonoid()); }
+
+LogicalResult ReduceOp::verify() {
+  const Monoid *monoid = findMonoid(getMonoid());
+  if (!monoid)
+    return emitOpError("folds with the unknown monoid '") << getMonoid() << "'";
+  size_t components = monoid->components.size();
+  if (getStates().size() != components)
+    return emitOpError("has ") << getStates().size() << " results, expected " << components;
+  if (getInputs().size() != 1 && getInputs().size() != components)
+    return emitOpError("has ") << getInputs().size() << " operands, expected 1 or " << components;
+  return verifyFold(*this, getAxes());
+}
+
+SmallVector<AffineExpr> ContractOp::getTermShape() { return *broadcastShape(*this, getOperands()); }
+
+LogicalResult ContractOp::verify() {
+  if (getLive() && getLive()->getNumDims() != getType().getRank())
+    return emitOpError("has a live set over ")
+           << getLive()->getNumDims() << " indices, expected " << getType().getRank();
+  return verifyFold(*this, getAxes());
+}
+
+LogicalResult GroupOp::verify() {
+  if (!llvm::equal(getBody()->getArgumentTypes(), getInputs().getTypes()))
+    return emitOpError("has block arguments that differ from its inputs");
+  return success();
+}
+
+} // namespace fusec::fuse

@@ -1,0 +1,7 @@
+fusec_library(KernelDialect MLIR LINK FuseDialect MLIRArithDialect MLIRSCFDialect)
+fusec_tablegen(KernelDialect KernelOps.td KernelDialect.h.inc -gen-dialect-decls -dialect=kernel)
+fusec_tablegen(KernelDialect KernelOps.td KernelDialect.cpp.inc -gen-dialect-defs -dialect=kernel)
+fusec_tablegen(KernelDialect KernelOps.td KernelAttrs.h.inc -gen-attrdef-decls -attrdefs-dialect=kernel)
+fusec_tablegen(KernelDialect KernelOps.td KernelAttrs.cpp.inc -gen-attrdef-defs -attrdefs-dialect=kernel)
+fusec_tablegen(KernelDialect KernelOps.td KernelOps.h.inc -gen-op-decls)
+fusec_tablegen(KernelDialect KernelOps.td KernelOps.cpp.inc -gen-op-defs)

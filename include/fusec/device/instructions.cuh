@@ -1,0 +1,298 @@
+// Thin wrappers of single GPU instructions. The emulator has a host version of each.
+//
+// Like every file of the device library, this includes nothing, and an emitted file holds only the
+// pieces that it uses. A piece is a declaration with its comment, between blank lines. Words that
+// go to the tensor cores are held as floats, whatever their bits mean.
+
+struct Half {
+  unsigned short bits;
+};
+
+struct BFloat16 {
+  unsigned short bits;
+};
+
+// The copy engine's description of a tensor, which the launcher fills in.
+struct alignas(64) TensorMap {
+  unsigned long long opaque[16];
+};
+
+__device__ inline float toFloat(Half value) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));
+  return result;
+}
+
+__device__ inline Half toHalf(float value) {
+  Half result;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+  return result;
+}
+
+__device__ inline float toFloat(BFloat16 value) { return __uint_as_float(value.bits * 0x10000u); }
+
+__device__ inline BFloat16 toBFloat16(float value) {
+  BFloat16 result;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+  return result;
+}
+
+// Unlike fmaxf, this keeps a NaN.
+__device__ inline float maxNaN(float a, float b) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+// Unlike fminf, this keeps a NaN.
+__device__ inline float minNaN(float a, float b) {
+  float result;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+// 2^x to 2 ulp. A subnormal result is 0.
+__device__ inline float exp2Approx(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// log2(x) to 2^-22, absolute in [0.5, 2] and relative elsewhere. A subnormal x counts as 0.
+__device__ inline float log2Approx(float x) {
+  float result;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// 1/x to 1 ulp. A subnormal x or result counts as 0.
+__device__ inline float reciprocalApprox(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// The nearest TF32 value, ties to even.
+__device__ inline float nearestTf32(float value) {
+  unsigned result;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(result) : "f"(value));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(result) : "f"(value)); // ties away from zero
+#endif
+  return __uint_as_float(result);
+}
+
+// Two bfloat16 in one word, `first` in the low half. Overflow gives the largest finite value.
+__device__ inline float packBFloat16(float first, float second) {
+  unsigned result;
+  asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(second), "f"(first));
+  return __uint_as_float(result);
+}
+
+// `Count` elements that are aligned to their total size, and move in one instruction.
+template <class T, int Count>
+struct alignas(sizeof(T) * Count) Vector {
+  T elements[Count];
+};
+
+template <int Count, class T>
+__device__ inline Vector<T, Count> readVector(const T *from) {
+  return *reinterpret_cast<const Vector<T, Count> *>(from);
+}
+
+template <int Count, class T>
+__device__ inline void writeVector(T *to, Vector<T, Count> vector) {
+  *reinterpret_cast<Vector<T, Count> *>(to) = vector;
+}
+
+// The start of the block's shared memory.
+__device__ inline unsigned char *sharedMemory() {
+  extern __shared__ __align__(1024) unsigned char bytes[];
+  return bytes;
+}
+
+__device__ inline unsigned sharedAddress(const void *pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+// A barrier for the block's first `Threads` threads.
+template <int Threads>
+__device__ inline void syncFirstThreads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+}
+
+// Describes a depth-major matrix in shared memory. A row is 16 bytes, and 8 rows are contiguous.
+// The next 8 rows lie `GroupBytes` on, and the second half of the depth `DepthBytes` on.
+template <int DepthBytes, int GroupBytes>
+__device__ inline unsigned long long plainDescriptor(const void *start) {
+  return (sharedAddress(start) & 0x3ffff) >> 4 | (DepthBytes >> 4) << 16 |
+         static_cast<unsigned long long>(GroupBytes >> 4) << 32;
+}
+
+// Describes a depth-major matrix of 128-byte rows with the copy engine's 128-byte swizzle.
+__device__ inline unsigned long long swizzledDescriptor(const void *start) {
+  return (sharedAddress(start) & 0x3ffff) >> 4 | 1 << 16 | 64ull << 32 | 1ull << 62;
+}
+
+// The same matrix, starting `units` times 16 bytes further on.
+__device__ inline unsigned long long advance(unsigned long long descriptor, int units) {
+  return (descriptor & 0xffffffff00000000) | (static_cast<unsigned>(descriptor) + units);
+}
+
+// Makes this thread's stores to shared memory visible to the tensor cores and the copy engine.
+__device__ inline void publishShared() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Orders earlier writes to registers before the matrix instructions that follow.
+__device__ inline void wgmmaFence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+// Closes a batch of matrix instructions.
+__device__ inline void wgmmaCommit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+// Waits until at most `Pending` batches are still running.
+template <int Pending>
+__device__ inline void wgmmaWait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+// Keeps the compiler from moving uses of these registers across the point of the call.
+__device__ inline void pinRegisters(float &value) { asm volatile("" : "+f"(value)::"memory"); }
+
+template <class T, int Count>
+__device__ inline void pinRegisters(T (&values)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i)
+    pinRegisters(values[i]);
+}
+
+// Lane `8i + r` names row r of matrix i, 16 bytes; lane `4r + t` gets word t of row r of each.
+__device__ inline void loadMatrices(float (&words)[4], const void *row) {
+  unsigned bits[4];
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits[0]), "=r"(bits[1]), "=r"(bits[2]), "=r"(bits[3])
+               : "r"(sharedAddress(row))
+               : "memory");
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    words[i] = __uint_as_float(bits[i]);
+}
+
+// One warp's d += a * b on 16 rows, 8 columns and a depth of 8 TF32 values.
+__device__ inline void mmaTf32(float *d, const float *a, const float *b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
+}
+
+// One warp's d += a * b on 16 rows, 8 columns and a depth of 16 bfloat16, two to a word.
+__device__ inline void mmaBf16(float *d, const float *a, const float *b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
+}
+
+// Starts copying 16 bytes to shared memory. Those past the first `bytes` become zeros.
+__device__ inline void copyAsync(void *to, const void *from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(to)), "l"(from),
+               "r"(bytes)
+               : "memory");
+}
+
+// Closes a batch of `copyAsync` calls.
+__device__ inline void copyCommit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most `Pending` of this thread's batches of copies are still running.
+template <int Pending>
+__device__ inline void copyWait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// A phase of the barrier ends after `arrivals` arrivals, once all the bytes it expects are in.
+__device__ inline void barrierInit(unsigned long long &barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(sharedAddress(&barrier)),
+               "r"(arrivals)
+               : "memory");
+}
+
+__device__ inline void barrierArrive(unsigned long long &barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(sharedAddress(&barrier))
+               : "memory");
+}
+
+// Arrives at this barrier's twin in block `rank` of the cluster.
+__device__ inline void barrierArriveAt(unsigned long long &barrier, int rank) {
+  asm volatile("{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;\n"
+               "  mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(sharedAddress(&barrier)),
+               "r"(rank)
+               : "memory");
+}
+
+// Arrives, and makes the phase wait for `bytes` more bytes.
+__device__ inline void barrierExpect(unsigned long long &barrier, int bytes) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(sharedAddress(&barrier)),
+      "r"(bytes)
+      : "memory");
+}
+
+// Reports `bytes` bytes as in, as the copy engine would.
+__device__ inline void barrierDeliver(unsigned long long &barrier, int bytes) {
+  asm volatile(
+      "mbarrier.complete_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(sharedAddress(&barrier)),
+      "r"(bytes)
+      : "memory");
+}
+
+// Waits for the end of the phase with this parity. A new barrier counts phase 1 as over.
+__device__ inline void barrierWait(unsigned long long &barrier, int parity) {
+  asm volatile(
+      "{ .reg .pred over; retry: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
+      "  @!over bra retry; }" ::"r"(sharedAddress(&barrier)),
+      "r"(parity)
+      : "memory");
+}
+
+// A barrier for every thread of the cluster.
+__device__ inline void syncCluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// Starts copying the box at this position of a rank-3 tensor, and counts its bytes on `barrier`.
+__device__ inline void copyBoxAsync(void *to, const TensorMap &map, int plane, int row, int column,
+                                    unsigned long long &barrier) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+               "[%0], [%1, {%2, %3, %4}], [%5];" ::"r"(sharedAddress(to)),
+               "l"(&map), "r"(column), "r"(row), "r"(plane), "r"(sharedAddress(&barrier))
+               : "memory");
+}
+
+// The same, to the same place and barrier in each of the cluster's `Blocks` blocks.
+template <int Blocks>
+__device__ inline void broadcastBoxAsync(void *to, const TensorMap &map, int plane, int row,
+                                         int column, unsigned long long &barrier) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(sharedAddress(to)),
+               "l"(&map), "r"(column), "r"(row), "r"(plane), "r"(sharedAddress(&barrier)),
+               "h"(static_cast<unsigned short>((1 << Blocks) - 1))
+               : "memory");
+}
+
+// The warpgroup keeps `Registers` registers a thread, and gives up the rest.
+template <int Registers>
+__device__ inline void releaseRegisters() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+// The warpgroup waits until it can have `Registers` registers a thread.
+template <int Registers>
+__device__ inline void claimRegisters() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}

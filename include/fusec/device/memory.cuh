@@ -1,0 +1,35 @@
+// Moving and converting elements.
+
+__device__ inline float toFloat(float value) { return value; }
+
+__device__ inline void assign(float &to, float value) { to = value; }
+
+__device__ inline void assign(Half &to, float value) { to = toHalf(value); }
+
+__device__ inline void assign(BFloat16 &to, float value) { to = toBFloat16(value); }
+
+// Loads `Count` adjacent elements: at once if the tensor is aligned, else one by one.
+template <int Count, bool Aligned = true, class T>
+__device__ inline void loadVector(float *to, const T *from) {
+  if constexpr (Aligned) {
+    const Vector<T, Count> vector = readVector<Count>(from);
+#pragma unroll
+    for (int i = 0; i < Count; ++i)
+      to[i] = toFloat(vector.elements[i]);
+  } else {
+#pragma unroll
+    for (int i = 0; i < Count; ++i)
+      to[i] = toFloat(from[i]);
+  }
+}
+
+// Stores `Count` adjacent elements: at once if the tensor is aligned, else one by one.
+template <int Count, bool Aligned = true, class T>
+__device__ inline void storeVector(T *to, const float *from) {
+  Vector<T, Count> vector;
+#pragma unroll
+  for (int i = 0; i < Count; ++i)
+    assign(Aligned ? vector.elements[i] : to[i], from[i]);
+  if constexpr (Aligned)
+    writeVector<Count>(to, vector);
+}

@@ -1,0 +1,104 @@
+// How to call a compiled program. The emitted launcher and the JIT both follow this plan.
+#pragma once
+
+#include "Plan/Size.h"
+
+namespace fusec {
+
+enum class ElementType : uint8_t { F32, F16, BF16 };
+
+constexpr int64_t bytesOf(ElementType type) { return type == ElementType::F32 ? 4 : 2; }
+
+/// A size given at launch.
+struct OpenDim {
+  std::string name;
+  int64_t usual = 0;
+  /// The product of the dimensions that `...` stands for.
+  bool leading = false;
+};
+
+/// A parameter or result.
+struct Port {
+  std::string name;
+  ElementType element = ElementType::F32;
+  /// As it lies in memory, dense and row-major.
+  std::vector<Size> shape;
+  bool mut = false;
+  /// A float passed at launch.
+  bool byValue = false;
+  /// The last axis of `shape` is the caller's axis 1.
+  bool channelsLast = false;
+  /// The first axis of `shape` stands for `...`.
+  bool leading = false;
+};
+
+/// Sizes with `size < 0` make no sense, for the reason in `message`.
+struct Requirement {
+  Size size;
+  std::string message;
+};
+
+struct Signature {
+  std::string name;
+  std::vector<OpenDim> dims;
+  std::vector<Port> params, results;
+  std::vector<Requirement> requirements;
+  /// Whether the program draws random numbers.
+  bool seeded = false;
+};
+
+/// A tensor in the workspace.
+struct Buffer {
+  std::string name;
+  ElementType element = ElementType::F32;
+  /// From the workspace's start, once that is rounded up to `kWorkspaceAlignment`.
+  Size offset;
+  Size bytes;
+};
+
+/// How the copy engine reads boxes of a dense tensor, with the 128-byte swizzle.
+struct TensorMapPlan {
+  ElementType element = ElementType::F32;
+  bool roundToTf32 = false;
+  /// Outermost axis first.
+  std::vector<Size> shape;
+  std::vector<int64_t> box;
+};
+
+/// One argument of a kernel.
+struct Argument {
+  enum class Source : uint8_t { Param, Result, Buffer, Dim, Seed };
+
+  Source source = Source::Param;
+  size_t index = 0;
+  /// A pointer that is no multiple of this selects the kernel's unaligned variant.
+  int64_t alignment = 0;
+  /// If set, the argument is this map over the tensor; zeroed if its pointer is not aligned.
+  std::optional<TensorMapPlan> map;
+};
+
+struct KernelLaunch {
+  /// The `__global__` function. If an argument has an alignment, it is a template whose `<true>`
+  /// is the aligned variant.
+  std::string name;
+  std::vector<Argument> arguments;
+  /// A grid of none is not launched.
+  Size blocks;
+  /// Caps the grid of a kernel that loops over its tiles.
+  std::optional<int64_t> maxBlocks;
+  int64_t threads = 0, sharedBytes = 0, cluster = 1;
+};
+
+constexpr int64_t kWorkspaceAlignment = 256;
+
+struct LaunchPlan {
+  Signature signature;
+  /// What to compile for, such as `sm_90a`.
+  std::string arch;
+  std::vector<Buffer> buffers;
+  /// What the caller must provide, slack for alignment included.
+  Size workspaceBytes;
+  std::vector<KernelLaunch> kernels;
+};
+
+} // namespace fusec

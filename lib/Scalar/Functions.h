@@ -1,0 +1,52 @@
+// The table of scalar functions that `fuse.map` applies.
+#pragma once
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/StringRef.h"
+
+#include <cstdint>
+
+namespace fusec {
+
+/// How a function responds to one operand while the others stay fixed.
+enum class Trend : uint8_t {
+  Unknown,
+  Rising,  ///< Never decreases.
+  Falling, ///< Never increases.
+  Scaled,  ///< Rises if the other operand is positive, and falls if it is negative.
+};
+
+/// How a function depends on its operands, as far as sums can move through it.
+enum class Linearity : uint8_t {
+  None,
+  Joint,    ///< Linear in all operands together: `add`, `sub`, `neg`.
+  Separate, ///< Linear in each operand while the others stay fixed: `mul`.
+  First,    ///< Linear in the first operand while the others stay fixed: `div`.
+};
+
+/// Every function takes and returns numbers. A truth value is 0 or 1.
+struct ScalarFunction {
+  llvm::StringLiteral name;
+  unsigned arity;
+  /// The definition, which the interpreter runs.
+  double (*evaluate)(const double *operands);
+  /// The CUDA function in `f32` and `tf32` kernels: a toolkit function, a piece of the device
+  /// library, or one of `+ - * /`.
+  llvm::StringLiteral device;
+  /// The same for `ieee` kernels, if it differs.
+  llvm::StringLiteral deviceExact = "";
+  /// The same for `tf32` kernels that hold a product, if a coarser form is cheaper.
+  llvm::StringLiteral deviceCoarse = "";
+  /// Roughly how many instructions `device` takes.
+  unsigned cost = 1;
+  Linearity linearity = Linearity::None;
+  /// In the first two operands.
+  Trend trend[2] = {Trend::Unknown, Trend::Unknown};
+};
+
+llvm::ArrayRef<ScalarFunction> scalarFunctions();
+
+/// Null if there is none of that name.
+const ScalarFunction *findScalarFunction(llvm::StringRef name);
+
+} // namespace fusec

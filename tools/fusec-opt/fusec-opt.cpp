@@ -1,0 +1,12 @@
+// Runs any of the compiler's passes on IR text.
+
+#include "Kernel/Kernel.h"
+
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+
+int main(int argc, char **argv) {
+  mlir::DialectRegistry registry;
+  registry.insert<fusec::fuse::FuseDialect, fusec::kernel::KernelDialect, mlir::arith::ArithDialect,
+                  mlir::scf::SCFDialect>();
+  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "fusec's pass driver\n", registry));
+}
