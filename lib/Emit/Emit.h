@@ -1,0 +1,21 @@
+// From the kernel dialect to CUDA text and a launch plan.
+#pragma once
+
+#include "Kernel/Kernel.h"
+#include "Plan/CudaSource.h"
+#include "Plan/LaunchPlan.h"
+
+namespace fusec {
+
+Signature buildSignature(llvm::StringRef name, fuse::SignatureAttr signature);
+
+/// Each `KernelLaunch::name` is that of the function in `printCuda`'s text.
+LaunchPlan buildLaunchPlan(kernel::ProgramOp program);
+
+/// The whole `.cu` file of a verified program.
+CudaSource printCuda(kernel::ProgramOp program);
+
+/// The C header that declares the launcher.
+std::string printHeader(const LaunchPlan &plan);
+
+} // namespace fusec
