@@ -1,0 +1,41 @@
+# Each folder becomes the program build/test/unit/<Folder>Tests, linked with the library of that
+# name. A folder that needs more has a CMakeLists.txt that calls fusec_unit_test itself.
+find_package(GTest REQUIRED)
+
+# fusec_unit_test(Folder [MLIR] [LINK library...]) builds the folder's .cpp files. MLIR marks tests
+# that include MLIR headers.
+function(fusec_unit_test folder)
+  cmake_parse_arguments(ARG "MLIR" "" "LINK" ${ARGN})
+  set(name ${folder}Tests)
+  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${folder}/*.cpp)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE FusecOptions ${ARG_LINK} GTest::gmock GTest::gtest_main)
+  target_compile_definitions(${name} PRIVATE FUSEC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/unit)
+  if(ARG_MLIR)
+    # The precompiled header was built as PIC, and is refused under PIE.
+    target_compile_options(${name} PRIVATE -fPIC)
+    target_precompile_headers(${name} REUSE_FROM FusecPrecompiled)
+  endif()
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp */CMakeLists.txt)
+list(TRANSFORM folders REPLACE "/.*" "")
+list(REMOVE_DUPLICATES folders)
+foreach(folder IN LISTS folders)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+    continue()
+  endif()
+  set(library Fusec${folder})
+  if(TARGET ${folder}Dialect)
+    set(library ${folder}Dialect)
+  endif()
+  get_target_property(precompiled ${library} PRECOMPILE_HEADERS_REUSE_FROM)
+  if(precompiled)
+    fusec_unit_test(${folder} MLIR LINK ${library})
+  else()
+    fusec_unit_test(${folder} LINK ${library})
+  endif()
+endforeach()
