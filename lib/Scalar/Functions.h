@@ -8,12 +8,14 @@
 
 namespace fusec {
 
-/// How a function responds to one operand while the others stay fixed.
+/// How a function responds to one operand while the others stay fixed. A trend holds for every
+/// number, infinities included, and the function keeps a NaN: so `log` and `lt` have none.
 enum class Trend : uint8_t {
   Unknown,
   Rising,  ///< Never decreases.
   Falling, ///< Never increases.
   Scaled,  ///< Rises if the other operand is positive, and falls if it is negative.
+  Sloped,  ///< Rises if the other operand is positive, and has no trend otherwise.
 };
 
 /// How a function depends on its operands, as far as sums can move through it.

@@ -2,19 +2,94 @@
 
 #include "llvm/ADT/STLExtras.h"
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
 namespace fusec {
+namespace {
 
-static constexpr llvm::StringLiteral kSumComponents[] = {"sum"};
-static constexpr double kSumIdentity[] = {0};
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-static constexpr Monoid kMonoids[] = {
+double maximum(double a, double b) { return std::isnan(b) ? b : std::max(a, b); }
+
+double minimum(double a, double b) { return std::isnan(b) ? b : std::min(a, b); }
+
+/// Chan's update of (count, mean, M2). With a non-finite element the mean is the sum's, and M2 NaN.
+void mergeMoments(double *state, const double *other) {
+  if (other[0] == 0)
+    return;
+  double count = state[0] + other[0], share = other[0] / count, step = other[1] - state[1];
+  state[1] += std::isfinite(step) ? step * share : other[1];
+  state[2] += other[2] + step * (other[1] - state[1]) * other[0];
+  state[0] = count;
+}
+
+void addMoments(double *state, double element) {
+  const double single[] = {1, element, 0};
+  mergeMoments(state, single);
+}
+
+/// Joins two (maximum, sum of exp(x - maximum)). An element that equals an infinite maximum counts
+/// as 1, so that `maximum + log(sum)` is that infinity.
+void mergeLogSumExp(double *state, const double *other) {
+  double top = maximum(state[0], other[0]);
+  auto rescale = [&](double from) { return from == top ? 1 : std::exp(from - top); };
+  state[1] = state[1] * rescale(state[0]) + other[1] * rescale(other[0]);
+  state[0] = top;
+}
+
+void addLogSumExp(double *state, double element) {
+  const double single[] = {element, 1};
+  mergeLogSumExp(state, single);
+}
+
+constexpr llvm::StringLiteral kSum[] = {"sum"}, kMax[] = {"max"}, kMin[] = {"min"};
+constexpr llvm::StringLiteral kMoments[] = {"count", "mean", "m2"}, kLogSumExp[] = {"max", "sum"};
+
+constexpr double kEmptySum[] = {0}, kEmptyMax[] = {-kInfinity}, kEmptyMin[] = {kInfinity};
+constexpr double kEmptyMoments[] = {0, 0, 0}, kEmptyLogSumExp[] = {-kInfinity, 0};
+
+constexpr Monoid kMonoids[] = {
     {.name = "sum",
-     .components = kSumComponents,
-     .identity = kSumIdentity,
-     .add = [](double *state, double element) { state[0] += element; },
-     .merge = [](double *state, const double *other) { state[0] += other[0]; },
+     .components = kSum,
+     .identity = kEmptySum,
+     .add = [](double *state, double element) { *state += element; },
+     .merge = [](double *state, const double *other) { *state += *other; },
      .join = "add"},
+    {.name = "max",
+     .components = kMax,
+     .identity = kEmptyMax,
+     .add = [](double *state, double element) { *state = maximum(*state, element); },
+     .merge = [](double *state, const double *other) { *state = maximum(*state, *other); },
+     .join = "maximum"},
+    {.name = "min",
+     .components = kMin,
+     .identity = kEmptyMin,
+     .add = [](double *state, double element) { *state = minimum(*state, element); },
+     .merge = [](double *state, const double *other) { *state = minimum(*state, *other); },
+     .join = "minimum"},
+    {.name = "moments",
+     .components = kMoments,
+     .identity = kEmptyMoments,
+     .add = addMoments,
+     .merge = mergeMoments,
+     .join = "",
+     .deviceAdd = "addMoments",
+     .deviceMerge = "mergeMoments",
+     .cost = 8},
+    {.name = "logsumexp",
+     .components = kLogSumExp,
+     .identity = kEmptyLogSumExp,
+     .add = addLogSumExp,
+     .merge = mergeLogSumExp,
+     .join = "",
+     .deviceAdd = "addLogSumExp",
+     .deviceMerge = "mergeLogSumExp",
+     .cost = 8},
 };
+
+} // namespace
 
 const Monoid *findMonoid(llvm::StringRef name) {
   const auto *found = llvm::find_if(kMonoids, [&](const auto &row) { return row.name == name; });

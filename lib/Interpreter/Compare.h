@@ -1,0 +1,34 @@
+// The accuracy check: a device's outputs against float64, within the bound of the program's mode.
+#pragma once
+
+#include "Interpreter/Interpreter.h"
+
+#include <string>
+
+namespace fusec {
+
+/// The verdict on one output.
+struct Comparison {
+  std::string name;
+  /// ‖y − y₆₄‖ / ‖y₆₄‖ over the finite elements, and the most that it may be.
+  double error = 0, bound = 0;
+  /// The result cancels to nearly zero, so the error is relative to the values that cancelled.
+  bool cancelled = false;
+  /// How many elements are NaN or infinite on one side and not the same on the other.
+  int64_t nonFiniteMismatches = 0;
+  /// The row-major position of the first of those, or else of the largest difference; -1 if the
+  /// output is empty. Then the two values there.
+  int64_t worst = -1;
+  double found = 0, expected = 0;
+
+  bool passed() const { return nonFiniteMismatches == 0 && error <= bound; }
+  /// One line, such as "out: error 2.1e-07, at most 3.0e-06".
+  std::string describe() const;
+};
+
+/// Checks each result and `mut` parameter of `after`, which a device made of the call `before`.
+/// `program` is as the front end gave it, before any rewrite.
+llvm::Expected<std::vector<Comparison>> checkCall(fuse::ProgramOp program, const HostCall &before,
+                                                  const HostCall &after);
+
+} // namespace fusec
