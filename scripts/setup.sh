@@ -1,0 +1,125 @@
+# The set-up that every script shares. Source it, then call set_up and build.
+# shellcheck shell=bash
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+debian_packages=(
+  clang-22 clang-format-22 clang-tidy-22 cmake g++ git libboost-context-dev libclang-rt-22-dev
+  libgmock-dev libgtest-dev libmlir-22-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools
+  ninja-build python3-dev python3-venv shellcheck
+)
+conda_packages=(
+  clang-tools=22 clangxx=22 cmake compiler-rt=22 git gmock gtest gxx libboost-devel lit lld=22
+  llvmdev=22 mlir=22 ninja python=3.12 shellcheck
+)
+# NVIDIA's own wheels, at the version that PyTorch's also ask for.
+cuda_wheels='cuda-toolkit[cccl,crt,cudart,nvcc,nvrtc,nvvm]==13.0.2'
+
+conda_prefix=$PWD/build/conda
+venv=$PWD/build/venv
+
+say() { printf '==> %s\n' "$*"; }
+
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+have_gpu() { have nvidia-smi && nvidia-smi -L 2>/dev/null | grep '^GPU' >/dev/null; }
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif have sudo; then
+    sudo "$@"
+  else
+    return 1
+  fi
+}
+
+# Fails, having installed nothing, where apt cannot supply the toolchain.
+use_debian_toolchain() {
+  have apt-get || return
+  local package missing=()
+  for package in "${debian_packages[@]}"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  if ((${#missing[@]})); then
+    say "Will install with apt-get, as root: ${missing[*]}"
+    # One unreachable source makes the update fail, although the others may be enough.
+    as_root apt-get update -qq || true
+    as_root env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -qq -y --no-install-recommends "${missing[@]}" || return
+  fi
+  PATH=/usr/lib/llvm-22/bin:$PATH
+}
+
+use_conda_toolchain() {
+  local stamp=$conda_prefix/packages.txt conda
+  if [[ $(cat "$stamp" 2>/dev/null) != "${conda_packages[*]}" ]]; then
+    conda=$(type -P micromamba mamba conda | head -n 1) || true
+    [[ $conda ]] || fail "apt-get could not install LLVM and MLIR 22, and there is no micromamba," \
+      "mamba or conda to get them from conda-forge. Install one of those, and run this again."
+    say "Will install from conda-forge into build/conda: ${conda_packages[*]}"
+    "$conda" create -q -y -p "$conda_prefix" --override-channels -c conda-forge "${conda_packages[@]}"
+    echo "${conda_packages[*]}" >"$stamp"
+  fi
+  PATH=$conda_prefix/bin:$PATH
+  export CMAKE_PREFIX_PATH=$conda_prefix${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+}
+
+pip_install() {
+  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+  "$venv/bin/pip" install -q --disable-pip-version-check --no-compile "$@"
+}
+
+use_cuda() {
+  have nvcc || PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+  have nvcc && return
+  local toolkit=$PWD/build/cuda
+  if [[ ! -x $toolkit/bin/nvcc ]]; then
+    say "There is no CUDA toolkit. Will install with pip into build/venv: $cuda_wheels"
+    pip_install "$cuda_wheels"
+    local installed=("$venv"/lib/python3*/site-packages/nvidia/cu13) library
+    # The wheels lack the names under which nvcc and the linker look.
+    ln -sfn lib "${installed[0]}/lib64"
+    for library in libcudart libnvrtc; do
+      ln -sf "$library.so.13" "${installed[0]}/lib/$library.so"
+    done
+    ln -sfn "${installed[0]}" "$toolkit"
+  fi
+  export CUDA_HOME=$toolkit
+  export LD_LIBRARY_PATH=$toolkit/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  PATH=$toolkit/bin:$PATH
+}
+
+# Puts the toolchain and nvcc on PATH.
+set_up() {
+  mkdir -p build
+  if [[ -e $conda_prefix/packages.txt ]] || ! use_debian_toolchain; then
+    use_conda_toolchain
+  fi
+  use_cuda
+}
+
+# Puts a Python with PyTorch, pytest and the linters on PATH.
+set_up_python() {
+  if ! cmp -s scripts/requirements.txt "$venv/requirements.txt"; then
+    say "Will install with pip into build/venv, about 5 GB:" \
+      "$(grep -v '^#' scripts/requirements.txt | xargs)"
+    pip_install -r scripts/requirements.txt
+    cp scripts/requirements.txt "$venv/requirements.txt"
+  fi
+  PATH=$venv/bin:$PATH
+}
+
+# build target...
+build() {
+  say "Building into build/"
+  [[ -e build/build.ninja ]] || cmake --preset default --log-level=WARNING
+  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
+}
