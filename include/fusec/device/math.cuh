@@ -1,0 +1,251 @@
+// The scalar functions that the toolkit lacks, or has only in a slow form.
+//
+// These run once for every accumulator, so the usual forms have no calls and few instructions.
+// Those named `Exact` use library math, for `ieee` kernels. The numerics page gives the errors.
+
+constexpr float kLog2E = 1.44269502f;
+
+__device__ inline float negate(float x) { return -x; }
+
+__device__ inline float square(float x) { return x * x; }
+
+__device__ inline float signOf(float x) { return (x > 0 ? 1.f : 0.f) - (x < 0 ? 1.f : 0.f); }
+
+__device__ inline float where(float condition, float a, float b) { return condition != 0 ? a : b; }
+
+__device__ inline float isLess(float a, float b) { return a < b ? 1.f : 0.f; }
+
+__device__ inline float isAtMost(float a, float b) { return a <= b ? 1.f : 0.f; }
+
+__device__ inline float isGreater(float a, float b) { return a > b ? 1.f : 0.f; }
+
+__device__ inline float isAtLeast(float a, float b) { return a >= b ? 1.f : 0.f; }
+
+__device__ inline float isEqual(float a, float b) { return a == b ? 1.f : 0.f; }
+
+__device__ inline float isUnequal(float a, float b) { return a != b ? 1.f : 0.f; }
+
+__device__ inline float logicalAnd(float a, float b) { return a != 0 && b != 0 ? 1.f : 0.f; }
+
+__device__ inline float logicalOr(float a, float b) { return a != 0 || b != 0 ? 1.f : 0.f; }
+
+__device__ inline float logicalXor(float a, float b) { return (a != 0) != (b != 0) ? 1.f : 0.f; }
+
+__device__ inline float logicalNot(float x) { return x == 0 ? 1.f : 0.f; }
+
+__device__ inline float isNaN(float x) { return x != x ? 1.f : 0.f; }
+
+__device__ inline float isInfinite(float x) { return fabsf(x) > 0x1.fffffep127f ? 1.f : 0.f; }
+
+__device__ inline float isFinite(float x) { return fabsf(x) <= 0x1.fffffep127f ? 1.f : 0.f; }
+
+__device__ inline float roundHalf(float x) { return toFloat(toHalf(x)); }
+
+__device__ inline float roundBFloat16(float x) { return toFloat(toBFloat16(x)); }
+
+// A power of two that brings both x and 1/x into the normal range.
+__device__ inline float normalScale(float x) {
+  return fabsf(x) > 0x1p126f ? 0.25f : fabsf(x) < 0x1p-126f ? 0x1p24f : 1.f;
+}
+
+// a / b over the whole range. One Newton step makes an exact quotient come out exact.
+__device__ inline float divide(float a, float b) {
+  const float scale = normalScale(b), top = a * scale, bottom = b * scale;
+  const float inverse = reciprocalApprox(bottom), rough = top * inverse;
+  const float refined = fmaf(fmaf(-rough, bottom, top), inverse, rough);
+  return refined == refined ? refined : rough;
+}
+
+__device__ inline float reciprocal(float x) {
+  const float scale = normalScale(x);
+  return reciprocalApprox(x * scale) * scale;
+}
+
+__device__ inline float reciprocalExact(float x) { return 1.f / x; }
+
+__device__ inline float rsqrtExact(float x) { return 1.f / sqrtf(x); }
+
+// Python's %: the result has the divisor's sign.
+__device__ inline float flooredRemainder(float a, float b) {
+  const float rest = fmodf(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Python's //. Flooring a / b would be wrong where that rounds up to an integer.
+__device__ inline float floorDivide(float a, float b) {
+  const float rest = b == 0 ? 0.f : fmodf(a, b);
+  return rintf((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1.f : 0.f);
+}
+
+// The second term is what rounding took from kLog2E.
+__device__ inline float expFast(float x) { return exp2Approx(fmaf(x, kLog2E, x * 1.92596299e-8f)); }
+
+__device__ inline float expCoarse(float x) { return exp2Approx(x * kLog2E); }
+
+// A polynomial takes over where exp(x) - 1 would cancel.
+__device__ inline float expm1Fast(float x) {
+  float p = fmaf(8.33594333e-3f, x, 4.17742021e-2f);
+  p = fmaf(fmaf(fmaf(p, x, 0.166667104f), x, 0.499998361f), x, 1.f);
+  const float far = expCoarse(x) - 1.f;
+  return fabsf(x) < 0.25f ? x * p : far;
+}
+
+// log(1 + exp(x)) as max(x, 0) + log(1 + exp(-|x|)), with a minimax fit for the logarithm.
+__device__ inline float log1pExp(float x) {
+  const float e = expCoarse(-fabsf(x));
+  float p = fmaf(fmaf(-8.77877232e-3f, e, 4.49860506e-2f), e, -0.10902217f);
+  p = fmaf(fmaf(fmaf(p, e, 0.178471625f), e, -0.245368525f), e, 0.332840621f);
+  return fmaf(fmaf(fmaf(p, e, -0.499981791f), e, 1.f), e, fmaxf(x, 0.f));
+}
+
+__device__ inline float log1pExpExact(float x) { return fmaxf(x, 0.f) + log1pf(expf(-fabsf(x))); }
+
+// x less a whole number of turns, if it is too large for `sinAfterHalfTurns`. Each piece of
+// 1 / 2 pi is short enough for its product with a float to be exact.
+__device__ inline float foldAngle(float x) {
+  if (fabsf(x) > 1e5f) {
+    const double pieces[] = {0x1.45f306dp-3,  0x1.9391054p-32,  0x1.4fe13abp-61,
+                             0x1.d1f534dp-90, 0x1.b81b6c5p-119, 0x1.5993c4p-150};
+    double turns = 0;
+#pragma unroll
+    for (int i = 0; i < 6; ++i)
+      turns += x * pieces[i] - rint(x * pieces[i]);
+    x = static_cast<float>((turns - rint(turns)) * 6.283185307179586);
+  }
+  return x;
+}
+
+// sin(x - halfTurns * pi), for a difference within pi / 2. Negated if `sign` has its low bit set.
+__device__ inline float sinAfterHalfTurns(float x, float halfTurns, float sign) {
+  float r = fmaf(halfTurns, -3.14159274f, x);
+  r = fmaf(halfTurns, 3.43024902e-15f, fmaf(halfTurns, 8.74227766e-8f, r));
+  const float s = r * r;
+  const float p =
+      fmaf(fmaf(fmaf(2.60397792e-6f, s, -1.98088281e-4f), s, 8.33305623e-3f), s, -0.166666597f);
+  return __uint_as_float(__float_as_uint(fmaf(r * s, p, r)) ^ __float_as_uint(sign) << 31);
+}
+
+// Adding this rounds a float to an integer, which lands in the low bits.
+constexpr float kRoundingShift = 0x1.8p23f;
+
+__device__ inline float sinFast(float x) {
+  x = foldAngle(x);
+  const float shifted = fmaf(x, 0.318309873f, kRoundingShift);
+  return sinAfterHalfTurns(x, shifted - kRoundingShift, shifted);
+}
+
+__device__ inline float cosFast(float x) {
+  x = foldAngle(x);
+  const float shifted = fmaf(x, 0.318309873f, 0.5f) + kRoundingShift;
+  return sinAfterHalfTurns(x, shifted - kRoundingShift - 0.5f, shifted);
+}
+
+__device__ inline float relu(float x) { return maxNaN(x, 0.f); }
+
+__device__ inline float hardtanh(float x, float low, float high) {
+  return minNaN(maxNaN(x, low), high);
+}
+
+__device__ inline float relu6(float x) { return hardtanh(x, 0.f, 6.f); }
+
+__device__ inline float leakyRelu(float x, float slope) { return x > 0 ? x : x * slope; }
+
+__device__ inline float hardsigmoid(float x) { return hardtanh(fmaf(x, 1.f / 6, 0.5f), 0.f, 1.f); }
+
+__device__ inline float hardsigmoidExact(float x) { return relu6(x + 3.f) / 6.f; }
+
+__device__ inline float hardswish(float x) { return x * __saturatef(fmaf(x, 1.f / 6, 0.5f)); }
+
+__device__ inline float hardswishExact(float x) { return x * hardsigmoidExact(x); }
+
+__device__ inline float sigmoid(float x) { return reciprocalApprox(1.f + expCoarse(-x)); }
+
+__device__ inline float sigmoidExact(float x) { return 1.f / (1.f + expf(-x)); }
+
+__device__ inline float logSigmoid(float x) { return -log1pExp(-x); }
+
+__device__ inline float logSigmoidExact(float x) { return -log1pExpExact(-x); }
+
+// 1 - 2 / (1 + exp(2x)). A polynomial takes over where that would cancel.
+__device__ inline float tanhFast(float x) {
+  const float far = fmaf(reciprocalApprox(1.f + exp2Approx(x * (2 * kLog2E))), -2.f, 1.f);
+  const float s = x * x, p = fmaf(fmaf(0.128763884f, s, -0.333245695f), s, 1.f);
+  return fabsf(x) < 0.25f ? x * p : far;
+}
+
+__device__ inline float silu(float x) { return x * sigmoid(x); }
+
+__device__ inline float siluExact(float x) { return x * sigmoidExact(x); }
+
+// tanh(softplus(x)) is n / (n + 2) with n = e (e + 2), and e = exp(x). Past 20 it is 1.
+__device__ inline float mish(float x) {
+  const float e = expCoarse(fminf(x, 20.f)), n = e * (e + 2.f);
+  return x * (n * reciprocalApprox(n + 2.f));
+}
+
+__device__ inline float mishExact(float x) { return x * tanhf(log1pExpExact(x)); }
+
+// 2^p is the normal distribution's tail beyond |x|, with p a minimax fit.
+__device__ inline float gelu(float x) {
+  const float a = fabsf(x);
+  float p = fmaf(fmaf(-2.27595801e-6f, a, 3.29692105e-5f), a, -1.57285433e-4f);
+  p = fmaf(fmaf(fmaf(p, a, -2.02459778e-4f), a, 7.14275121e-3f), a, -5.25464091e-2f);
+  p = fmaf(fmaf(fmaf(p, a, -0.459193069f), a, -1.15110694f), a, -0.999999959f);
+  return x * fabsf((x > 0 ? 1.f : 0.f) - exp2Approx(p));
+}
+
+// 2^p is the normal distribution's tail beyond |x|, with p a minimax fit of low degree.
+__device__ inline float geluCoarse(float x) {
+  const float a = fabsf(x);
+  float p = fmaf(fmaf(-5.00260386e-4f, a, 7.28238281e-3f), a, -5.23432498e-2f);
+  p = fmaf(fmaf(fmaf(p, a, -0.459414068f), a, -1.15105205f), a, -1.00000186f);
+  return x * fabsf((x > 0 ? 1.f : 0.f) - exp2Approx(p));
+}
+
+__device__ inline float geluExact(float x) { return x * (0.5f * erfcf(x * -0.707106781f)); }
+
+// 1 + tanh(u) is 2 sigmoid(2u). The constants include the factor -log2(e).
+__device__ inline float geluTanh(float x) {
+  return x * reciprocalApprox(1.f + exp2Approx(x * fmaf(x * x, -0.10294324f, -2.3022082f)));
+}
+
+// 1 + tanh(u) is 2 sigmoid(2u), which does not cancel.
+__device__ inline float geluTanhExact(float x) {
+  return x * sigmoidExact(x * fmaf(x * x, 7.13548163e-2f, 1.59576912f));
+}
+
+__device__ inline float elu(float x, float alpha) {
+  const float below = alpha * expm1Fast(x);
+  return x > 0 ? x : below;
+}
+
+__device__ inline float eluExact(float x, float alpha) { return x > 0 ? x : alpha * expm1f(x); }
+
+__device__ inline float celu(float x, float alpha) {
+  const float below = alpha * expm1Fast(x * (1.f / alpha));
+  return x > 0 ? x : below;
+}
+
+__device__ inline float celuExact(float x, float alpha) {
+  return x > 0 ? x : alpha * expm1f(x / alpha);
+}
+
+__device__ inline float selu(float x) { return 1.05070099f * elu(x, 1.67326324f); }
+
+__device__ inline float seluExact(float x) { return 1.05070099f * eluExact(x, 1.67326324f); }
+
+__device__ inline float softplus(float x, float beta, float threshold) {
+  const float below = log1pExp(x * beta) * (1.f / beta);
+  return x * beta > threshold ? x : below;
+}
+
+__device__ inline float softplusExact(float x, float beta, float threshold) {
+  return x * beta > threshold ? x : log1pExpExact(x * beta) / beta;
+}
+
+// The quarters keep the reciprocal of the largest floats from being flushed to zero.
+__device__ inline float softsign(float x) {
+  return x * reciprocalApprox(fmaf(fabsf(x), 0.25f, 0.25f)) * 0.25f;
+}
+
+__device__ inline float softsignExact(float x) { return x / (1.f + fabsf(x)); }

@@ -1,0 +1,33 @@
+// The reductions whose state is several numbers.
+
+// x if it is finite, else 0.
+__device__ inline float finiteOrZero(float x) { return fabsf(x) <= 0x1.fffffep127f ? x : 0.f; }
+
+// Welford's update, which does not cancel. An infinite mean stays infinite, as a sum would.
+__device__ inline void addMoments(float &count, float &mean, float &m2, float x) {
+  const float step = x - finiteOrZero(mean);
+  count += 1.f;
+  mean = fmaf(step, reciprocalApprox(count), mean);
+  m2 = fmaf(step, x - mean, m2);
+}
+
+// Chan's update. Either state may be empty.
+__device__ inline void mergeMoments(float &count, float &mean, float &m2, float otherCount,
+                                    float otherMean, float otherM2) {
+  const float step = otherMean - finiteOrZero(mean), total = count + otherCount;
+  const float share = count == 0 ? 1.f : otherCount * reciprocalApprox(total);
+  mean = fmaf(step, share, mean);
+  m2 += fmaf(step * share * count, step, otherM2);
+  count = total;
+}
+
+// `sum` is that of exp(x - top). Equal infinities are no distance apart: fminf drops their NaN.
+__device__ inline void mergeLogSumExp(float &top, float &sum, float otherTop, float otherSum) {
+  const float ratio = fminf(expCoarse(-fabsf(otherTop - top)), 1.f);
+  sum = otherTop > top ? fmaf(sum, ratio, otherSum) : fmaf(otherSum, ratio, sum);
+  top = maxNaN(top, otherTop);
+}
+
+__device__ inline void addLogSumExp(float &top, float &sum, float x) {
+  mergeLogSumExp(top, sum, x, 1.f);
+}
