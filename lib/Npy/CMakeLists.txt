@@ -1,0 +1,1 @@
+fusec_library(FusecNpy LINK FusecRuntime)

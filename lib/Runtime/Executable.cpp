@@ -1,0 +1,165 @@
+#include "Runtime/Executable.h"
+
+#include "Runtime/Shapes.h"
+#include "Support/Failure.h"
+#include "Support/Host.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <array>
+
+using namespace llvm;
+
+namespace fusec {
+
+constexpr size_t kMaxMapRank = 5;
+/// A kernel's arguments have 4 KB in all, so no more maps than this fit.
+constexpr size_t kMaxMaps = 4096 / sizeof(CUtensorMap);
+
+static CUtensorMapDataType mapDataType(const TensorMapPlan &plan) {
+  if (plan.element == ElementType::F32)
+    return plan.roundToTf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  return plan.element == ElementType::F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                                          : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+}
+
+/// Leaves `map` as it is if the tensor is empty, since the driver describes no such tensor.
+static Error encodeMap(const CudaDriver &driver, const TensorMapPlan &plan, CUdeviceptr address,
+                       ArrayRef<int64_t> dims, CUtensorMap &map) {
+  size_t rank = plan.shape.size();
+  if (rank > kMaxMapRank)
+    return fail(Fault::Internal, "a tensor map has {0} axes", rank);
+  // The driver counts from the innermost axis, and takes no stride for that one.
+  std::array<cuuint64_t, kMaxMapRank> sizes{}, strides{};
+  std::array<cuuint32_t, kMaxMapRank> box{}, steps{};
+  cuuint64_t stride = bytesOf(plan.element);
+  for (size_t axis = 0; axis < rank; ++axis) {
+    Expected<int64_t> size = evaluateSize(plan.shape[rank - 1 - axis], dims);
+    if (!size)
+      return size.takeError();
+    if (*size == 0)
+      return Error::success();
+    sizes[axis] = *size;
+    strides[axis] = stride *= *size;
+    box[axis] = plan.box[rank - 1 - axis];
+    steps[axis] = 1;
+  }
+  return driver.check(driver.cuTensorMapEncodeTiled(
+                          &map, mapDataType(plan), rank, reinterpret_cast<void *>(address),
+                          sizes.data(), strides.data(), box.data(), steps.data(),
+                          CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                          CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                      "describe a tensor to the copy engine");
+}
+
+/// The argument's bits. The driver reads as many of the low bytes as the kernel declares.
+static Expected<uint64_t> resolve(const Argument &argument, const LaunchPlan &plan,
+                                  const DeviceCall &call) {
+  switch (argument.source) {
+  case Argument::Source::Param:
+    return call.params[argument.index];
+  case Argument::Source::Result:
+    return call.results[argument.index];
+  case Argument::Source::Dim:
+    return call.dims[argument.index];
+  case Argument::Source::Seed:
+    return call.seed;
+  case Argument::Source::Buffer:
+    break;
+  }
+  Expected<int64_t> offset = evaluateSize(plan.buffers[argument.index].offset, call.dims);
+  if (!offset)
+    return offset.takeError();
+  return alignTo(call.workspace, kWorkspaceAlignment) + *offset;
+}
+
+std::string variantName(const KernelLaunch &kernel, bool aligned) {
+  if (none_of(kernel.arguments, [](const Argument &argument) { return argument.alignment > 0; }))
+    return kernel.name;
+  return kernel.name + (aligned ? "<true>" : "<false>");
+}
+
+Expected<std::unique_ptr<Executable>> Executable::load(const Program &program, const Gpu &gpu,
+                                                       KernelCompiler &compiler) {
+  Expected<std::string> arch = gpu.binaryArch(program.plan.arch);
+  if (!arch)
+    return arch.takeError();
+  std::unique_ptr<Executable> executable(new Executable(program, gpu, compiler, *arch));
+  size_t count = program.plan.kernels.size();
+  if (Error error = tryEachInParallel(
+          count, [&](size_t index) { return executable->binary(index).takeError(); }))
+    return error;
+  for (size_t index = 0; index < count; ++index)
+    if (Error error = executable->variant(index, /*aligned=*/true).takeError())
+      return error;
+  return executable;
+}
+
+Expected<const KernelBinary &> Executable::binary(size_t index, bool aligned) const {
+  return compiler.compile(program.units[index], variantName(program.plan.kernels[index], aligned),
+                          arch);
+}
+
+Expected<const LoadedKernel &> Executable::variant(size_t index, bool aligned) const {
+  Variant &slot = variants[2 * index + aligned];
+  if (const LoadedKernel *ready = slot.ready.load(std::memory_order_acquire))
+    return *ready;
+  std::lock_guard lock(mutex);
+  if (!slot.owner) {
+    Expected<const KernelBinary &> code = binary(index, aligned);
+    if (!code)
+      return code.takeError();
+    const KernelLaunch &kernel = program.plan.kernels[index];
+    if (Error error =
+            LoadedKernel::load(gpu, *code, kernel.name, kernel.sharedBytes).moveInto(slot.owner))
+      return error;
+    slot.ready.store(slot.owner.get(), std::memory_order_release);
+  }
+  return *slot.owner;
+}
+
+Error Executable::launchKernel(size_t index, const DeviceCall &call) const {
+  const KernelLaunch &kernel = program.plan.kernels[index];
+  Expected<int64_t> blocks = evaluateSize(kernel.blocks, call.dims);
+  if (!blocks)
+    return blocks.takeError();
+  if (*blocks <= 0)
+    return Error::success();
+
+  SmallVector<uint64_t, 64> values(kernel.arguments.size());
+  SmallVector<void *, 64> pointers;
+  std::array<CUtensorMap, kMaxMaps> maps;
+  size_t mapCount = 0;
+  bool allAligned = true;
+  for (auto [argument, value] : zip_equal(kernel.arguments, values)) {
+    if (Error error = resolve(argument, program.plan, call).moveInto(value))
+      return error;
+    bool aligned = argument.alignment == 0 || value % argument.alignment == 0;
+    allAligned &= aligned;
+    if (!argument.map) {
+      pointers.push_back(&value);
+      continue;
+    }
+    if (mapCount == kMaxMaps)
+      return fail(Fault::Internal, "{0} takes too many tensor maps", kernel.name);
+    CUtensorMap &map = maps[mapCount++] = {};
+    pointers.push_back(&map);
+    if (aligned)
+      if (Error error = encodeMap(gpu.driver, *argument.map, value, call.dims, map))
+        return error;
+  }
+  Expected<const LoadedKernel &> loaded = variant(index, allAligned);
+  if (!loaded)
+    return loaded.takeError();
+  return loaded->launch(std::min(*blocks, kernel.maxBlocks.value_or(*blocks)), kernel.threads,
+                        kernel.cluster, pointers.data(), call.stream);
+}
+
+Error Executable::launch(const DeviceCall &call) const {
+  for (size_t index = 0; index < program.plan.kernels.size(); ++index)
+    if (Error error = launchKernel(index, call))
+      return error;
+  return Error::success();
+}
+
+} // namespace fusec

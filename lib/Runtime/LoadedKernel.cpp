@@ -1,0 +1,88 @@
+#include "Runtime/LoadedKernel.h"
+
+#include "Support/Failure.h"
+
+using namespace llvm;
+
+namespace fusec {
+namespace {
+
+/// Lets this thread load and unload code while a graph is being captured, on any thread.
+class RelaxedCapture {
+public:
+  explicit RelaxedCapture(const CudaDriver &driver) : driver(driver) {
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+  }
+  ~RelaxedCapture() { driver.cuThreadExchangeStreamCaptureMode(&mode); }
+
+private:
+  const CudaDriver &driver;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+} // namespace
+
+Expected<std::unique_ptr<LoadedKernel>> LoadedKernel::load(const Gpu &gpu,
+                                                           const KernelBinary &binary,
+                                                           StringRef name, int64_t sharedBytes) {
+  Expected<ContextScope> context = ContextScope::enter(gpu);
+  if (!context)
+    return context.takeError();
+  const CudaDriver &driver = gpu.driver;
+  RelaxedCapture relaxed(driver);
+  std::unique_ptr<LoadedKernel> loaded(new LoadedKernel(driver, name, sharedBytes));
+
+  CUresult result = driver.cuLibraryLoadData(&loaded->library, binary.cubin.data(), nullptr,
+                                             nullptr, 0, nullptr, nullptr, 0);
+  if (result == CUDA_SUCCESS)
+    result = driver.cuLibraryGetKernel(&loaded->kernel, loaded->library, binary.symbol.c_str());
+  // Loading is lazy. Asking for the function makes it happen now, instead of in a launch.
+  CUfunction function = nullptr;
+  if (result == CUDA_SUCCESS)
+    result = driver.cuKernelGetFunction(&function, loaded->kernel);
+  if (result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_NO_BINARY_FOR_GPU)
+    return fail(Fault::Unavailable,
+                "the driver, which is for CUDA {0}.{1}, refuses NVRTC's code; install a newer "
+                "driver, or set FUSEC_NVRTC to an NVRTC of CUDA {0}",
+                driver.version / 1000, driver.version % 1000 / 10);
+  if (Error error = driver.check(result, "load the kernel " + name))
+    return error;
+  if (sharedBytes > 0)
+    if (Error error = driver.check(
+            driver.cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                        static_cast<int>(sharedBytes), loaded->kernel, gpu.device),
+            "give " + name + " " + Twine(sharedBytes) + " bytes of shared memory on " + gpu.name))
+      return error;
+  return loaded;
+}
+
+LoadedKernel::~LoadedKernel() {
+  if (!library)
+    return;
+  RelaxedCapture relaxed(driver);
+  driver.cuLibraryUnload(library);
+}
+
+Error LoadedKernel::launch(int64_t blocks, int64_t threads, int64_t cluster, void **arguments,
+                           CUstream stream) const {
+  if (blocks > INT32_MAX)
+    return fail(Fault::Input, "the sizes are too large: {0} would need {1} blocks", name, blocks);
+  CUlaunchConfig config{};
+  config.gridDimX = blocks;
+  config.blockDimX = threads;
+  config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
+  config.sharedMemBytes = sharedBytes;
+  config.hStream = stream;
+  CUlaunchAttribute attribute{};
+  if (cluster > 1) {
+    attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attribute.value.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
+    config.attrs = &attribute;
+    config.numAttrs = 1;
+  }
+  return driver.check(
+      driver.cuLaunchKernelEx(&config, reinterpret_cast<CUfunction>(kernel), arguments, nullptr),
+      "launch " + Twine(name));
+}
+
+} // namespace fusec

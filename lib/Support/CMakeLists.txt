@@ -1,0 +1,2 @@
+find_package(Threads REQUIRED)
+fusec_library(FusecSupport LINK Threads::Threads)
