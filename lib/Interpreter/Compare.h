@@ -27,8 +27,9 @@ struct Comparison {
 };
 
 /// Checks each result and `mut` parameter of `after`, which a device made of the call `before`.
-/// `program` is as the front end gave it, before any rewrite.
+/// `program` is as the front end gave it, before any rewrite. `rewritten` says that the device ran
+/// it after an algebraic rewrite, which may turn one non-finite value into another.
 llvm::Expected<std::vector<Comparison>> checkCall(fuse::ProgramOp program, const HostCall &before,
-                                                  const HostCall &after);
+                                                  const HostCall &after, bool rewritten = false);
 
 } // namespace fusec

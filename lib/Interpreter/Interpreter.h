@@ -16,6 +16,7 @@ struct ReferenceTensor {
   std::vector<double> values;
   /// How the program stores it.
   ElementType element = ElementType::F32;
+  std::string name;
 };
 
 /// The signature's results, and then the new value of each `mut` parameter.
@@ -27,8 +28,6 @@ enum class Arithmetic : uint8_t {
   /// As PyTorch would compute at the program's precision: float32 after every op and in
   /// accumulation, product operands rounded to TF32 in that mode, and 16-bit tensors rounded.
   Mode,
-  /// Float64, but every sum and difference adds absolute values: the size of what may cancel.
-  Magnitude,
 };
 
 /// Reads the parameters, open dimensions and seed of `call`. Fails if they do not fit the

@@ -1,0 +1,1 @@
+fusec_library(FusecInterpreter MLIR LINK FuseDialect FusecPlan FusecScalar)

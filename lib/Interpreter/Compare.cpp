@@ -1,0 +1,145 @@
+#include "Interpreter/Compare.h"
+
+#include "Interpreter/Cancellation.h"
+#include "Interpreter/Evaluator.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace fusec::fuse;
+
+namespace fusec {
+namespace {
+
+/// A result counts as cancelled to nearly zero once it is this many times below what went into it.
+constexpr double kCancellationRatio = 16;
+
+double baseBoundOf(Precision precision) { return precision == Precision::TF32 ? 1e-3 : 3e-6; }
+
+/// How many times PyTorch's error is allowed.
+double allowanceOf(Precision precision, ElementType element) {
+  return precision == Precision::TF32 || element != ElementType::F32 ? 2 : 4;
+}
+
+double relative(double difference, double size) { return difference == 0 ? 0 : difference / size; }
+
+/// One output in float64, from the device, and, once it is needed, at the mode's precision.
+struct Output {
+  const ReferenceTensor &expected;
+  std::vector<double> found, atMode;
+
+  /// Whether element i is as it should be, given that one side is not finite.
+  bool matchesNonFinite(size_t i, bool rewritten) const {
+    double want = expected.values[i];
+    auto isSame = [&](double other) {
+      return found[i] == other || (std::isnan(found[i]) && std::isnan(other));
+    };
+    if (std::isfinite(found[i]))
+      return false;
+    if (isSame(roundTo(expected.element, want)) || (rewritten && !std::isfinite(want)))
+      return true;
+    // Float32 overflows where float64 does not.
+    return !atMode.empty() && isSame(atMode[i]);
+  }
+
+  /// With a nonzero `uncancelledNorm`, the cancellation clause may apply.
+  Comparison compare(Precision precision, bool rewritten, double uncancelledNorm) const {
+    Comparison result{.name = expected.name};
+    double squares = 0, errorSquares = 0, modeSquares = 0, largest = -1;
+    for (auto [i, want] : llvm::enumerate(expected.values)) {
+      if (!std::isfinite(want) || !std::isfinite(found[i])) {
+        if (!matchesNonFinite(i, rewritten) && result.nonFiniteMismatches++ == 0)
+          result.worst = static_cast<int64_t>(i);
+        continue;
+      }
+      double error = std::abs(found[i] - want);
+      squares += want * want;
+      errorSquares += error * error;
+      if (!atMode.empty() && std::isfinite(atMode[i]))
+        modeSquares += (atMode[i] - want) * (atMode[i] - want);
+      if (error > largest && result.nonFiniteMismatches == 0)
+        largest = error, result.worst = static_cast<int64_t>(i);
+    }
+    result.cancelled = std::sqrt(squares) * kCancellationRatio < uncancelledNorm;
+    double norm = result.cancelled ? uncancelledNorm : std::sqrt(squares);
+    result.error = relative(std::sqrt(errorSquares), norm);
+    result.bound = baseBoundOf(precision);
+    if (norm > 0)
+      result.bound = std::max(result.bound, allowanceOf(precision, expected.element) *
+                                                std::sqrt(modeSquares) / norm);
+    if (result.worst >= 0) {
+      result.found = found[result.worst];
+      result.expected = expected.values[result.worst];
+    }
+    return result;
+  }
+};
+
+/// The tensors of `call` that the program's terminator yields to.
+SmallVector<const HostTensor *> outputsOf(ProgramOp program, const HostCall &call) {
+  SmallVector<const HostTensor *> tensors(llvm::make_pointer_range(call.results));
+  for (auto [port, param] : llvm::zip(program.getSignature().getParams(), call.params))
+    if (port.getMut())
+      tensors.push_back(&param);
+  return tensors;
+}
+
+} // namespace
+
+std::string Comparison::describe() const {
+  std::string line;
+  llvm::raw_string_ostream out(line);
+  out << name << ": ";
+  if (nonFiniteMismatches > 0)
+    out << nonFiniteMismatches << " of its elements "
+        << (nonFiniteMismatches == 1 ? "differs" : "differ") << " in NaN or infinity";
+  else
+    out << llvm::format("error %.1e", error) << (cancelled ? " of the values that cancelled" : "")
+        << (passed() ? ", at most " : ", more than ") << llvm::format("%.1e", bound);
+  if (!passed())
+    out << "; element " << worst << llvm::format(" is %.9g, expected %.9g", found, expected);
+  return line;
+}
+
+llvm::Expected<std::vector<Comparison>> checkCall(ProgramOp program, const HostCall &before,
+                                                  const HostCall &after, bool rewritten) {
+  llvm::Expected<ReferenceOutputs> expected = interpret(program, before);
+  if (!expected)
+    return expected.takeError();
+  SmallVector<const HostTensor *> tensors = outputsOf(program, after);
+  if (tensors.size() != expected->size())
+    return llvm::createStringError(
+        llvm::formatv("found {0} outputs, expected {1}", tensors.size(), expected->size()));
+
+  std::vector<Output> outputs;
+  std::vector<Comparison> results;
+  for (auto [want, tensor] : llvm::zip(*expected, tensors)) {
+    Output &output = outputs.emplace_back(Output{want, toDoubles(*tensor), {}});
+    if (output.found.size() != want.values.size())
+      return llvm::createStringError(llvm::formatv("'{0}' has {1} elements, expected {2}",
+                                                   want.name, output.found.size(),
+                                                   want.values.size()));
+    results.push_back(output.compare(program.getPrecision(), rewritten, 0));
+  }
+
+  // Each further clause costs a run of the interpreter, so it waits until an output needs it.
+  auto allPassed = [&] { return llvm::all_of(results, std::mem_fn(&Comparison::passed)); };
+  if (allPassed())
+    return results;
+  ReferenceOutputs atMode = llvm::cantFail(interpret(program, before, Arithmetic::Mode));
+  for (auto [output, standIn, result] : llvm::zip(outputs, atMode, results)) {
+    output.atMode = std::move(standIn.values);
+    result = output.compare(program.getPrecision(), rewritten, 0);
+  }
+  if (allPassed())
+    return results;
+  std::vector<double> norms = measureUncancelledNorms(program, before);
+  for (auto [output, norm, result] : llvm::zip(outputs, norms, results))
+    if (!result.passed())
+      result = output.compare(program.getPrecision(), rewritten, norm);
+  return results;
+}
+
+} // namespace fusec

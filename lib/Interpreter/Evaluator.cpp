@@ -1,0 +1,296 @@
+#include "Interpreter/Evaluator.h"
+
+#include "Fuse/IndexExpr.h"
+#include "Scalar/Rounding.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <array>
+#include <cmath>
+#include <limits>
+
+using namespace mlir;
+using namespace fusec::fuse;
+
+namespace fusec {
+namespace {
+
+#define __device__ // NOLINT(bugprone-reserved-identifier)
+#include "fusec/device/random.cuh"
+#undef __device__
+
+/// Folds short runs of elements, then short runs of those states, and so on. That keeps rounding
+/// errors near those of PyTorch's trees; a single running state would lose far more.
+class Cascade {
+public:
+  static constexpr size_t kMaxComponents = 3;
+  using State = std::array<double, kMaxComponents>;
+
+  Cascade(const Monoid &monoid, bool inFloat32) : monoid(&monoid), inFloat32(inFloat32) {
+    levels.push_back(identity());
+  }
+
+  void addElement(double element) {
+    monoid->add(levels[0].data(), element);
+    carry();
+  }
+
+  void addState(const State &state) {
+    monoid->merge(levels[0].data(), state.data());
+    carry();
+  }
+
+  State finish() {
+    for (size_t level = 0; level + 1 < levels.size(); ++level)
+      promote(level);
+    return levels.back();
+  }
+
+private:
+  static constexpr uint64_t kRun = 32;
+
+  State identity() const {
+    State state{};
+    llvm::copy(monoid->identity, state.begin());
+    return state;
+  }
+
+  void round(State &state) const {
+    if (inFloat32)
+      for (double &component : state)
+        component = roundToF32(component);
+  }
+
+  void promote(size_t level) {
+    if (level + 1 == levels.size())
+      levels.push_back(identity());
+    monoid->merge(levels[level + 1].data(), levels[level].data());
+    round(levels[level + 1]);
+    levels[level] = identity();
+  }
+
+  void carry() {
+    round(levels[0]);
+    size_t level = 0;
+    for (uint64_t runs = ++count; runs % kRun == 0; runs /= kRun)
+      promote(level++);
+  }
+
+  const Monoid *monoid;
+  bool inFloat32;
+  uint64_t count = 0;
+  SmallVector<State, 3> levels;
+};
+
+/// Adds the products of one row of terms to `sums`, in order, as a chain of FMAs does.
+template <class Sum>
+void addProducts(ArrayRef<Row> rows, int64_t length, int64_t step, Sum *sums) {
+  Row lhs = rows[0], rhs = rows[1], live = rows[2];
+  if (live.stride != 0) {
+    for (int64_t i = 0; i < length; ++i)
+      if (live[i] != 0)
+        sums[i * step] = static_cast<Sum>(sums[i * step] + lhs[i] * rhs[i]);
+  } else if (live[0] != 0 && step != 0) {
+    for (int64_t i = 0; i < length; ++i)
+      sums[i] = static_cast<Sum>(sums[i] + lhs[i] * rhs[i]);
+  } else if (live[0] != 0) {
+    Sum sum = *sums;
+    for (int64_t i = 0; i < length; ++i)
+      sum = static_cast<Sum>(sum + lhs[i] * rhs[i]);
+    *sums = sum;
+  }
+}
+
+LazyTensor roundElementsToTf32(LazyTensor tensor) {
+  if (tensor.data) {
+    std::vector<double> rounded(tensor.data->size());
+    llvm::transform(*tensor.data, rounded.begin(), roundToTf32);
+    tensor.data = std::make_shared<const std::vector<double>>(std::move(rounded));
+  }
+  return tensor;
+}
+
+} // namespace
+
+ElementType elementTypeOf(fuse::TensorType type) {
+  if (type.getElementType().isF16())
+    return ElementType::F16;
+  return type.getElementType().isBF16() ? ElementType::BF16 : ElementType::F32;
+}
+
+double roundTo(ElementType element, double value) {
+  if (element == ElementType::F32)
+    return roundToF32(value);
+  return element == ElementType::F16 ? roundToF16(value) : roundToBF16(value);
+}
+
+void walkWithLiveness(ProgramOp program, function_ref<void(Operation *)> visit,
+                      function_ref<void(Value)> release) {
+  DenseMap<Value, Operation *> lastUser;
+  for (Operation &op : *program.getBody())
+    for (Value operand : op.getOperands())
+      lastUser[operand] = &op;
+  for (Operation &op : program.getBody()->without_terminator()) {
+    visit(&op);
+    for (Value operand : op.getOperands())
+      if (lastUser.lookup(operand) == &op) {
+        release(operand);
+        lastUser.erase(operand);
+      }
+    for (Value result : op.getResults())
+      if (result.use_empty())
+        release(result);
+  }
+}
+
+Evaluator::Evaluator(ProgramOp program, const HostCall &call, Arithmetic arithmetic)
+    : call(call), arithmetic(arithmetic), precision(program.getPrecision()) {
+  for (auto [argument, param] : llvm::zip_equal(program.getBody()->getArguments(), call.params))
+    tensors[argument] = LazyTensor::dense(extentsOf(argument), toDoubles(param));
+}
+
+Extents Evaluator::extentsOf(ArrayRef<AffineExpr> shape) const {
+  Extents extents;
+  for (AffineExpr size : shape)
+    extents.push_back(std::max<int64_t>(fuse::evaluate(size, {}, call.dims), 0));
+  return extents;
+}
+
+Extents Evaluator::termExtentsOf(Operation *op) const {
+  Extents extents = extentsOf(op->getOperand(0));
+  for (Value operand : op->getOperands().drop_front())
+    for (auto [axis, size] : llvm::enumerate(extentsOf(operand)))
+      if (size != 1)
+        extents[axis] = size;
+  return extents;
+}
+
+SmallVector<LazyTensor> Evaluator::operandsOf(Operation *op) const {
+  return llvm::map_to_vector(op->getOperands(), [&](Value operand) { return tensorOf(operand); });
+}
+
+void Evaluator::evaluate(Operation *op) {
+  TypeSwitch<Operation *>(op)
+      .Case([&](ReduceOp fold) { reduce(fold); })
+      .Case<ConstantOp, IotaOp, RandomOp, MapOp, ViewOp, ContractOp>([&](auto single) {
+        LazyTensor result = compute(single);
+        tensors[single.getResult()] = std::move(result);
+      });
+}
+
+LazyTensor Evaluator::compute(ConstantOp op) const {
+  return LazyTensor::uniform(extentsOf(op), narrow(op.getValue().convertToDouble()));
+}
+
+LazyTensor Evaluator::compute(IotaOp op) const {
+  return {extentsOf(op), nullptr, IndexForm::of(op.getIndex().getResult(0), call.dims)};
+}
+
+LazyTensor Evaluator::compute(RandomOp op) const {
+  LazyTensor counters{extentsOf(op), nullptr, IndexForm::of(op.getIndex().getResult(0), call.dims)};
+  auto stream = static_cast<int>(op.getStream());
+  auto draw = [&](const double *counter) -> double {
+    return uniformRandom(call.seed, stream, static_cast<int64_t>(*counter));
+  };
+  return LazyTensor::dense(counters.shape, mapElements(counters.shape, counters, draw));
+}
+
+LazyTensor Evaluator::compute(MapOp op) const {
+  Extents shape = extentsOf(op);
+  auto *function = op.getScalarFunction().evaluate;
+  ElementType element = elementTypeOf(op.getType());
+  auto apply = [&](const double *operands) { return narrow(function(operands), element); };
+  return LazyTensor::dense(shape, mapElements(shape, operandsOf(op), apply));
+}
+
+LazyTensor Evaluator::applyView(ViewOp op, const LazyTensor &source, double fill) const {
+  SmallVector<IndexForm> index;
+  for (AffineExpr coordinate : op.getIndex().getResults())
+    index.push_back(IndexForm::of(coordinate, call.dims));
+  // Divisions multiply as views stack. A reshaped source is cheap to copy; windows are not.
+  constexpr int64_t kManyDivisions = 256;
+  int64_t divisions = source.offset.countDivisions();
+  for (const LazyTensor::Guard &guard : source.guards)
+    divisions += guard.index.countDivisions();
+  bool isCompact = source.data && countElements(source.shape) <= 2 * std::ssize(*source.data);
+  if (divisions > (isCompact ? 0 : kManyDivisions))
+    return LazyTensor::dense(source.shape, source.gather()).view(extentsOf(op), index, fill);
+  return source.view(extentsOf(op), index, fill);
+}
+
+LazyTensor Evaluator::compute(ViewOp op) const {
+  // A view without a fill promises to stay inside its source. The NaN exposes a broken promise.
+  std::optional<APFloat> fill = op.getFill();
+  return applyView(op, tensorOf(op.getSource()),
+                   fill ? narrow(fill->convertToDouble())
+                        : std::numeric_limits<double>::quiet_NaN());
+}
+
+LazyTensor Evaluator::liveTermsOf(ContractOp op) const {
+  LazyTensor live = LazyTensor::uniform(termExtentsOf(op), 1);
+  if (std::optional<IntegerSet> set = op.getLive())
+    for (auto [constraint, isEquality] : llvm::zip(set->getConstraints(), set->getEqFlags()))
+      live.guards.push_back({IndexForm::of(constraint, call.dims), isEquality ? 1 : INT64_MAX, 0});
+  return live;
+}
+
+LazyTensor Evaluator::compute(ContractOp op) const {
+  SmallVector<LazyTensor> operands = operandsOf(op);
+  if (arithmetic == Arithmetic::Mode && precision == Precision::TF32)
+    for (LazyTensor &operand : operands)
+      operand = roundElementsToTf32(std::move(operand));
+  operands.push_back(liveTermsOf(op));
+
+  Extents shape = extentsOf(op);
+  ElementType element = elementTypeOf(op.getType());
+  std::vector<double> values(countElements(shape));
+  auto sumIn = [&](auto zero) {
+    sweep(termExtentsOf(op), op.getAxes(), operands, [&](const Strip &strip) {
+      SmallVector<decltype(zero), Strip::kLength> sums(strip.outputs, zero);
+      strip.forEachRow([&](ArrayRef<Row> rows, int64_t length) {
+        addProducts(rows, length, strip.step, sums.data());
+      });
+      for (int64_t i = 0; i < strip.outputs; ++i)
+        values[strip.position(i)] = narrow(sums[i], element);
+    });
+  };
+  if (arithmetic == Arithmetic::Mode)
+    sumIn(0.F);
+  else
+    sumIn(0.0);
+  return LazyTensor::dense(shape, std::move(values));
+}
+
+void Evaluator::reduce(ReduceOp op) {
+  const Monoid &monoid = op.getMonoidInfo();
+  assert(monoid.components.size() <= Cascade::kMaxComponents);
+  Extents shape = extentsOf(op.getResult(0));
+  SmallVector<std::vector<double>, 3> components(monoid.components.size());
+  for (std::vector<double> &component : components)
+    component.resize(countElements(shape));
+
+  sweep(termExtentsOf(op), op.getAxes(), operandsOf(op), [&](const Strip &strip) {
+    std::vector<Cascade> folds(strip.outputs, Cascade(monoid, arithmetic == Arithmetic::Mode));
+    strip.forEachRow([&](ArrayRef<Row> rows, int64_t length) {
+      for (int64_t i = 0; i < length; ++i) {
+        if (rows.size() == 1) {
+          folds[i * strip.step].addElement(rows[0][i]);
+          continue;
+        }
+        Cascade::State state{};
+        for (auto [component, row] : llvm::zip(state, rows))
+          component = row[i];
+        folds[i * strip.step].addState(state);
+      }
+    });
+    for (int64_t i = 0; i < strip.outputs; ++i) {
+      Cascade::State state = folds[i].finish();
+      for (auto [component, value] : llvm::zip(components, state))
+        component[strip.position(i)] = value;
+    }
+  });
+  for (auto [result, component] : llvm::zip_equal(op.getStates(), components))
+    tensors[result] = LazyTensor::dense(shape, std::move(component));
+}
+
+} // namespace fusec

@@ -1,0 +1,58 @@
+// Computes a program's ops one at a time.
+#pragma once
+
+#include "Interpreter/Interpreter.h"
+#include "Interpreter/LazyTensor.h"
+
+namespace fusec {
+
+ElementType elementTypeOf(fuse::TensorType type);
+
+/// The nearest value that a tensor of that type can hold.
+double roundTo(ElementType element, double value);
+
+/// Calls `visit` on each op but the terminator, then `release` on each value that it used last.
+void walkWithLiveness(fuse::ProgramOp program, llvm::function_ref<void(mlir::Operation *)> visit,
+                      llvm::function_ref<void(mlir::Value)> release);
+
+class Evaluator {
+public:
+  /// `call` has to fit the program's signature.
+  Evaluator(fuse::ProgramOp program, const HostCall &call, Arithmetic arithmetic);
+
+  void evaluate(mlir::Operation *op);
+  void release(mlir::Value value) { tensors.erase(value); }
+  const LazyTensor &tensorOf(mlir::Value value) const { return tensors.at(value); }
+
+  Extents extentsOf(llvm::ArrayRef<mlir::AffineExpr> shape) const;
+  Extents extentsOf(mlir::Value value) const { return extentsOf(fuse::typeOf(value).getShape()); }
+  /// The shape that the operands of a map, reduction or contraction broadcast to.
+  Extents termExtentsOf(mlir::Operation *op) const;
+
+  /// `source`, read as `op` reads its own.
+  LazyTensor applyView(fuse::ViewOp op, const LazyTensor &source, double fill) const;
+  /// 1 for the terms that exist, and 0 for the others.
+  LazyTensor liveTermsOf(fuse::ContractOp op) const;
+
+private:
+  LazyTensor compute(fuse::ConstantOp op) const;
+  LazyTensor compute(fuse::IotaOp op) const;
+  LazyTensor compute(fuse::RandomOp op) const;
+  LazyTensor compute(fuse::MapOp op) const;
+  LazyTensor compute(fuse::ViewOp op) const;
+  LazyTensor compute(fuse::ContractOp op) const;
+  void reduce(fuse::ReduceOp op);
+
+  llvm::SmallVector<LazyTensor> operandsOf(mlir::Operation *op) const;
+  /// Rounds as the arithmetic does.
+  double narrow(double value, ElementType element = ElementType::F32) const {
+    return arithmetic == Arithmetic::Mode ? roundTo(element, value) : value;
+  }
+
+  const HostCall &call;
+  Arithmetic arithmetic;
+  fuse::Precision precision;
+  llvm::DenseMap<mlir::Value, LazyTensor> tensors;
+};
+
+} // namespace fusec
