@@ -1,1 +1,2 @@
 fusec_library(FusecPlan)
+fusec_embed(FusecPlan GlobalNames.txt ReservedWords.txt)

@@ -3,6 +3,8 @@
 
 #include "Plan/Size.h"
 
+#include "llvm/ADT/STLExtras.h"
+
 namespace fusec {
 
 enum class ElementType : uint8_t { F32, F16, BF16 };
@@ -87,6 +89,11 @@ struct KernelLaunch {
   /// Caps the grid of a kernel that loops over its tiles.
   std::optional<int64_t> maxBlocks;
   int64_t threads = 0, sharedBytes = 0, cluster = 1;
+
+  /// Whether the function is a template with an aligned and an unaligned variant.
+  bool hasVariants() const {
+    return llvm::any_of(arguments, [](const Argument &argument) { return argument.alignment > 0; });
+  }
 };
 
 constexpr int64_t kWorkspaceAlignment = 256;

@@ -1,10 +1,12 @@
 // Runs any of the compiler's passes on IR text.
 
+#include "Emit/Passes.h"
 #include "Kernel/Kernel.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 
 int main(int argc, char **argv) {
+  fusec::registerEmitPasses();
   mlir::DialectRegistry registry;
   registry.insert<fusec::fuse::FuseDialect, fusec::kernel::KernelDialect, mlir::arith::ArithDialect,
                   mlir::scf::SCFDialect>();

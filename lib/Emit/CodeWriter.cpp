@@ -1,0 +1,182 @@
+#include "Emit/CodeWriter.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/ConvertUTF.h"
+#include "llvm/Support/Unicode.h"
+
+#include <optional>
+
+using namespace llvm;
+
+namespace fusec::emit {
+namespace {
+
+/// A place where a line may end.
+struct Break {
+  /// The line ends before `end`, and the next starts at `resume`.
+  size_t end, resume;
+  /// Lower where the break falls between larger parts of the statement.
+  size_t cost;
+  /// Where the innermost bracket's content, or the assigned value, starts.
+  std::optional<size_t> anchor;
+};
+
+} // namespace
+
+static std::optional<size_t> costOfBreakAfter(StringRef token) {
+  if (token.ends_with(";") || token.ends_with(","))
+    return 0;
+  return StringSwitch<std::optional<size_t>>(token)
+      .Case("||", 6)
+      .Case("&&", 8)
+      .Cases({"==", "!=", "<", "<=", ">", ">="}, 14)
+      .Cases({"+", "-"}, 16)
+      .Cases({"*", "/", "%"}, 26)
+      .Cases({"=", "+=", "-=", "*=", "/="}, 30)
+      .Default(std::nullopt);
+}
+
+static SmallVector<Break> findBreaks(StringRef code) {
+  constexpr size_t kPerBracket = 30, kAtBracket = 20, kAtCondition = 2;
+  SmallVector<Break> breaks;
+  SmallVector<std::optional<size_t>> anchors = {std::nullopt};
+  size_t tokenStart = 0;
+  for (size_t i = 0; i + 1 < code.size(); ++i) {
+    const size_t nesting = (anchors.size() - 1) * kPerBracket;
+    if (StringRef("([{").contains(code[i])) {
+      if (code[i] == '(' && i > 0 && code[i - 1] != ' ' && code[i - 1] != '(' && code[i + 1] != ')')
+        breaks.push_back({i + 1, i + 1, nesting + kPerBracket + kAtBracket, std::nullopt});
+      anchors.push_back(i + 1);
+    } else if (StringRef(")]}").contains(code[i]) && anchors.size() > 1) {
+      anchors.pop_back();
+    } else if (code[i] == ' ') {
+      StringRef token = code.slice(tokenStart, i), rest = code.substr(i + 1);
+      tokenStart = i + 1;
+      if (rest.starts_with("? ") || rest.starts_with(": "))
+        breaks.push_back({i, i + 1, nesting + kAtCondition, anchors.back()});
+      else if (std::optional<size_t> cost = costOfBreakAfter(token))
+        breaks.push_back({i, i + 1, nesting + *cost, anchors.back()});
+      if (anchors.size() == 1 && !anchors.back() && (costOfBreakAfter(token) == 30u))
+        anchors.back() = i + 1;
+    }
+  }
+  return breaks;
+}
+
+void CodeWriter::line(const Twine &twine) {
+  const std::string storage = twine.str();
+  const StringRef code = storage;
+  SmallVector<Break> breaks;
+  if (margin + code.size() > kColumns)
+    breaks = findBreaks(code);
+
+  // Where each line starts, in `code` and on the page.
+  SmallVector<std::pair<size_t, size_t>> starts = {{0, margin}};
+  auto columnAfter = [&](const Break &at) {
+    if (!at.anchor)
+      return starts.back().second + (starts.size() == 1 || at.end == at.resume ? 4 : 0);
+    auto [start, column] = *find_if(reverse(starts), [&](auto s) { return s.first <= *at.anchor; });
+    const size_t aligned = column + *at.anchor - start;
+    return aligned <= kColumns * 3 / 5 ? aligned : column + 4;
+  };
+  while (true) {
+    auto [start, column] = starts.back();
+    const Break *best = nullptr;
+    size_t bestCost = SIZE_MAX;
+    for (const Break &at : breaks) {
+      if (at.end <= start || column + code.size() - start <= kColumns)
+        continue;
+      const size_t width = column + at.end - start;
+      if (width > kColumns && best)
+        break;
+      const bool finishes = columnAfter(at) + code.size() - at.resume <= kColumns;
+      const size_t cost =
+          at.cost + (finishes ? 0 : 25 + (kColumns - std::min(width, kColumns)) / 3);
+      if (cost <= bestCost)
+        best = &at, bestCost = cost;
+    }
+    text.append(column, ' ');
+    text += code.slice(start, best ? best->end : code.size());
+    text += '\n';
+    if (!best)
+      return;
+    starts.emplace_back(best->resume, columnAfter(*best));
+  }
+}
+
+void CodeWriter::directive(const Twine &line) { text += line.str() + "\n"; }
+
+/// `line` without anything that could end a comment, or make it read as other than it is.
+static std::string printable(StringRef line) {
+  std::string result;
+  const UTF8 *at = line.bytes_begin();
+  while (at != line.bytes_end()) {
+    const UTF8 *start = at;
+    UTF32 point = 0;
+    if (convertUTF8Sequence(&at, line.bytes_end(), &point, strictConversion) != conversionOK) {
+      at = start + 1;
+      result += '?';
+    } else if (point == '\t') {
+      result += "  ";
+    } else if (sys::unicode::isPrintable(static_cast<int>(point))) {
+      result.append(start, at);
+    } else {
+      result += '?';
+    }
+  }
+  return result;
+}
+
+void CodeWriter::commentLine(StringRef content) {
+  text.append(margin, ' ');
+  text += StringRef("// " + printable(content)).rtrim(' ');
+  // A final backslash, or its trigraph, would join the next line to the comment.
+  if (StringRef(text).ends_with("\\") || StringRef(text).ends_with("?\?/"))
+    text += " //";
+  text += '\n';
+}
+
+void CodeWriter::comment(const Twine &prose) {
+  const std::string storage = prose.str();
+  for (StringRef paragraph : split(storage, '\n')) {
+    SmallVector<StringRef> words;
+    SplitString(paragraph, words);
+    std::string content;
+    for (StringRef word : words) {
+      if (!content.empty() && margin + 3 + content.size() + 1 + word.size() > kColumns) {
+        commentLine(content);
+        content.clear();
+      }
+      content += (content.empty() ? "" : " ") + word.str();
+    }
+    commentLine(content);
+  }
+}
+
+void CodeWriter::quote(StringRef lines) {
+  for (StringRef content : split(lines.rtrim().ltrim("\r\n"), '\n'))
+    commentLine("  " + content.rtrim().str());
+}
+
+void CodeWriter::blank() {
+  const StringRef written = text;
+  if (!written.empty() && !written.ends_with("\n\n") && !written.ends_with("{\n"))
+    text += '\n';
+}
+
+void CodeWriter::open(const Twine &head) {
+  line(head + " {");
+  indent();
+}
+
+void CodeWriter::close() {
+  outdent();
+  line("}");
+}
+
+std::string inUnnamedNamespace(const std::string &declarations) {
+  return declarations.empty() ? "" : "namespace {\n\n" + declarations + "} // namespace\n\n";
+}
+
+} // namespace fusec::emit

@@ -1,0 +1,282 @@
+#include "Emit/ExprPrinter.h"
+
+#include "Emit/SizePrinter.h"
+#include "Emit/Wgmma.h"
+
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/SmallVectorExtras.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace fusec::emit {
+
+static bool isLong(Value value) { return value.getType().isInteger(64); }
+
+/// `callee` without template arguments.
+static StringRef functionName(StringRef callee) { return callee.split('<').first; }
+
+void ExprPrinter::bind(Value value, StringRef name) { names[value] = name; }
+
+Expr ExprPrinter::print(Value value) {
+  if (auto found = names.find(value); found != names.end())
+    return {found->second, Precedence::Primary, isLong(value) ? Width::Long : Width::Int};
+  return define(value.getDefiningOp());
+}
+
+std::string ExprPrinter::typeName(Type type) {
+  if (auto integer = dyn_cast<IntegerType>(type)) {
+    if (integer.getWidth() == 1)
+      return "bool";
+    if (integer.getWidth() == 64)
+      return integer.isUnsigned() ? "unsigned long long" : "long long";
+    return integer.isUnsigned() ? "unsigned" : "int";
+  }
+  if (type.isF32())
+    return "float";
+  StringRef name = "TensorMap";
+  if (isa<FloatType>(type))
+    name = type.isF16() ? "Half" : "BFloat16";
+  used.insert(name);
+  return name.str();
+}
+
+bool ExprPrinter::isReadOnly(Value memref) {
+  const Value root = rootOf(memref);
+  if (auto choice = root.getDefiningOp<arith::SelectOp>())
+    return isReadOnly(choice.getTrueValue()) || isReadOnly(choice.getFalseValue());
+  auto parameter = dyn_cast<BlockArgument>(root);
+  return parameter &&
+         !cast<kernel::BindingAttr>(func.getBindings()[parameter.getArgNumber()]).getWritten();
+}
+
+std::string ExprPrinter::declare(Value memref, const Twine &declarator) {
+  auto type = cast<MemRefType>(memref.getType());
+  std::string text = declarator.str(), extents;
+  for (int64_t extent : type.getShape())
+    if (ShapedType::isStatic(extent))
+      extents += "[" + llvm::itostr(extent) + "]";
+  if (!extents.empty() && (text.front() == '*' || text.front() == '&'))
+    text = "(" + text + ")";
+  return (isReadOnly(memref) ? "const " : "") + typeName(type.getElementType()) + " " + text +
+         extents;
+}
+
+Expr ExprPrinter::callLibrary(StringRef callee, ArrayRef<Expr> arguments,
+                              StringRef templateArguments) {
+  used.insert(functionName(callee));
+  if (templateArguments.empty())
+    return call(callee, arguments);
+  return call(callee + "<" + templateArguments + ">", arguments);
+}
+
+Expr ExprPrinter::element(Value base, ValueRange indices) {
+  Expr result = print(base);
+  for (Value index : indices)
+    result = {result.within(Precedence::Primary) + "[" + print(index).text + "]"};
+  result.width =
+      cast<MemRefType>(base.getType()).getElementType().isInteger(64) ? Width::Long : Width::Int;
+  return result;
+}
+
+Expr ExprPrinter::convert(const Expr &value, Type from, Type to) {
+  if (from == to)
+    return value;
+  return callLibrary(to.isF32() ? "toFloat" : to.isF16() ? "toHalf" : "toBFloat16", value);
+}
+
+Expr ExprPrinter::constant(arith::ConstantOp op) {
+  if (auto truth = dyn_cast<BoolAttr>(op.getValue()))
+    return {truth.getValue() ? "true" : "false"};
+  if (auto integer = dyn_cast<IntegerAttr>(op.getValue()))
+    return integerLiteral(integer.getInt());
+  const float value = cast<FloatAttr>(op.getValue()).getValue().convertToFloat();
+  if (std::isfinite(value))
+    return floatLiteral(value);
+  if (std::isnan(value))
+    return callLibrary("notANumber", {});
+  return value > 0 ? callLibrary("infinity", {}) : prefix("-", callLibrary("infinity", {}));
+}
+
+Expr ExprPrinter::floatArithmetic(Operation *op, StringRef symbol) {
+  const Expr lhs = print(op->getOperand(0));
+  APFloat literal(0.0F);
+  if (!names.contains(op->getOperand(1)) &&
+      matchPattern(op->getOperand(1), m_ConstantFloat(&literal))) {
+    if (symbol == "+" && literal.isFinite() && literal.isNegative())
+      return infix(lhs, "-", floatLiteral(-literal.convertToFloat()));
+    // The same value, without nvcc's warning about a division by zero.
+    if (symbol == "/" && literal.isZero()) {
+      const Expr infinity = callLibrary("infinity", {});
+      return infix(lhs, "*", literal.isNegative() ? prefix("-", infinity) : infinity);
+    }
+  }
+  return infix(lhs, symbol, print(op->getOperand(1)));
+}
+
+Expr ExprPrinter::integerArithmetic(Operation *op, StringRef symbol) {
+  Expr lhs = print(op->getOperand(0)), rhs = print(op->getOperand(1));
+  if (!isLong(op->getResult(0)))
+    return infix(makeSigned(lhs), symbol, makeSigned(rhs));
+  if (lhs.width == Width::Long || rhs.width == Width::Long)
+    return infix(lhs, symbol, rhs);
+  return rhs.literal ? infix(lhs, symbol, widen(rhs)) : infix(widen(lhs), symbol, rhs);
+}
+
+Expr ExprPrinter::compare(Expr lhs, StringRef op, Expr rhs) {
+  // `threadIdx.x < 32` means what it says, but `threadIdx.x < n` would make `n` unsigned.
+  const bool safe = rhs.literal && *rhs.literal >= (op == "==" || op == "!=" ? 0 : 1);
+  return infix(safe ? lhs : makeSigned(lhs), op, makeSigned(rhs));
+}
+
+Expr ExprPrinter::comparison(arith::CmpIOp op) {
+  // In the order of `arith::CmpIPredicate`: two equalities, then signed and unsigned orders.
+  static constexpr std::array kSymbols = {"==", "!=", "<", "<=", ">", ">=", "<", "<=", ">", ">="};
+  const StringRef symbol = kSymbols.at(static_cast<size_t>(op.getPredicate()));
+  if (op.getPredicate() < arith::CmpIPredicate::ult)
+    return compare(print(op.getLhs()), symbol, print(op.getRhs()));
+  auto makeUnsigned = [&](Value value) {
+    const Expr expr = print(value);
+    if (expr.literal >= 0)
+      return Expr{llvm::itostr(*expr.literal) + "u"};
+    return call(isLong(value) ? "static_cast<unsigned long long>" : "static_cast<unsigned>", expr);
+  };
+  return infix(makeUnsigned(op.getLhs()), symbol, makeUnsigned(op.getRhs()));
+}
+
+Expr ExprPrinter::exclusiveOr(arith::XOrIOp op) {
+  const Expr lhs = print(op.getLhs()), rhs = print(op.getRhs());
+  if (op.getType().isInteger(1))
+    return rhs.text == "true" ? prefix("!", lhs) : infix(lhs, "!=", rhs);
+  return {makeSigned(lhs).within(Precedence::Unary) + " ^ " +
+              makeSigned(rhs).within(Precedence::Unary),
+          Precedence::Condition, std::max(makeSigned(lhs).width, makeSigned(rhs).width)};
+}
+
+Expr ExprPrinter::index(kernel::IndexOp op) {
+  const Size expr = toSize(op.getMap().getResult(0), op.getMap().getNumDims());
+  const bool wide = isLong(op) || llvm::any_of(op.getInputs(), isLong);
+  SmallVector<Expr> inputs = llvm::map_to_vector(op.getInputs(), [&](Value v) { return print(v); });
+  // Unsigned arithmetic goes wrong where a value is negative. 64-bit arithmetic is always signed.
+  const bool mixed = llvm::any_of(llvm::zip(inputs, op.getInputs()), [](const auto &input) {
+    auto loop = scf::getForInductionVarOwner(std::get<1>(input));
+    return std::get<0>(input).width != Width::Unsigned &&
+           !(loop && matchPattern(loop.getLowerBound(), m_Zero()));
+  });
+  if (subtracts(expr) || (mixed && !wide))
+    for (Expr &input : inputs)
+      input = makeSigned(input);
+  const Expr result = printIndex(expr, inputs, wide);
+  return result.width == Width::Long && !isLong(op) ? narrow(result) : result;
+}
+
+Expr ExprPrinter::address(kernel::AddressOp op) {
+  const MemRefType type = op.getBase().getType();
+  if (type.hasStaticShape() || op.getIndices().size() != 1)
+    return prefix("&", element(op.getBase(), op.getIndices()));
+  const Expr base = print(op.getBase()), offset = print(op.getIndices().front());
+  return offset.literal == 0 ? base : infix(base, "+", offset);
+}
+
+Expr ExprPrinter::shared(kernel::SharedOp op) {
+  Expr start = callLibrary("sharedMemory", {});
+  if (op.getOffset() != 0)
+    start = infix(start, "+", integerLiteral(static_cast<int64_t>(op.getOffset())));
+  return prefix("*", call("reinterpret_cast<" + declare(op, "*") + ">", start));
+}
+
+Expr ExprPrinter::argument(Value value) {
+  return isLong(value) ? widen(print(value)) : makeSigned(print(value));
+}
+
+template <class Op>
+Expr ExprPrinter::callOf(Op op) {
+  SmallVector<Expr> arguments;
+  for (Value input : op.getInputs())
+    arguments.push_back(isa<IntegerType>(input.getType()) ? argument(input) : print(input));
+  // The toolkit's warp functions start with an unsigned mask of lanes.
+  if (op.getCallee().ends_with("_sync") && !arguments.empty() && arguments.front().literal)
+    arguments.front() = {"0x" + llvm::utohexstr(*arguments.front().literal & UINT32_MAX, true)};
+  SmallVector<std::string> constants = llvm::map_to_vector(op.getConstants(), llvm::itostr);
+  if (op.getAligned())
+    constants.emplace_back("kAligned");
+  Expr result = callLibrary(op.getCallee(), arguments, llvm::join(constants, ", "));
+  if (op.getResult() && isLong(op.getResult()))
+    result.width = Width::Long;
+  return result;
+}
+
+Expr ExprPrinter::define(Operation *op) {
+  auto operand = [&](unsigned i) { return print(op->getOperand(i)); };
+  auto extreme = [&](StringRef callee) {
+    Expr result = callLibrary(callee, {argument(op->getOperand(0)), argument(op->getOperand(1))});
+    result.width = isLong(op->getResult(0)) ? Width::Long : Width::Int;
+    return result;
+  };
+  return llvm::TypeSwitch<Operation *, Expr>(op)
+      .Case([&](arith::ConstantOp op) { return constant(op); })
+      .Case([&](arith::AddFOp) { return floatArithmetic(op, "+"); })
+      .Case([&](arith::SubFOp) { return floatArithmetic(op, "-"); })
+      .Case([&](arith::MulFOp) { return floatArithmetic(op, "*"); })
+      .Case([&](arith::DivFOp) { return floatArithmetic(op, "/"); })
+      .Case([&](arith::NegFOp) { return prefix("-", operand(0)); })
+      .Case([&](arith::AddIOp) { return integerArithmetic(op, "+"); })
+      .Case([&](arith::SubIOp) { return integerArithmetic(op, "-"); })
+      .Case([&](arith::MulIOp) { return integerArithmetic(op, "*"); })
+      .Case([&](arith::MinSIOp) { return extreme("min"); })
+      .Case([&](arith::MaxSIOp) { return extreme("max"); })
+      .Case([&](arith::CmpIOp op) { return comparison(op); })
+      .Case([&](arith::AndIOp) { return infix(operand(0), "&&", operand(1)); })
+      .Case([&](arith::OrIOp) { return infix(operand(0), "||", operand(1)); })
+      .Case([&](arith::XOrIOp op) { return exclusiveOr(op); })
+      .Case([&](arith::SelectOp) {
+        return conditional(operand(0), makeSigned(operand(1)), makeSigned(operand(2)));
+      })
+      .Case([&](arith::SIToFPOp) { return call("static_cast<float>", operand(0)); })
+      .Case([&](arith::ExtSIOp) { return operand(0); })
+      .Case([&](arith::TruncIOp) { return narrow(operand(0)); })
+      .Case([&](kernel::BuiltinOp op) {
+        return Expr{op.getVariable().str(), Precedence::Primary, Width::Unsigned};
+      })
+      .Case([&](kernel::IndexOp op) { return index(op); })
+      .Case([&](kernel::SharedOp op) { return shared(op); })
+      .Case([&](kernel::LoadOp op) {
+        return convert(element(op.getBase(), op.getIndices()),
+                       op.getBase().getType().getElementType(), op.getType());
+      })
+      .Case([&](kernel::SliceOp op) {
+        Expr part = element(op.getBase(), op.getIndices());
+        part.width = Width::Int;
+        return part;
+      })
+      .Case([&](kernel::AddressOp op) {
+        Expr pointer = address(op);
+        pointer.width = Width::Int;
+        return pointer;
+      })
+      .Case<kernel::ApplyOp, kernel::CallOp>([&](auto op) { return callOf(op); })
+      .Case([&](kernel::WgmmaOp op) {
+        return call(wrapperOf(op), {operand(0), operand(1), operand(2), operand(3)});
+      })
+      .DefaultUnreachable("the verifier of kernel.func admits no other op");
+}
+
+SmallVector<StringRef> ExprPrinter::calleesOf(Operation *op) {
+  using Names = SmallVector<StringRef>;
+  return llvm::TypeSwitch<Operation *, Names>(op)
+      .Case<kernel::ApplyOp, kernel::CallOp>(
+          [](auto op) { return Names{functionName(op.getCallee())}; })
+      .Case([](kernel::WgmmaOp op) { return Names{wrapperOf(op), "requireWgmma"}; })
+      .Case([](kernel::SharedOp) { return Names{"sharedMemory"}; })
+      .Case([](kernel::LoadOp) { return Names{"toFloat"}; })
+      .Case([](kernel::StoreOp) { return Names{"toHalf", "toBFloat16"}; })
+      .Case([](arith::MinSIOp) { return Names{"min"}; })
+      .Case([](arith::MaxSIOp) { return Names{"max"}; })
+      .Case([](arith::ConstantOp) { return Names{"infinity", "notANumber"}; })
+      .Default(Names());
+}
+
+} // namespace fusec::emit

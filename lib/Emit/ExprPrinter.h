@@ -1,0 +1,60 @@
+// The C++ types and expressions of a kernel's values.
+#pragma once
+
+#include "Emit/Expr.h"
+#include "Emit/Placement.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace fusec::emit {
+
+class ExprPrinter {
+public:
+  /// Adds each type and function that it prints to `used`.
+  ExprPrinter(kernel::FuncOp func, llvm::StringSet<> &used) : func(func), used(used) {}
+
+  /// From now on, `value` is printed as `name`.
+  void bind(mlir::Value value, llvm::StringRef name);
+
+  /// The name of `value`, or else its definition.
+  Expr print(mlir::Value value);
+  /// What `op` computes or calls.
+  Expr define(mlir::Operation *op);
+  /// `base[i][j]`.
+  Expr element(mlir::Value base, mlir::ValueRange indices);
+  /// `value` as an element of type `to`.
+  Expr convert(const Expr &value, mlir::Type from, mlir::Type to);
+  /// `lhs op rhs` on integers of `lhs`'s type, where `op` compares.
+  Expr compare(Expr lhs, llvm::StringRef op, Expr rhs);
+
+  /// The C++ type of a scalar or a tensor map.
+  std::string typeName(mlir::Type type);
+  /// `T declarator[2][4]` for the array or pointer `memref`, with `const` if it is read-only.
+  std::string declare(mlir::Value memref, const llvm::Twine &declarator);
+
+  /// The functions that `op` may be printed with, which no variable may hide.
+  static llvm::SmallVector<llvm::StringRef> calleesOf(mlir::Operation *op);
+
+private:
+  Expr callLibrary(llvm::StringRef callee, llvm::ArrayRef<Expr> arguments,
+                   llvm::StringRef templateArguments = "");
+  Expr constant(mlir::arith::ConstantOp op);
+  Expr floatArithmetic(mlir::Operation *op, llvm::StringRef symbol);
+  Expr integerArithmetic(mlir::Operation *op, llvm::StringRef symbol);
+  Expr comparison(mlir::arith::CmpIOp op);
+  Expr exclusiveOr(mlir::arith::XOrIOp op);
+  Expr index(kernel::IndexOp op);
+  Expr address(kernel::AddressOp op);
+  Expr shared(kernel::SharedOp op);
+  /// `value` with exactly its type, for overloads to go by.
+  Expr argument(mlir::Value value);
+  template <class Op>
+  Expr callOf(Op op);
+  bool isReadOnly(mlir::Value memref);
+
+  kernel::FuncOp func;
+  llvm::StringSet<> &used;
+  llvm::DenseMap<mlir::Value, std::string> names;
+};
+
+} // namespace fusec::emit

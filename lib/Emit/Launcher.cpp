@@ -1,0 +1,308 @@
+#include "Emit/Launcher.h"
+
+#include "Emit/CodeWriter.h"
+#include "Emit/DeviceLibrary.h"
+#include "Emit/Prototypes.h"
+#include "Emit/SizeBounds.h"
+#include "Emit/SizePrinter.h"
+
+#include "llvm/ADT/SmallVectorExtras.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+
+namespace fusec::emit {
+namespace {
+
+class LauncherPrinter {
+public:
+  LauncherPrinter(const LaunchPlan &plan, const PlanNames &names)
+      : plan(plan), signature(plan.signature), names(names), scope(&names.scope) {}
+
+  /// What goes in the unnamed namespace, after the helpers.
+  std::string printInternals();
+  /// The two `extern "C"` functions.
+  std::string printExports();
+
+private:
+  std::string size(const Size &size) const { return printSize(size, names.dims).text; }
+  std::string refusesSizes() const { return "!acceptsSizes(" + join(names.dims, ", ") + ")"; }
+  void returnIf(const Twine &condition, const Twine &status);
+  /// Makes `call`, and returns its status if that is an error.
+  void check(const Twine &call) {
+    returnIf("cudaError_t " + names.error + " = " + call, names.error);
+  }
+  void printRequirement(const Requirement &requirement);
+  void printUnusedParameters();
+  void printGrids();
+  void printBuffers();
+  void printLaunch(const KernelLaunch &launch, const PlanNames::Kernel &kernel);
+  std::string printTensorMap(const Argument &argument, const TensorMapPlan &map);
+  const std::string &nameOf(const Argument &argument) const;
+  std::string pass(const Argument &argument) const;
+  bool isPassed(Argument::Source source, size_t index) const;
+
+  const LaunchPlan &plan;
+  const Signature &signature;
+  const PlanNames &names;
+  NameScope scope;
+  CodeWriter out;
+};
+
+} // namespace
+
+static StringRef deviceType(ElementType element) {
+  if (element == ElementType::F32)
+    return "float";
+  return element == ElementType::F16 ? "Half" : "BFloat16";
+}
+
+static StringRef mapDataType(const TensorMapPlan &map) {
+  if (map.element == ElementType::F32)
+    return map.roundToTf32 ? "TFLOAT32" : "FLOAT32";
+  return map.element == ElementType::F16 ? "FLOAT16" : "BFLOAT16";
+}
+
+void LauncherPrinter::returnIf(const Twine &condition, const Twine &status) {
+  out.line("if (" + condition + ")");
+  out.indent();
+  out.line("return " + status + ";");
+  out.outdent();
+}
+
+void LauncherPrinter::printRequirement(const Requirement &requirement) {
+  out.comment(requirement.message);
+  // `H - 3 < 0` reads better as `H < 3`.
+  const Size &sum = requirement.size;
+  if (sum.kind == Size::Kind::Add && sum.operands[1].kind == Size::Kind::Constant)
+    returnIf(size(sum.operands[0]) + " < " + itostr(-sum.operands[1].value), "false");
+  else
+    returnIf(size(sum) + " < 0", "false");
+}
+
+std::string LauncherPrinter::printInternals() {
+  if (!names.dims.empty()) {
+    const SizeBounds bounds = boundSizes(plan);
+    SmallVector<std::string> tests;
+    for (const std::vector<int64_t> &product : bounds.products) {
+      auto dims = map_to_vector(product, [&](int64_t dim) { return names.dims[dim]; });
+      tests.push_back(formatv("isCountable({{{0}}, {1})", join(dims, ", "), bounds.bits));
+    }
+    out.comment("Whether the sizes make sense, and are small enough for 64-bit arithmetic.");
+    out.open("bool acceptsSizes(" + dimParameters(names) + ")");
+    if (signature.requirements.empty()) {
+      out.line("return " + join(tests, " && ") + ";");
+    } else {
+      returnIf("!" + join(tests, " || !"), "false");
+      for (const Requirement &requirement : signature.requirements)
+        printRequirement(requirement);
+      out.line("return true;");
+    }
+    out.close();
+    out.blank();
+  }
+  for (auto [launch, kernel] : zip(plan.kernels, names.kernels))
+    if (launch.sharedBytes > 0)
+      out.line(formatv("constexpr int {0} = {1};", kernel.sharedBytes, launch.sharedBytes));
+  out.blank();
+  return out.take();
+}
+
+bool LauncherPrinter::isPassed(Argument::Source source, size_t index) const {
+  return any_of(plan.kernels, [&](const KernelLaunch &launch) {
+    return any_of(launch.arguments, [&](const Argument &argument) {
+      return argument.source == source &&
+             (source == Argument::Source::Seed || argument.index == index);
+    });
+  });
+}
+
+void LauncherPrinter::printUnusedParameters() {
+  auto discardUnless = [&](bool used, const Twine &name) {
+    if (!used)
+      out.line("(void)" + name + ";");
+  };
+  for (auto [i, name] : enumerate(names.params))
+    discardUnless(isPassed(Argument::Source::Param, i), name);
+  for (auto [i, name] : enumerate(names.results))
+    discardUnless(isPassed(Argument::Source::Result, i), name);
+  discardUnless(!signature.seeded || isPassed(Argument::Source::Seed, 0), "seed");
+  discardUnless(!plan.buffers.empty(), "workspace");
+  discardUnless(!plan.kernels.empty(), "stream");
+}
+
+void LauncherPrinter::printGrids() {
+  SmallVector<std::string> tooLarge;
+  for (auto [launch, kernel] : zip(plan.kernels, names.kernels)) {
+    out.line("const int64_t " + kernel.blocks + " = " + size(launch.blocks) + ";");
+    const bool small =
+        launch.blocks.kind == Size::Kind::Constant && launch.blocks.value <= INT32_MAX;
+    if (!small && !launch.maxBlocks)
+      tooLarge.push_back(kernel.blocks + " > INT32_MAX");
+  }
+  if (!tooLarge.empty())
+    returnIf(join(tooLarge, " || "), "cudaErrorInvalidValue");
+}
+
+void LauncherPrinter::printBuffers() {
+  bool first = true;
+  for (auto [i, buffer, name] : enumerate(plan.buffers, names.buffers)) {
+    if (!isPassed(Argument::Source::Buffer, i))
+      continue;
+    if (std::exchange(first, false))
+      out.line(
+          formatv("char *{0} = alignWorkspace(workspace, {1});", names.base, kWorkspaceAlignment));
+    const std::string offset = size(buffer.offset);
+    out.line(formatv(
+        "auto *{0} = reinterpret_cast<{1} *>({2}{3});", name, deviceType(buffer.element),
+        names.base,
+        offset == "0" ? ""
+                      : " + " + printSize(buffer.offset, names.dims).within(Precedence::Product)));
+  }
+}
+
+const std::string &LauncherPrinter::nameOf(const Argument &argument) const {
+  static const std::string kSeed = "seed";
+  switch (argument.source) {
+  case Argument::Source::Param:
+    return names.params[argument.index];
+  case Argument::Source::Result:
+    return names.results[argument.index];
+  case Argument::Source::Buffer:
+    return names.buffers[argument.index];
+  case Argument::Source::Dim:
+    return names.dims[argument.index];
+  default:
+    return kSeed;
+  }
+}
+
+std::string LauncherPrinter::pass(const Argument &argument) const {
+  const bool param = argument.source == Argument::Source::Param;
+  if (!param && argument.source != Argument::Source::Result)
+    return nameOf(argument);
+  const Port &port = (param ? signature.params : signature.results)[argument.index];
+  if (port.byValue || port.element == ElementType::F32)
+    return nameOf(argument);
+  return formatv("reinterpret_cast<{0}{1} *>({2})", param && !port.mut ? "const " : "",
+                 deviceType(port.element), nameOf(argument));
+}
+
+std::string LauncherPrinter::printTensorMap(const Argument &argument, const TensorMapPlan &map) {
+  const std::string &tensor = nameOf(argument);
+  std::string name = scope.take(tensor + "Map");
+  out.line("TensorMap " + name + " = {};");
+  const bool guarded = argument.alignment > 0 && argument.source != Argument::Source::Buffer;
+  if (guarded) {
+    out.line(formatv("if (isAligned({0}, {1}))", tensor, argument.alignment));
+    out.indent();
+  }
+  check(formatv("encodeTensorMap({0}, CU_TENSOR_MAP_DATA_TYPE_{1}, {2}, {3}, {{{4}}, {{{5}})", name,
+                mapDataType(map), bytesOf(map.element), tensor,
+                join(map_to_vector(map.shape, [&](const Size &s) { return size(s); }), ", "),
+                join(map_to_vector(map.box, itostr), ", ")));
+  if (guarded)
+    out.outdent();
+  return name;
+}
+
+void LauncherPrinter::printLaunch(const KernelLaunch &launch, const PlanNames::Kernel &kernel) {
+  SmallVector<std::string> arguments, tests;
+  for (const Argument &argument : launch.arguments) {
+    arguments.push_back(argument.map ? printTensorMap(argument, *argument.map) : pass(argument));
+    if (argument.alignment == 0)
+      continue;
+    const std::string test = formatv("isAligned({0}, {1})", nameOf(argument), argument.alignment);
+    if (!is_contained(tests, test))
+      tests.push_back(test);
+  }
+  std::string function = launch.name, blocks = kernel.blocks;
+  if (!tests.empty()) {
+    out.line("const bool " + kernel.aligned + " = " + join(tests, " && ") + ";");
+    function = formatv("{0} ? {1}<true> : {1}<false>", kernel.aligned, launch.name);
+  }
+  if (launch.maxBlocks)
+    blocks = formatv("{0} < {1} ? {0} : {1}", kernel.blocks, *launch.maxBlocks);
+  arguments.insert(arguments.begin(),
+                   {function, blocks, kernel.threads,
+                    launch.sharedBytes > 0 ? kernel.sharedBytes : "0", "stream"});
+  const std::string call = "launchKernel(" + join(arguments, ", ") + ")";
+  if (&launch == &plan.kernels.back())
+    out.line("return " + call + ";");
+  else
+    check(call);
+}
+
+std::string LauncherPrinter::printExports() {
+  out.open("extern \"C\" " + workspacePrototype(signature, names));
+  if (!names.dims.empty())
+    returnIf(refusesSizes(), "0");
+  out.line("return " + size(plan.workspaceBytes) + ";");
+  out.close();
+  out.blank();
+
+  out.open("extern \"C\" " + launcherPrototype(signature, names));
+  printUnusedParameters();
+  SmallVector<std::string> refusals;
+  if (!names.dims.empty())
+    refusals.push_back(refusesSizes());
+  if (!plan.buffers.empty())
+    refusals.emplace_back("!workspace");
+  if (!refusals.empty())
+    returnIf(join(refusals, " || "), "cudaErrorInvalidValue");
+  // Every grid is checked before any kernel starts, so that a refused call changes nothing.
+  printGrids();
+  out.blank();
+  printBuffers();
+  for (auto [launch, kernel] : zip(plan.kernels, names.kernels)) {
+    out.blank();
+    printLaunch(launch, kernel);
+  }
+  if (plan.kernels.empty())
+    out.line("return cudaSuccess;");
+  out.close();
+  return out.take();
+}
+
+/// Without a launcher to name them, NVRTC would compile no variant of a template.
+static std::string printInstantiations(const LaunchPlan &plan) {
+  CodeWriter out;
+  out.comment("NVRTC compiles only the kernels that something names.");
+  out.open("__device__ inline void " + plan.signature.name + "_instantiate()");
+  for (const KernelLaunch &launch : plan.kernels) {
+    out.line("(void)" + launch.name + (launch.hasVariants() ? "<true>;" : ";"));
+    if (launch.hasVariants())
+      out.line("(void)" + launch.name + "<false>;");
+  }
+  out.close();
+  return out.take();
+}
+
+std::string printIncludes(const LaunchPlan &plan) {
+  const bool hasMaps = any_of(plan.kernels, [](const KernelLaunch &launch) {
+    return any_of(launch.arguments, [](const Argument &argument) { return argument.map; });
+  });
+  std::string text = "#ifndef __CUDACC_RTC__\n";
+  if (hasMaps)
+    text += "#include <cuda.h>\n";
+  if (hasPortOf(plan.signature, ElementType::BF16))
+    text += "#include <cuda_bf16.h>\n";
+  if (hasPortOf(plan.signature, ElementType::F16))
+    text += "#include <cuda_fp16.h>\n";
+  return text + "#include <cuda_runtime.h>\n#include <stdint.h>\n#endif\n\n";
+}
+
+std::string printLauncher(const LaunchPlan &plan, const PlanNames &names) {
+  static const DeviceLibrary kHelpers(DeviceLibrary::File{
+      "LauncherHelpers.cuh",
+#include "Emit/LauncherHelpers.cuh.inc"
+  });
+  LauncherPrinter printer(plan, names);
+  const std::string internals = printer.printInternals(), exports = printer.printExports();
+  const std::string helpers = kHelpers.select(calledIn(internals + exports)).functions;
+  return "#ifndef __CUDACC_RTC__\n\n" + inUnnamedNamespace(helpers + internals) + exports +
+         "\n#else\n\n" + printInstantiations(plan) + "\n#endif\n";
+}
+
+} // namespace fusec::emit

@@ -1,0 +1,75 @@
+// The host functions that emitted launchers call. Like the device library, this is cut into
+// pieces, and a file holds only those that it uses.
+
+// Rounds down, also below zero. A divisor that is not positive gives 0.
+int64_t floorDiv(int64_t a, int64_t b) { return b > 0 ? a / b - (a % b < 0 ? 1 : 0) : 0; }
+
+int64_t floorMod(int64_t a, int64_t b) { return b > 0 ? a - floorDiv(a, b) * b : 0; }
+
+// Whether no size is negative, and the product of those that are not zero is at most 2^bits.
+template <size_t Count>
+bool isCountable(const int64_t (&sizes)[Count], int bits) {
+  int64_t room = int64_t{1} << bits;
+  for (int64_t size : sizes) {
+    if (size < 0 || size > room)
+      return false;
+    room /= size > 0 ? size : 1;
+  }
+  return true;
+}
+
+bool isAligned(const void *pointer, size_t bytes) {
+  return reinterpret_cast<uintptr_t>(pointer) % bytes == 0;
+}
+
+char *alignWorkspace(void *workspace, size_t bytes) {
+  return static_cast<char *>(workspace) + (0 - reinterpret_cast<uintptr_t>(workspace)) % bytes;
+}
+
+// Describes a dense tensor and its boxes to the copy engine, outermost axis first. An empty tensor
+// is never read, and leaves the map as it is.
+cudaError_t encodeTensorMap(TensorMap &map, CUtensorMapDataType type, size_t elementBytes,
+                            const void *tensor, const int64_t (&shape)[3],
+                            const cuuint32_t (&box)[3]) {
+  if (shape[0] == 0 || shape[1] == 0 || shape[2] == 0)
+    return cudaSuccess;
+  if (shape[0] > INT32_MAX || shape[1] > INT32_MAX || shape[2] > INT32_MAX)
+    return cudaErrorInvalidValue;
+
+  // Asking the runtime for the driver's function spares the program a link to the driver.
+  void *function = nullptr;
+  if (cudaError_t error = cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function,
+                                                           12000, cudaEnableDefault, nullptr))
+    return error;
+  if (!function)
+    return cudaErrorNotSupported;
+
+  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(shape[2]), static_cast<cuuint64_t>(shape[1]),
+                              static_cast<cuuint64_t>(shape[0])};
+  const cuuint64_t strides[] = {sizes[0] * elementBytes, sizes[1] * sizes[0] * elementBytes};
+  const cuuint32_t boxSizes[] = {box[2], box[1], box[0]}, steps[] = {1, 1, 1};
+  const CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function)(
+      reinterpret_cast<CUtensorMap *>(&map), type, 3, const_cast<void *>(tensor), sizes, strides,
+      boxSizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+// Starts a kernel, unless its grid is empty.
+template <class... Parameters, class... Arguments>
+cudaError_t launchKernel(void (*kernel)(Parameters...), int64_t blocks, int threads,
+                         int sharedBytes, cudaStream_t stream, const Arguments &...arguments) {
+  if (blocks <= 0)
+    return cudaSuccess;
+  // Past 48 KiB a kernel has to ask, and the answer holds only on the current device.
+  if (sharedBytes > 48 * 1024)
+    if (cudaError_t error =
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sharedBytes))
+      return error;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(static_cast<unsigned>(blocks));
+  config.blockDim = dim3(threads);
+  config.dynamicSmemBytes = sharedBytes;
+  config.stream = stream;
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
+}

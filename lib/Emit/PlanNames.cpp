@@ -1,0 +1,53 @@
+#include "Emit/PlanNames.h"
+
+#include "Emit/DeviceLibrary.h"
+#include "Plan/Names.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace llvm;
+
+namespace fusec::emit {
+
+PlanNames::PlanNames(const LaunchPlan &plan) {
+  const Signature &signature = plan.signature;
+  // What the launcher calls, and its own variables.
+  for (StringRef name :
+       {"acceptsSizes", "alignWorkspace", "encodeTensorMap", "floorDiv", "floorMod", "isAligned",
+        "isCountable", "launchKernel", "stream", "workspace"})
+    scope.reserve(name);
+  if (signature.seeded)
+    scope.reserve("seed");
+  for (const Port &port : signature.params)
+    params.push_back(scope.take(port.name));
+  for (const OpenDim &dim : signature.dims)
+    dims.push_back(scope.take(dim.name));
+  for (const Port &port : signature.results)
+    results.push_back(scope.take(port.name));
+
+  // The launcher's own name is at file scope, beside the kernels and their constants.
+  scope.reserve(signature.name);
+  scope.reserve(signature.name + "_workspace_bytes");
+  scope.reserve(signature.name + "_instantiate");
+  auto takeGlobal = [&](const std::string &wish, StringRef suffix) {
+    const bool free =
+        scope.isFree(wish) && !isGlobalName(wish) && !DeviceLibrary::builtin().declares(wish);
+    return scope.take(free ? wish : wish + suffix.str());
+  };
+  for (const KernelLaunch &launch : plan.kernels)
+    kernels.push_back({takeGlobal(toIdentifier(launch.name), "_kernel")});
+  for (Kernel &kernel : kernels) {
+    std::string stem = convertToCamelFromSnakeCase(kernel.function, /*capitalizeFirst=*/true);
+    kernel.threads = takeGlobal("k" + stem + "Threads", "PerBlock");
+    kernel.sharedBytes = takeGlobal("k" + stem + "SharedBytes", "PerBlock");
+    stem.front() = toLower(stem.front());
+    kernel.blocks = scope.take(kernels.size() == 1 ? "blocks" : stem + "Blocks");
+    kernel.aligned = scope.take(kernels.size() == 1 ? "aligned" : stem + "Aligned");
+  }
+  base = scope.take("base");
+  error = scope.take("error");
+  for (const Buffer &buffer : plan.buffers)
+    buffers.push_back(scope.take(buffer.name));
+}
+
+} // namespace fusec::emit

@@ -1,0 +1,20 @@
+// The declarations of the two `extern "C"` functions, which the launcher and the header share.
+#pragma once
+
+#include "Emit/PlanNames.h"
+
+namespace fusec::emit {
+
+/// `float`, `__half` or `__nv_bfloat16`.
+llvm::StringRef toolkitType(ElementType element);
+
+/// Whether a tensor in the C signature has this element type.
+bool hasPortOf(const Signature &signature, ElementType element);
+
+/// `int64_t N, int64_t H`.
+std::string dimParameters(const PlanNames &names);
+
+std::string workspacePrototype(const Signature &signature, const PlanNames &names);
+std::string launcherPrototype(const Signature &signature, const PlanNames &names);
+
+} // namespace fusec::emit
