@@ -1,0 +1,125 @@
+#include "Emulator/Guest.h"
+
+#include "Emulator/HostCompiler.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <list>
+#include <mutex>
+
+namespace fusec::emulator {
+namespace {
+
+constexpr const char *kHeaders[] = {
+#include "Emulator/Bridge.h.inc"
+    ,
+#include "Emulator/builtins.cuh.inc"
+    ,
+#include "Emulator/wrappers.cuh.inc"
+    ,
+#include "Emulator/toolkit.cuh.inc"
+};
+
+constexpr llvm::StringLiteral kEntry = "fusecEmulatorBridge";
+constexpr size_t kGuestsKept = 16;
+
+llvm::StringRef toolkitType(ElementType element) {
+  return element == ElementType::F32   ? "float"
+         : element == ElementType::F16 ? "__half"
+                                       : "__nv_bfloat16";
+}
+
+/// Calls the two `extern "C"` functions with the types that the manual promises.
+std::string printEntry(const Signature &signature) {
+  std::vector<std::string> dims, arguments;
+  for (size_t i = 0; i < signature.dims.size(); ++i)
+    dims.push_back(llvm::formatv("call.dims[{0}]", i));
+  const auto pass = [&](const Port &port, bool written) {
+    arguments.push_back(llvm::formatv("{0}static_cast<{1}{2} *>(call.ports[{3}])",
+                                      port.byValue ? "*" : "", written ? "" : "const ",
+                                      toolkitType(port.element), arguments.size()));
+  };
+  for (const Port &port : signature.params)
+    pass(port, port.mut);
+  for (const Port &port : signature.results)
+    pass(port, true);
+  llvm::append_range(arguments, dims);
+  if (signature.seeded)
+    arguments.emplace_back("call.seed");
+  arguments.emplace_back("call.workspace, static_cast<cudaStream_t>(call.stream)");
+
+  return llvm::formatv(R"(
+extern "C" __attribute__((visibility("default"))) void *{0}() {{
+  using Call = const fusec::emulator::LauncherCall &;
+  auto &bridge = fusec::emulator::bridge;
+  bridge.workspaceBytes = [](Call call) -> unsigned long long {{ return ::{1}_workspace_bytes({2}); };
+  bridge.launcher = [](Call call) -> int {{ return ::{1}({3}); };
+  return &bridge;
+}
+)",
+                       kEntry, signature.name, llvm::join(dims, ", "), llvm::join(arguments, ", "));
+}
+
+std::string printGuest(const CudaSource &source, const Signature &signature, int capability) {
+  std::string text = llvm::formatv("#define __CUDA_ARCH__ {0}0\n", capability);
+  for (const char *header : kHeaders)
+    text += header;
+  // Lines keep the numbers that they have in the emitted file.
+  const size_t skipped =
+      llvm::count(source.preamble, '\n') + llvm::count(source.instructions, '\n');
+  text += llvm::formatv("#line {0} \"emitted.cu\"\n", skipped + 1);
+  return text + source.kernels + source.launcher + printEntry(signature);
+}
+
+/// The guests used last, so that calling a kernel in a loop compiles it once.
+class RecentGuests {
+public:
+  std::shared_ptr<Bridge> find(const std::string &text, bool optimised) {
+    const std::scoped_lock lock(mutex);
+    const auto found = llvm::find_if(entries, [&](const Entry &entry) {
+      return entry.text == text && (entry.optimised || !optimised);
+    });
+    if (found == entries.end())
+      return nullptr;
+    entries.splice(entries.begin(), entries, found);
+    return found->bridge;
+  }
+
+  void add(std::string text, bool optimised, std::shared_ptr<Bridge> bridge) {
+    const std::scoped_lock lock(mutex);
+    entries.push_front({std::move(text), optimised, std::move(bridge)});
+    if (entries.size() > kGuestsKept)
+      entries.pop_back();
+  }
+
+private:
+  struct Entry {
+    std::string text;
+    bool optimised;
+    std::shared_ptr<Bridge> bridge;
+  };
+
+  std::mutex mutex;
+  std::list<Entry> entries;
+};
+
+} // namespace
+
+llvm::Expected<std::shared_ptr<Bridge>>
+loadGuest(const CudaSource &source, const Signature &signature, int capability, bool optimise) {
+  static RecentGuests recent;
+  std::string text = printGuest(source, signature, capability);
+  if (std::shared_ptr<Bridge> bridge = recent.find(text, optimise))
+    return bridge;
+
+  llvm::Expected<std::shared_ptr<void>> entry = compileAndLoad(text, kEntry.data(), optimise);
+  if (!entry)
+    return entry.takeError();
+  void *address = reinterpret_cast<void *(*)()>(entry->get())();
+  std::shared_ptr<Bridge> bridge(*entry, static_cast<Bridge *>(address));
+  recent.add(std::move(text), optimise, bridge);
+  return bridge;
+}
+
+} // namespace fusec::emulator
