@@ -74,7 +74,7 @@ use_conda_toolchain() {
 
 pip_install() {
   [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
-  "$venv/bin/pip" install -q --disable-pip-version-check --no-compile "$@"
+  "$venv/bin/pip" install -q --disable-pip-version-check "$@"
 }
 
 use_cuda() {

@@ -1,0 +1,59 @@
+"""What fusec is compared with, besides eager PyTorch. Preparing either leaves the GPU idle."""
+
+import os
+import runpy
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bench.case import Case
+
+
+class Compiled(Exception):
+    """Stops the first call between compiling and running."""
+
+
+def compile_module(case: Case) -> Callable[[], Tensor]:
+    """torch.compile with Inductor's defaults. Its kernels tune themselves in the first call."""
+    from torch._inductor.compile_fx import compile_fx
+
+    may_run = False
+
+    def inductor(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        program: Any = compile_fx(graph, inputs)
+
+        def run(*arguments: Any) -> Any:
+            if not may_run:
+                raise Compiled
+            return program(*arguments)
+
+        return run
+
+    # All the chains share one forward function, which would soon reach its limit of recompiles.
+    torch.compiler.reset()
+    module = torch.compile(case.model, backend=inductor, fullgraph=True, dynamic=False)
+    with suppress(Compiled):
+        module(*case.inputs)
+    may_run = True
+    return lambda: module(*case.inputs)
+
+
+def build_reference(case: Case, folder: Path) -> type[nn.Module]:
+    """Builds a hand-written extension, which takes a minute, for this GPU only."""
+    os.environ["TORCH_CUDA_ARCH_LIST"] = "{}.{}".format(*torch.cuda.get_device_capability())
+    module: type[nn.Module] = runpy.run_path(str(folder / f"{case.chain.spec.stem}.py"))["ModelNew"]
+    return module
+
+
+def bind_reference(case: Case, module: type[nn.Module]) -> Callable[[], Tensor]:
+    """Has the hand-written module share the case's weights, matched by shape and then by order."""
+    with torch.device(case.device):
+        model = module(*case.chain.reference_arguments).train(case.chain.training)
+    theirs = [t for t in model.state_dict(keep_vars=True).values() if t.is_floating_point()]
+    for weight in case.weights.values():
+        theirs.pop([t.shape for t in theirs].index(weight.shape)).data = weight
+    return lambda: model(*case.inputs)

@@ -1,0 +1,131 @@
+"""The results file, and what follows from it. Nothing here needs PyTorch or a GPU."""
+
+import json
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+VERSION = 1
+
+PEAK_FLOPS = {"ieee": 67e12, "f32": 200e12, "tf32": 400e12, "bf16": 800e12, "f16": 800e12}
+"""What an H100 sustains in products at each precision."""
+
+UNSCORED = {"023", "080", "083"}
+"""Suite chains whose result is zero, always or as KernelBench initialises them."""
+
+
+@dataclass
+class Measurement:
+    ms: float | None = None
+    error: float | None = None
+    """Against float64. Absent if it was not checked, or was not finite."""
+    peak_bytes: int | None = None
+    """Beyond the inputs and parameters."""
+    borrowed: bool = False
+    """Taken from an earlier run."""
+    failure: str | None = None
+
+
+@dataclass
+class Row:
+    chain: str
+    group: str
+    precision: str
+    batch: int | None = None
+    """Set if the chain ran at a small batch, with every call replayed from a CUDA graph."""
+    failure: str | None = None
+    bound: float | None = None
+    flops: int = 0
+    least_bytes: int = 0
+    workspace_bytes: int | None = None
+    programs: dict[str, Measurement] = field(default_factory=dict)
+    """Of fusec, eager, compile and reference."""
+    kernel_ms: dict[str, float] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    """Where the benchmark's own time went."""
+
+    @property
+    def key(self) -> tuple[str, str, int | None]:
+        return self.chain, self.precision, self.batch
+
+    @property
+    def label(self) -> str:
+        return self.chain if self.batch is None else f"{self.chain}, batch {self.batch}"
+
+    def of(self, program: str) -> Measurement:
+        return self.programs.get(program, Measurement())
+
+    @property
+    def pytorch_ms(self) -> float | None:
+        if self.of("eager").failure or self.of("compile").failure:
+            return None
+        return min(filter(None, [self.of("eager").ms, self.of("compile").ms]), default=None)
+
+    @property
+    def speedup(self) -> float | None:
+        """Over the faster of eager and torch.compile. A wrong result has none."""
+        ours, theirs = self.of("fusec").ms, self.pytorch_ms
+        return theirs / ours if ours and theirs and not self.failure else None
+
+    def floor_ms(self, bandwidth: float) -> float:
+        """Before any rewrite, so a chain whose product shrinks can beat it."""
+        return 1000 * max(self.least_bytes / bandwidth, self.flops / PEAK_FLOPS[self.precision])
+
+
+@dataclass
+class Results:
+    device: str = ""
+    software: str = ""
+    command: str = ""
+    bandwidth: float | None = None
+    """Of a large copy, in bytes read and written per second."""
+    rows: list[Row] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        partial = path.with_suffix(".partial")
+        partial.write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n")
+        partial.replace(path)
+
+    @staticmethod
+    def load(path: Path) -> "Results":
+        fields = json.loads(path.read_text())
+        if fields.pop("version", None) != VERSION:
+            raise ValueError(f"{path} is not a results file of version {VERSION}")
+        for row in fields["rows"]:
+            row["programs"] = {name: Measurement(**m) for name, m in row["programs"].items()}
+        return Results(**fields | {"rows": [Row(**row) for row in fields["rows"]]})
+
+    def update(self, later: "Results") -> None:
+        """Takes in another run on the same kind of device. Its rows replace ours."""
+        if later.device != self.device:
+            raise ValueError(f"times on {self.device} and on {later.device} do not mix")
+        self.rows = list({row.key: row for row in self.rows + later.rows}.values())
+        self.command += f"; {later.command}"
+
+
+@dataclass(frozen=True)
+class Score:
+    mean: float | None
+    """The geometric mean of the speedups that were measured."""
+    measured: int
+    slowest: Row | None
+    failed: list[str]
+    both_peers: bool
+
+    @property
+    def complete(self) -> bool:
+        """Only then is the mean the suite's score: a failure is never a gap in it."""
+        return self.measured == 100 - len(UNSCORED) and self.both_peers and not self.failed
+
+    @staticmethod
+    def of(rows: Sequence[Row]) -> "Score":
+        """From the suite's rows at one precision."""
+        scored = [(row.speedup, row) for row in rows if row.speedup and row.chain not in UNSCORED]
+        return Score(
+            statistics.geometric_mean(speedup for speedup, _ in scored) if scored else None,
+            len(scored),
+            min(scored, key=lambda pair: pair[0])[1] if scored else None,
+            [row.chain for row in rows if row.failure],
+            all(row.of("eager").ms and row.of("compile").ms for _, row in scored),
+        )

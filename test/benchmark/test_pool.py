@@ -1,0 +1,35 @@
+"""One job's error, crash or hang must not cost the benchmark the others."""
+
+import os
+import signal
+import time
+from itertools import pairwise
+
+from bench.pool import Failure, Limits, run_all
+
+
+def misbehave(job, turn):
+    with turn():
+        start = time.monotonic()
+        if job == "raise":
+            raise ValueError("no good")
+        if job == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        time.sleep(1000 if job == "hang" else 0.05)
+        return start, time.monotonic()
+
+
+def test_failures_are_reported_and_turns_never_overlap():
+    jobs = ["raise", 1, "crash", 2, "hang", 3, 4, 5]
+    answers = dict(run_all(misbehave, jobs, 3, Limits(turn=2)))
+    assert answers.pop("raise") == Failure("ValueError: no good")
+    assert answers.pop("crash") == Failure("its process ended with status -9")
+    assert answers.pop("hang") == Failure("it took more than 2 s on the device")
+    assert answers.keys() == {1, 2, 3, 4, 5}
+    assert all(first[1] <= second[0] for first, second in pairwise(sorted(answers.values())))
+
+
+def test_the_time_limit_ends_a_run():
+    start = time.monotonic()
+    assert list(run_all(misbehave, ["hang", 1], 1, Limits(total=0.5))) == []
+    assert time.monotonic() - start < 30

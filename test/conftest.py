@@ -1,0 +1,93 @@
+"""The options and fixtures that the Python tests share."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+# The tests run side by side on small tensors, where more threads only wait for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("fusec")
+    group.addoption(
+        "--device",
+        choices=["emulator", "cuda", "reference"],
+        default="emulator",
+        help="where `fusec run` runs the kernels",
+    )
+    group.addoption("--reference", type=Path, help="the folder of the hand-written kernels")
+    group.addoption("--sweep", action="store_true", help="also run the long sweeps")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU, and is skipped without one")
+    config.addinivalue_line("markers", "sweep: runs only with --sweep")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("sweep"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("sweep")])
+        items[:] = [item for item in items if not item.get_closest_marker("sweep")]
+
+
+@pytest.fixture(autouse=True)
+def skip_without_gpu(request):
+    if request.node.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def fusec():
+    """The program under test: $FUSEC, or the one in build/bin."""
+    path = Path(os.environ.get("FUSEC", ROOT / "build" / "bin" / "fusec")).resolve()
+    assert path.exists(), f"there is no {path}; run scripts/build"
+    return path
+
+
+@pytest.fixture
+def run(fusec, tmp_path, request):
+    """Runs a spec on tensors, which also give its sizes. Returns the list of results."""
+    from bench.spec import Invocation, Spec
+
+    def run(text, *tensors, precision="f32", results=1):
+        spec = Spec(text)
+        defines = spec.defines(spec.sizes(tensors))
+        invocation = Invocation(fusec, spec, tmp_path, defines, ["--precision", precision])
+        return invocation.run(tensors, request.config.getoption("device"), results)
+
+    return run
+
+
+@pytest.fixture
+def check_chain(fusec, tmp_path, request):
+    """Runs a chain on random tensors, and holds it to its bound against PyTorch in float64.
+
+    `edit` changes the spec's text, and `prepare` the case's tensors. Returns the result.
+    """
+    from bench.accuracy import PRECISIONS
+    from bench.case import Case
+
+    def check(chain, precision="f32", edit=None, prepare=None):
+        case = Case(chain, PRECISIONS[precision], "cpu")
+        case.randomise()
+        if prepare:
+            prepare(case)
+        text = chain.spec.read_text()
+        if edit:
+            assert edit(text) != text, "the spec no longer holds what this test edits"
+            text = edit(text)
+        invocation = case.invocation(fusec, tmp_path, text=text)
+        device = request.config.getoption("device")
+        seen = case.observe(lambda: invocation.run(case.tensors, device)[0])
+        verdict = case.check(seen)
+        assert verdict.passed, verdict
+        return seen[0]
+
+    return check
