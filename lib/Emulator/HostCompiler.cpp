@@ -58,8 +58,9 @@ void addRequiredFlags(Command &command, bool optimise) {
   // Without contraction, the bits depend on neither the compiler nor its optimisation.
   llvm::append_values(command, optimise ? "-O1" : "-O0", "-std=c++17", "-ffp-contract=off",
                       "-fno-strict-aliasing", "-fno-math-errno", "-fno-exceptions", "-fno-rtti",
-                      "-fno-threadsafe-statics", "-fno-asynchronous-unwind-tables", "-w", "-pipe",
-                      "-fPIC", "-fvisibility=hidden", "-shared", "-nodefaultlibs", "-lm", "-lc");
+                      "-fno-threadsafe-statics", "-fno-asynchronous-unwind-tables", "-w",
+                      "-Wno-psabi", "-pipe", "-fPIC", "-fvisibility=hidden", "-shared",
+                      "-nodefaultlibs", "-lm", "-lc");
 #ifdef __x86_64__
   if (__builtin_cpu_supports("fma"))
     command.emplace_back("-mfma");
@@ -80,12 +81,15 @@ void addOptionalFlags(Command &command) {
     command.emplace_back("-fstack-reuse=none");
 }
 
-llvm::Error runCompiler(const Command &command, llvm::StringRef logPath) {
+llvm::Error runCompiler(const Command &command, llvm::StringRef output, llvm::StringRef logPath) {
   const std::vector<llvm::StringRef> arguments(command.begin(), command.end());
   std::string problem;
-  llvm::sys::fs::remove(logPath);
-  if (llvm::sys::ExecuteAndWait(command.front(), arguments, std::nullopt,
-                                {llvm::StringRef(), logPath, logPath}, 0, 0, &problem) == 0)
+  std::ignore = llvm::sys::fs::remove(logPath);
+  const int status =
+      llvm::sys::ExecuteAndWait(command.front(), arguments, std::nullopt,
+                                {llvm::StringRef(), logPath, logPath}, 0, 0, &problem);
+  // -1 is all that a host program that ignores SIGCHLD can learn.
+  if ((status == 0 || status == -1) && llvm::sys::fs::exists(output))
     return llvm::Error::success();
   if (const auto log = llvm::MemoryBuffer::getFile(logPath))
     problem += (*log)->getBuffer().take_front(kLongestLog).rtrim();
@@ -131,8 +135,8 @@ llvm::Expected<std::shared_ptr<void>> compileAndLoad(llvm::StringRef text, const
   addRequiredFlags(*plain, optimise);
   Command strict = *plain;
   addOptionalFlags(strict);
-  if (llvm::errorToBool(runCompiler(strict, log)))
-    if (llvm::Error error = runCompiler(*plain, log))
+  if (llvm::errorToBool(runCompiler(strict, library, log)))
+    if (llvm::Error error = runCompiler(*plain, library, log))
       return error;
 
   void *handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
