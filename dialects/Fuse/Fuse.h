@@ -1,6 +1,7 @@
 // The fuse dialect: whole-tensor computations. FuseOps.td describes each op.
 #pragma once
 
+#include "Fuse/Schedule.h"
 #include "Scalar/Functions.h"
 #include "Scalar/Monoids.h"
 

@@ -168,6 +168,19 @@ def Fuse_ContractOp : Fuse_TensorOp<"contract"> {
   }];
 }
 
+def Fuse_Schedule : Fuse_Attr<"Schedule", "schedule"> {
+  let summary = "How a group's axes lie on the hardware";
+  let description = [{
+    `#fuse.schedule<direct register [d1 4 by 1] lane [d1 32 by 4] grid [d0 rest by 1]>` names the
+    main loop, its settings, and each level's digits by axis, size and weight. Schedule.h
+    explains them.
+  }];
+  let parameters = (ins AttrParameter<"::fusec::fuse::Schedule", "schedule",
+                                      "const ::fusec::fuse::Schedule &">:$value);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+}
+
 def Fuse_GroupOp : Fuse_Op<"group", [Pure, IsolatedFromAbove, SingleBlock]> {
   let summary = "What one GPU kernel computes";
   let description = [{
@@ -176,7 +189,7 @@ def Fuse_GroupOp : Fuse_Op<"group", [Pure, IsolatedFromAbove, SingleBlock]> {
     on the grid, the results have one more, leading axis, which counts the partial states.
   }];
   let arguments = (ins StrAttr:$name, Variadic<Fuse_Tensor>:$inputs,
-                       OptionalAttr<AnyAttr>:$schedule, OptionalAttr<StrAttr>:$declined);
+                       OptionalAttr<Fuse_Schedule>:$schedule, OptionalAttr<StrAttr>:$declined);
   let results = (outs Variadic<Fuse_Tensor>:$outputs);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{

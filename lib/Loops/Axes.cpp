@@ -1,0 +1,150 @@
+// Tidies a graph's axes: merges those that always lie side by side, and names the rest.
+
+#include "Loops/LoopGraph.h"
+
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+using namespace fuse;
+
+/// `bounds` with the axis `inner` counting through `outer` too, or nothing if they tell the two
+/// apart. `isAccess` allows two adjacent axes of a tensor to become one.
+static std::optional<Access> mergeIn(const Access &bounds, bool isAccess, AffineExpr outer,
+                                     AffineExpr inner, AffineExpr innerExtent) {
+  Access merged;
+  AffineExpr zero = getAffineConstantExpr(0, outer.getContext());
+  for (const Bound *bound = bounds.begin(); bound != bounds.end(); ++bound) {
+    if (isAccess && bound->index == outer && bound + 1 != bounds.end() &&
+        bound[1] == Bound{inner, innerExtent}) {
+      merged.push_back({inner, simplify(bound->size * innerExtent)});
+      ++bound;
+      continue;
+    }
+    LinearForm form = LinearForm::of(bound->index);
+    IndexSet pair = setOf({outer, inner});
+    for (auto [atom, weight] : form.terms)
+      if (atom != outer && atom != inner && setOf(atom).intersects(pair))
+        return std::nullopt;
+    if (simplify(innerExtent * form.weightOf(inner)) != form.weightOf(outer))
+      return std::nullopt;
+    merged.push_back({bound->index.replace(outer, zero), bound->size});
+  }
+  return merged;
+}
+
+void LoopGraph::mergeAxes() {
+  SmallVector<std::pair<Access *, bool>> all;
+  for (Node &node : nodes)
+    all.emplace_back(&node.bounds, node.kind == Node::Kind::Load);
+  for (Store &store : stores)
+    all.emplace_back(&store.access, true);
+
+  auto tryMerge = [&](unsigned outer, unsigned inner) {
+    if (storeAxes.test(outer) != storeAxes.test(inner) || llvm::any_of(nodes, [&](Node &node) {
+          return llvm::is_contained(node.folded, outer) != llvm::is_contained(node.folded, inner);
+        }))
+      return;
+    SmallVector<Access> merged;
+    for (auto [bounds, isAccess] : all) {
+      std::optional<Access> one = mergeIn(*bounds, isAccess, getAffineDimExpr(outer, context()),
+                                          getAffineDimExpr(inner, context()), axes[inner].extent);
+      if (!one)
+        return;
+      merged.push_back(*one);
+    }
+    for (auto [place, bounds] : llvm::zip(all, merged))
+      *place.first = bounds;
+    axes[inner].extent = simplify(axes[outer].extent * axes[inner].extent);
+    axes[outer].extent = getAffineConstantExpr(1, context());
+  };
+  for (unsigned inner = 1; inner < axes.size(); ++inner)
+    tryMerge(inner - 1, inner);
+
+  // Drop the axes of extent 1, but keep one for the threads of a scalar result to lie on.
+  SmallVector<Axis> kept;
+  SmallVector<AffineExpr> renamed;
+  for (const Axis &axis : axes) {
+    renamed.push_back(axis.extent == 1 ? getAffineConstantExpr(0, context())
+                                       : getAffineDimExpr(kept.size(), context()));
+    if (axis.extent != 1)
+      kept.push_back(axis);
+  }
+  auto rename = [&](const IndexSet &set) {
+    IndexSet result;
+    for (unsigned axis : set)
+      result |= setOf(renamed[axis]);
+    return result;
+  };
+  storeAxes = rename(storeAxes);
+  if (storeAxes.empty()) {
+    storeAxes.set(kept.size());
+    kept.push_back({"", getAffineConstantExpr(1, context())});
+  }
+  axes = kept;
+  SmallVector<AffineExpr> ranges = extents();
+  for (auto [bounds, isAccess] : all)
+    for (Bound &bound : *bounds)
+      bound.index = simplify(bound.index.replaceDims(renamed), ranges);
+  for (Node &node : nodes) {
+    node.axes = rename(node.axes);
+    IndexSet folded = rename(setOf(node.folded));
+    node.folded.clear();
+    for (unsigned axis : folded)
+      node.folded.push_back(axis);
+  }
+}
+
+/// What people call the axis at `position` among the `rank` axes of a tensor.
+static StringRef conventionalName(size_t position, size_t rank) {
+  static constexpr StringLiteral kInner[] = {"col", "row", "slab"};
+  if (rank == 1)
+    return "item";
+  if (rank > 2 && position < 2)
+    return position == 0 ? "n" : "ch";
+  size_t depth = rank - 1 - position;
+  return depth < std::size(kInner) ? kInner[depth] : "axis";
+}
+
+void LoopGraph::nameAxes() {
+  // The tensor that the most axes run over says best what each of them is.
+  const Access *guide = &stores.front().access;
+  auto weigh = [&](const Access &access) {
+    return std::pair(access.size(),
+                     program().getUsual(positionOf(access, context()).replaceDims(extents())));
+  };
+  for (const Node &node : nodes)
+    if (node.kind == Node::Kind::Load && setOf(positionOf(node.bounds, context())).count() >= 2 &&
+        weigh(node.bounds) >= weigh(*guide))
+      guide = &node.bounds;
+
+  const Node *product = contraction();
+  SmallVector<unsigned> order = llvm::to_vector(llvm::seq<unsigned>(axes.size()));
+  auto isSummed = [&](unsigned axis) {
+    return product && llvm::is_contained(product->folded, axis);
+  };
+  llvm::stable_sort(order, [&](unsigned a, unsigned b) {
+    return std::pair(isSummed(a), -usualExtent(a)) < std::pair(isSummed(b), -usualExtent(b));
+  });
+  llvm::StringSet<> taken;
+  for (unsigned axis : order) {
+    const auto *place = llvm::find_if(
+        *guide, [&](const Bound &bound) { return bound.index.isFunctionOfDim(axis); });
+    std::string base = guide->size() > 2 ? "ch" : "item";
+    if (place != guide->end())
+      base = conventionalName(place - guide->begin(), guide->size());
+    std::string name = base;
+    if (isSummed(axis))
+      name = place != guide->end() && setOf(place->index).count() > 1 ? "tap_" + base : "k";
+    else if (taken.contains(name))
+      name = (storeAxes.test(axis) ? "sub_" : "win_") + base;
+    std::string unique = name;
+    for (int suffix = 2; !taken.insert(unique).second; ++suffix)
+      unique = name + std::to_string(suffix);
+    axes[axis].name = unique;
+  }
+}
+
+} // namespace fusec

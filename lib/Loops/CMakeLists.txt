@@ -1,0 +1,1 @@
+fusec_library(FusecLoops MLIR LINK FuseDialect)

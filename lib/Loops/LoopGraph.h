@@ -1,0 +1,120 @@
+// A group seen as loops: its axes, and each op at the indices where it is needed.
+//
+// The graph is built backward from the stored values. Views disappear into index expressions, so
+// a convolution, a pool and a norm differ only in which axes their nodes fold. An axis is split
+// wherever that makes an index linear, and axes that always lie side by side in memory are merged.
+#pragma once
+
+#include "Fuse/Fuse.h"
+#include "Fuse/IndexExpr.h"
+
+#include "llvm/ADT/SparseBitVector.h"
+
+#include <deque>
+
+namespace fusec {
+
+/// A set of axes, or of loop variables.
+using IndexSet = llvm::SparseBitVector<>;
+
+IndexSet setOf(llvm::ArrayRef<unsigned> members);
+IndexSet setOf(llvm::ArrayRef<mlir::AffineExpr> exprs);
+
+struct Axis {
+  std::string name;
+  mlir::AffineExpr extent;
+};
+
+/// The condition `0 <= index < size`.
+struct Bound {
+  mlir::AffineExpr index, size;
+
+  bool operator==(const Bound &) const = default;
+};
+
+/// An element of a dense tensor: one bound for each of its axes.
+using Access = llvm::SmallVector<Bound>;
+
+/// The row-major position of the element.
+mlir::AffineExpr positionOf(const Access &access, mlir::MLIRContext *context);
+
+struct Node;
+
+/// One component of a node's value.
+struct Ref {
+  Node *node = nullptr;
+  unsigned component = 0;
+
+  bool operator==(const Ref &) const = default;
+};
+
+struct Node {
+  enum class Kind : uint8_t { Load, Constant, Iota, Random, Map, Pad, Reduce, Contract };
+
+  Kind kind;
+  /// The tensor that this is an element of; for a reduction, its first result.
+  mlir::Value value;
+  llvm::SmallVector<Ref, 3> operands;
+  /// Load: where. Iota, Random: one bound, whose index is the expression. Pad: where the operand
+  /// shows through. Reduce, Contract: which terms exist.
+  llvm::SmallVector<Bound> bounds;
+  /// Constant: the number. Load, Pad: the value outside the bounds.
+  double fill = 0;
+  /// Reduce, Contract: the axes that it folds.
+  llvm::SmallVector<unsigned> folded;
+  /// Whether users of this reduction run over its folded axes too, as a softmax's do.
+  bool broadcastsBack = false;
+  /// The axes that the value varies with.
+  IndexSet axes;
+
+  bool folds() const { return kind == Kind::Reduce || kind == Kind::Contract; }
+  mlir::Operation *op() const { return value.getDefiningOp(); }
+  /// `axes` and `folded`: the axes of the terms.
+  IndexSet termAxes() const { return axes | setOf(folded); }
+  /// The monoid of a node that folds.
+  const Monoid &monoid() const;
+};
+
+struct Store {
+  Ref source;
+  /// The tensor that it writes.
+  mlir::Value value;
+  Access access;
+};
+
+class LoopGraph {
+public:
+  /// The graph that computes `stored`, whose shapes differ only in axes of size 1, from the values
+  /// for which `inMemory` holds.
+  LoopGraph(llvm::ArrayRef<mlir::Value> stored, llvm::function_ref<bool(mlir::Value)> inMemory);
+  explicit LoopGraph(fuse::GroupOp group);
+  LoopGraph(const LoopGraph &) = delete;
+
+  llvm::SmallVector<Axis> axes;
+  /// Operands come before their users.
+  std::deque<Node> nodes;
+  llvm::SmallVector<Store> stores;
+  /// The axes of the stores. The others belong to reductions.
+  IndexSet storeAxes;
+  /// If set, the graph is incomplete: this value is needed at too many different indices.
+  mlir::Value overused;
+
+  mlir::MLIRContext *context() const { return stores.front().value.getContext(); }
+  llvm::SmallVector<mlir::AffineExpr> extents() const;
+  /// The contraction, of which a group has at most one; or null.
+  const Node *contraction() const;
+  /// The axis's extent when open dimensions have their usual sizes.
+  int64_t usualExtent(unsigned axis) const { return program().getUsual(axes[axis].extent); }
+  /// The product of the usual extents.
+  double points(const IndexSet &set) const;
+  fuse::ProgramOp program() const;
+
+  /// Calls `visit` on `root` and each node below it, once.
+  static void walk(const Node &root, llvm::function_ref<void(const Node &)> visit);
+
+private:
+  void mergeAxes();
+  void nameAxes();
+};
+
+} // namespace fusec

@@ -1,0 +1,27 @@
+// What tiling and lowering need to know of a GPU.
+#pragma once
+
+#include "llvm/ADT/StringSwitch.h"
+
+#include <cstdint>
+
+namespace fusec {
+
+struct Target {
+  /// Has `wgmma` and the copy engine.
+  bool warpgroups;
+  /// Of the architecture's largest part. It sizes grids, and any count gives right results.
+  int64_t multiprocessors;
+  /// The most that one block can have.
+  int64_t sharedBytes;
+
+  static Target of(llvm::StringRef arch) {
+    return llvm::StringSwitch<Target>(arch)
+        .StartsWith("sm_90", {true, 132, 227 << 10})
+        .StartsWith("sm_100", {false, 148, 227 << 10})
+        .Case("sm_80", {false, 108, 163 << 10})
+        .Default({false, 128, 99 << 10});
+  }
+};
+
+} // namespace fusec

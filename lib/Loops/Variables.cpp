@@ -1,0 +1,103 @@
+#include "Loops/Variables.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+using fuse::Digit;
+using fuse::Level;
+
+Variables::Variables(const LoopGraph &graph, const fuse::Schedule &schedule) : graph(graph) {
+  static constexpr StringLiteral kSuffixes[] = {"_i",    "_depth", "_lane", "_warp",
+                                                "_pass", "_step",  "_block"};
+  scheduled.assign(graph.axes.size(), constant(0));
+  for (const Digit &digit : schedule.digits) {
+    const Axis &axis = graph.axes[digit.axis];
+    bool alone = llvm::count_if(schedule.digits,
+                                [&](const Digit &other) { return other.axis == digit.axis; }) == 1;
+    std::string name = axis.name + (alone ? "" : kSuffixes[static_cast<size_t>(digit.level)].str());
+    while (llvm::is_contained(names, name)) {
+      if (digit.level == Level::Register && name.back() < 'z')
+        ++name.back();
+      else
+        name += "_hi";
+    }
+    AffineExpr size = digit.size == Digit::kRest ? fuse::simplify(axis.extent.ceilDiv(digit.weight))
+                                                 : constant(digit.size);
+    unsigned variable = add(name, size, digit.level);
+    scheduled[digit.axis] = simplify(scheduled[digit.axis] + (*this)[variable] * digit.weight);
+  }
+}
+
+unsigned Variables::add(const Twine &name, AffineExpr extent, Level level) {
+  extents.push_back(extent);
+  names.push_back(name.str());
+  levels.push_back(level);
+  return extents.size() - 1;
+}
+
+AffineExpr Variables::count(ArrayRef<unsigned> digits) const {
+  AffineExpr number = constant(0);
+  for (unsigned digit : llvm::reverse(digits))
+    number = number * extents[digit] + (*this)[digit];
+  return simplify(number);
+}
+
+AffineExpr Variables::total(ArrayRef<unsigned> digits) const {
+  AffineExpr product = constant(1);
+  for (unsigned digit : digits)
+    product = product * extents[digit];
+  return simplify(product);
+}
+
+SmallVector<unsigned> Variables::select(const IndexSet &set, ArrayRef<Level> wanted) const {
+  SmallVector<unsigned> selected;
+  for (unsigned variable : set)
+    if (llvm::is_contained(wanted, levels[variable]))
+      selected.push_back(variable);
+  llvm::sort(selected, [&](unsigned a, unsigned b) {
+    return std::pair(levels[a], a) > std::pair(levels[b], b);
+  });
+  return selected;
+}
+
+SmallVector<Bound> Variables::place(ArrayRef<Bound> bounds, const Placement &placement) const {
+  return llvm::map_to_vector(
+      bounds, [&](const Bound &bound) { return Bound{place(bound.index, placement), bound.size}; });
+}
+
+SmallVector<Bound> Variables::holes(const IndexSet &axes, const Placement &placement) const {
+  SmallVector<Bound> bounds;
+  for (unsigned axis : axes) {
+    Bound bound{simplify(placement[axis]), graph.axes[axis].extent};
+    if (!fuse::isWithin(bound.index, bound.size, extents))
+      bounds.push_back(bound);
+  }
+  return bounds;
+}
+
+SmallVector<AffineExpr> Variables::indicesOf(const Node &node, const Placement &placement) const {
+  SetVector<AffineExpr> indices;
+  SetVector<const Node *> found;
+  found.insert(&node);
+  for (size_t next = 0; next < found.size(); ++next) {
+    const Node &below = *found[next];
+    if (below.folds()) {
+      for (unsigned axis : below.axes)
+        indices.insert(getAffineDimExpr(axis, graph.context()));
+      continue;
+    }
+    for (const Bound &bound : below.bounds)
+      indices.insert(bound.index);
+    for (Ref operand : below.operands)
+      found.insert(operand.node);
+  }
+  return llvm::map_to_vector(indices, [&](AffineExpr index) { return place(index, placement); });
+}
+
+Placement substitute(const Placement &placement, const Substitution &substitution) {
+  return llvm::map_to_vector(placement,
+                             [&](AffineExpr expr) { return expr.replace(substitution); });
+}
+
+} // namespace fusec

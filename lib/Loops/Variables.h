@@ -1,0 +1,63 @@
+// The loop variables of one kernel, and the axes written in them.
+#pragma once
+
+#include "Loops/LoopGraph.h"
+
+namespace fusec {
+
+/// For each axis of a graph, its value as an expression of variables.
+using Placement = llvm::SmallVector<mlir::AffineExpr>;
+
+/// Variable `i` is `d<i>` in an expression. The first ones are a schedule's digits, in its order.
+class Variables {
+public:
+  explicit Variables(const LoopGraph &graph) : graph(graph) {}
+  Variables(const LoopGraph &graph, const fuse::Schedule &schedule);
+
+  unsigned add(const llvm::Twine &name, mlir::AffineExpr extent, fuse::Level level);
+  unsigned add(const llvm::Twine &name, int64_t extent, fuse::Level level) {
+    return add(name, constant(extent), level);
+  }
+
+  mlir::AffineExpr operator[](unsigned variable) const {
+    return mlir::getAffineDimExpr(variable, graph.context());
+  }
+  mlir::AffineExpr constant(int64_t value) const {
+    return mlir::getAffineConstantExpr(value, graph.context());
+  }
+  /// The extent of a variable for which it is a constant.
+  int64_t sizeOf(unsigned variable) const {
+    return llvm::cast<mlir::AffineConstantExpr>(extents[variable]).getValue();
+  }
+  /// The number that `digits` spell, fastest first, and how many such numbers there are.
+  mlir::AffineExpr count(llvm::ArrayRef<unsigned> digits) const;
+  mlir::AffineExpr total(llvm::ArrayRef<unsigned> digits) const;
+
+  /// The members of `set` at one of `wanted`, slowest first, as loops nest.
+  llvm::SmallVector<unsigned> select(const IndexSet &set, llvm::ArrayRef<fuse::Level> wanted) const;
+
+  mlir::AffineExpr simplify(mlir::AffineExpr expr) const { return fuse::simplify(expr, extents); }
+  /// An expression of axes as one of variables.
+  mlir::AffineExpr place(mlir::AffineExpr expr, const Placement &placement) const {
+    return simplify(expr.replaceDims(placement));
+  }
+  llvm::SmallVector<Bound> place(llvm::ArrayRef<Bound> bounds, const Placement &placement) const;
+  /// The conditions, other than certain ones, under which `axes` are not in a hole.
+  llvm::SmallVector<Bound> holes(const IndexSet &axes, const Placement &placement) const;
+  /// Every index that the value of `node` depends on; a reduction counts with all its axes.
+  llvm::SmallVector<mlir::AffineExpr> indicesOf(const Node &node, const Placement &placement) const;
+
+  const LoopGraph &graph;
+  llvm::SmallVector<mlir::AffineExpr> extents;
+  llvm::SmallVector<std::string> names;
+  llvm::SmallVector<fuse::Level> levels;
+  /// The axes as the schedule places them.
+  Placement scheduled;
+};
+
+/// Values for some variables, as expressions of others.
+using Substitution = llvm::DenseMap<mlir::AffineExpr, mlir::AffineExpr>;
+
+Placement substitute(const Placement &placement, const Substitution &substitution);
+
+} // namespace fusec
