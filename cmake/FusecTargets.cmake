@@ -7,6 +7,7 @@ target_include_directories(FusecOptions SYSTEM INTERFACE
   ${PROJECT_BINARY_DIR}/generated ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 target_compile_options(FusecOptions INTERFACE
   -Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
+  -Wno-deprecated-declarations # libstdc++ 12 warns of its own std::stable_sort
   -ffunction-sections -fdata-sections)
 target_link_options(FusecOptions INTERFACE -Wl,--gc-sections)
 target_link_libraries(FusecOptions INTERFACE LLVMSupport)
