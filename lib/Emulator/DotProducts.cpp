@@ -4,9 +4,7 @@
 
 #include "llvm/Support/Compiler.h"
 
-#include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstring>
 
 namespace fusec::emulator {
@@ -14,6 +12,7 @@ namespace {
 
 using Floats = float __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
+using Words = uint32_t __attribute__((vector_size(32)));
 using Doubles = double __attribute__((vector_size(64)));
 using Longs = int64_t __attribute__((vector_size(64)));
 
@@ -71,6 +70,7 @@ LLVM_ATTRIBUTE_ALWAYS_INLINE void addProducts(const Operand<Element> &a, const O
   constexpr int kDepth = Operand<Element>::kDepth;
   // Powers of two are in the order of their bits, and integers compare faster.
   Ints top = (Ints)d & kExponentMask;
+#pragma GCC unroll 16
   for (int k = 0; k < kDepth; ++k) {
     const auto power = (Ints)(a.powers[k] * b.powers[k]);
     top = power > top ? power : top;
@@ -79,15 +79,14 @@ LLVM_ATTRIBUTE_ALWAYS_INLINE void addProducts(const Operand<Element> &a, const O
   const Floats scale = 1 / (Floats)top;
 
   // Seventeen terms of 27 bits could overflow one integer.
-  using Words = uint32_t __attribute__((vector_size(32)));
   std::array<Words, 2> sums{(Words) __builtin_convertvector(d * scale * 0x1p25f, Ints), Words{}};
   std::array<Floats, 2> plain{d, Floats{}};
-  for (int k = 0; k < kDepth; k += 2)
-    for (int half = 0; half < 2; ++half) {
-      const Floats product = a.values[k + half] * b.values[k + half];
-      plain[half] += product;
-      sums[half] += (Words) __builtin_convertvector(product * scale * 0x1p25f, Ints);
-    }
+#pragma GCC unroll 16
+  for (int k = 0; k < kDepth; ++k) {
+    const Floats product = a.values[k] * b.values[k];
+    plain[k % 2] += product;
+    sums[k % 2] += (Words) __builtin_convertvector(product * scale * 0x1p25f, Ints);
+  }
   const Doubles exact = (__builtin_convertvector((Ints)sums[0], Doubles) +
                          __builtin_convertvector((Ints)sums[1], Doubles)) *
                         0x1p-25;

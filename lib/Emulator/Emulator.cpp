@@ -199,8 +199,8 @@ llvm::Error emulate(const CudaSource &source, const LaunchPlan &plan, HostCall &
   uint64_t bytes = workspaceBytes;
   for (const Tensor &tensor : *tensors)
     bytes = llvm::SaturatingAdd<uint64_t>(bytes, tensor.bytes);
-  llvm::Expected<std::shared_ptr<emulator::Bridge>> guest = emulator::loadGuest(
-      source, plan.signature, capability, bytes >= kBytesWorthOptimising / modes.size());
+  llvm::Expected<std::shared_ptr<emulator::Bridge>> guest =
+      emulator::loadGuest(source, plan, capability, bytes >= kBytesWorthOptimising / modes.size());
   if (!guest)
     return guest.takeError();
 

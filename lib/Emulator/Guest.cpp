@@ -61,15 +61,17 @@ extern "C" __attribute__((visibility("default"))) void *{0}() {{
                        kEntry, signature.name, llvm::join(dims, ", "), llvm::join(arguments, ", "));
 }
 
-std::string printGuest(const CudaSource &source, const Signature &signature, int capability) {
+std::string printGuest(const CudaSource &source, const LaunchPlan &plan, int capability) {
   std::string text = llvm::formatv("#define __CUDA_ARCH__ {0}0\n", capability);
+  if (plan.arch.ends_with('a'))
+    text += llvm::formatv("#define __CUDA_ARCH_FEAT_SM{0}_ALL 1\n", capability);
   for (const char *header : kHeaders)
     text += header;
   // Lines keep the numbers that they have in the emitted file.
   const size_t skipped =
       llvm::count(source.preamble, '\n') + llvm::count(source.instructions, '\n');
   text += llvm::formatv("#line {0} \"emitted.cu\"\n", skipped + 1);
-  return text + source.kernels + source.launcher + printEntry(signature);
+  return text + source.kernels + source.launcher + printEntry(plan.signature);
 }
 
 /// The guests used last, so that calling a kernel in a loop compiles it once.
@@ -106,10 +108,10 @@ private:
 
 } // namespace
 
-llvm::Expected<std::shared_ptr<Bridge>>
-loadGuest(const CudaSource &source, const Signature &signature, int capability, bool optimise) {
+llvm::Expected<std::shared_ptr<Bridge>> loadGuest(const CudaSource &source, const LaunchPlan &plan,
+                                                  int capability, bool optimise) {
   static RecentGuests recent;
-  std::string text = printGuest(source, signature, capability);
+  std::string text = printGuest(source, plan, capability);
   if (std::shared_ptr<Bridge> bridge = recent.find(text, optimise))
     return bridge;
 

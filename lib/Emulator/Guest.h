@@ -13,7 +13,7 @@ namespace fusec::emulator {
 
 /// The guest stays loaded while the result lives. The last few are kept, and not compiled again.
 /// `capability` is 90 for sm_90.
-llvm::Expected<std::shared_ptr<Bridge>>
-loadGuest(const CudaSource &source, const Signature &signature, int capability, bool optimise);
+llvm::Expected<std::shared_ptr<Bridge>> loadGuest(const CudaSource &source, const LaunchPlan &plan,
+                                                  int capability, bool optimise);
 
 } // namespace fusec::emulator

@@ -1,5 +1,7 @@
 #include "Emulator/HostCompiler.h"
 
+#include "Emulator/Sandbox.h"
+
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/SmallString.h"
 #include "llvm/ADT/StringExtras.h"
@@ -81,20 +83,20 @@ void addOptionalFlags(Command &command) {
     command.emplace_back("-fstack-reuse=none");
 }
 
-llvm::Error runCompiler(const Command &command, llvm::StringRef output, llvm::StringRef logPath) {
-  const std::vector<llvm::StringRef> arguments(command.begin(), command.end());
-  std::string problem;
-  std::ignore = llvm::sys::fs::remove(logPath);
-  const int status =
-      llvm::sys::ExecuteAndWait(command.front(), arguments, std::nullopt,
-                                {llvm::StringRef(), logPath, logPath}, 0, 0, &problem);
-  // -1 is all that a host program that ignores SIGCHLD can learn.
-  if ((status == 0 || status == -1) && llvm::sys::fs::exists(output))
-    return llvm::Error::success();
-  if (const auto log = llvm::MemoryBuffer::getFile(logPath))
-    problem += (*log)->getBuffer().take_front(kLongestLog).rtrim();
-  return llvm::createStringError("the emulator could not compile the kernels with " +
-                                 command.front() + ":\n" + problem);
+/// Goes through the sandbox, since a compiler cannot work with a SIGCHLD that its parent ignores.
+llvm::Error runCompiler(const Command &command, llvm::StringRef logPath) {
+  const auto job = [&](Counters &) {
+    const std::vector<llvm::StringRef> arguments(command.begin(), command.end());
+    std::string problem;
+    if (llvm::sys::ExecuteAndWait(command.front(), arguments, std::nullopt,
+                                  {llvm::StringRef(), logPath, logPath}, 0, 0, &problem) == 0)
+      return;
+    if (const auto log = llvm::MemoryBuffer::getFile(logPath))
+      problem += (*log)->getBuffer().take_front(kLongestLog).rtrim();
+    leaveChild("the emulator could not compile the kernels with " + command.front() + ":\n" +
+               problem);
+  };
+  return runInChild(job, [](const Counters &) { return true; });
 }
 
 llvm::Error writeFile(llvm::StringRef path, llvm::StringRef text) {
@@ -127,16 +129,15 @@ llvm::Expected<std::shared_ptr<void>> compileAndLoad(llvm::StringRef text, const
                                    ": " + llvm::errnoAsErrorCode().message());
   const llvm::scope_exit removeFolder([&] { llvm::sys::fs::remove_directories(folder); });
 
-  const std::string input = folder + "/guest.cpp", library = folder + "/guest.so",
-                    log = folder + "/log";
+  const std::string input = folder + "/guest.cpp", library = folder + "/guest.so";
   if (llvm::Error error = writeFile(input, text))
     return error;
   llvm::append_values(*plain, input, "-o", library);
   addRequiredFlags(*plain, optimise);
   Command strict = *plain;
   addOptionalFlags(strict);
-  if (llvm::errorToBool(runCompiler(strict, library, log)))
-    if (llvm::Error error = runCompiler(*plain, library, log))
+  if (llvm::errorToBool(runCompiler(strict, folder + "/strict.log")))
+    if (llvm::Error error = runCompiler(*plain, folder + "/plain.log"))
       return error;
 
   void *handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);

@@ -102,6 +102,11 @@ TEST(TensorCores, LoseAccuracyOverLongRunsAsHardwareDoes) {
     EXPECT_NEAR(found, measured, 0.1 * measured);
 }
 
+TEST(Wrappers, SeeTheArchitecturesMacros) {
+  const TestKernel kernel{.body = "y[0] = __CUDA_ARCH__ + __CUDA_ARCH_FEAT_SM90_ALL;"};
+  EXPECT_EQ(kernel.run()[0], 901);
+}
+
 TEST(Wrappers, RoundTiesAwayBeforeHopper) {
   const TestKernel kernel{.body = "y[0] = nearestTf32(1 + 0x1p-11f);", .arch = "sm_80"};
   EXPECT_EQ(kernel.run()[0], 1 + 0x1p-10f);
