@@ -1,4 +1,4 @@
-fusec_library(KernelDialect MLIR LINK FuseDialect MLIRArithDialect MLIRSCFDialect)
+fusec_library(KernelDialect MLIR LINK FuseDialect FusecPlan MLIRArithDialect MLIRSCFDialect)
 fusec_tablegen(KernelDialect KernelOps.td KernelDialect.h.inc -gen-dialect-decls -dialect=kernel)
 fusec_tablegen(KernelDialect KernelOps.td KernelDialect.cpp.inc -gen-dialect-defs -dialect=kernel)
 fusec_tablegen(KernelDialect KernelOps.td KernelAttrs.h.inc -gen-attrdef-decls -attrdefs-dialect=kernel)

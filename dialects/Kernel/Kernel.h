@@ -19,4 +19,10 @@ namespace fusec::kernel {
 /// Marks an `scf.for` that is to be fully unrolled.
 constexpr llvm::StringLiteral kUnrollAttrName = "kernel.unroll";
 
+/// What `memref` is a part of, through any slices and addresses.
+mlir::Value rootOf(mlir::Value memref);
+
+/// Whether `memref` may point into an argument whose binding is not `written`.
+bool isReadOnly(mlir::Value memref);
+
 } // namespace fusec::kernel

@@ -75,7 +75,9 @@ def Kernel_Binding : Kernel_Attr<"Binding", "binding"> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
-class Kernel_Op<string mnemonic, list<Trait> traits = []> : Op<Kernel_Dialect, mnemonic, traits>;
+class Kernel_Op<string mnemonic, list<Trait> traits = []> : Op<Kernel_Dialect, mnemonic, traits> {
+  let hasVerifier = 1;
+}
 
 def Kernel_ProgramOp : Kernel_Op<"program", [IsolatedFromAbove, NoTerminator, SingleBlock]> {
   let summary = "The kernels of one program, in the order of their launches";
@@ -111,12 +113,17 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, NoTerminator, SingleBl
                        OptionalAttr<I64Attr>:$max_blocks);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    BindingAttr getBinding(::mlir::BlockArgument argument);
+  }];
 }
 
 def Kernel_CommentOp : Kernel_Op<"comment"> {
   let summary = "Says what the next statements do";
   let arguments = (ins StrAttr:$text);
   let assemblyFormat = "$text attr-dict";
+  let hasVerifier = 0;
 }
 
 def Kernel_BuiltinOp : Kernel_Op<"builtin", [Pure]> {
@@ -143,6 +150,7 @@ def Kernel_ArrayOp : Kernel_Op<"array"> {
   let arguments = (ins UnitAttr:$zeroed);
   let results = (outs Res<AnyStaticShapeMemRef, "", [MemAlloc]>:$result);
   let assemblyFormat = "(`zeroed` $zeroed^)? attr-dict `:` type($result)";
+  let hasVerifier = 0;
 }
 
 def Kernel_SharedOp : Kernel_Op<"shared", [Pure]> {

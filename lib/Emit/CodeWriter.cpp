@@ -12,6 +12,10 @@ using namespace llvm;
 namespace fusec::emit {
 namespace {
 
+// What a line break costs. Only the order of the sums matters.
+constexpr size_t kPerBracket = 44, kAtBracket = 24, kAtCondition = 10, kAfterAssignment = 50;
+constexpr size_t kAnotherLine = 25;
+
 /// A place where a line may end.
 struct Break {
   /// The line ends before `end`, and the next starts at `resume`.
@@ -28,17 +32,16 @@ static std::optional<size_t> costOfBreakAfter(StringRef token) {
   if (token.ends_with(";") || token.ends_with(","))
     return 0;
   return StringSwitch<std::optional<size_t>>(token)
-      .Case("||", 6)
-      .Case("&&", 8)
-      .Cases({"==", "!=", "<", "<=", ">", ">="}, 14)
-      .Cases({"+", "-"}, 16)
-      .Cases({"*", "/", "%"}, 26)
-      .Cases({"=", "+=", "-=", "*=", "/="}, 30)
+      .Case("||", 14)
+      .Case("&&", 18)
+      .Cases({"==", "!=", "<", "<=", ">", ">="}, 28)
+      .Cases({"+", "-"}, 30)
+      .Cases({"*", "/", "%"}, 42)
+      .Cases({"=", "+=", "-=", "*=", "/="}, kAfterAssignment)
       .Default(std::nullopt);
 }
 
 static SmallVector<Break> findBreaks(StringRef code) {
-  constexpr size_t kPerBracket = 30, kAtBracket = 20, kAtCondition = 2;
   SmallVector<Break> breaks;
   SmallVector<std::optional<size_t>> anchors = {std::nullopt};
   size_t tokenStart = 0;
@@ -57,7 +60,7 @@ static SmallVector<Break> findBreaks(StringRef code) {
         breaks.push_back({i, i + 1, nesting + kAtCondition, anchors.back()});
       else if (std::optional<size_t> cost = costOfBreakAfter(token))
         breaks.push_back({i, i + 1, nesting + *cost, anchors.back()});
-      if (anchors.size() == 1 && !anchors.back() && (costOfBreakAfter(token) == 30u))
+      if (anchors.size() == 1 && !anchors.back() && (costOfBreakAfter(token) == kAfterAssignment))
         anchors.back() = i + 1;
     }
   }
@@ -92,7 +95,7 @@ void CodeWriter::line(const Twine &twine) {
         break;
       const bool finishes = columnAfter(at) + code.size() - at.resume <= kColumns;
       const size_t cost =
-          at.cost + (finishes ? 0 : 25 + (kColumns - std::min(width, kColumns)) / 3);
+          at.cost + (finishes ? 0 : kAnotherLine + (kColumns - std::min(width, kColumns)) / 4);
       if (cost <= bestCost)
         best = &at, bestCost = cost;
     }

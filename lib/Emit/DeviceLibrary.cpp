@@ -129,25 +129,29 @@ DeviceLibrary::Selection DeviceLibrary::select(const StringSet<> &names) const {
       return (word == "Half" || word == "BFloat16") && !names.contains(word);
     });
   };
+  auto overloadsOf = [&](StringRef name) {
+    std::vector<size_t> overloads = byName.lookup(name);
+    if (overloads.size() > 1)
+      erase_if(overloads, [&](size_t index) { return isRuledOut(pieces[index]); });
+    return overloads;
+  };
   SetVector<size_t> order;
   DenseSet<size_t> visited;
-  std::function<void(StringRef)> visit = [&](StringRef name) {
-    auto found = byName.find(name);
-    if (found == byName.end())
+  std::function<void(size_t)> visit = [&](size_t index) {
+    if (!visited.insert(index).second)
       return;
-    for (size_t index : found->second) {
-      if ((found->second.size() > 1 && isRuledOut(pieces[index])) || !visited.insert(index).second)
-        continue;
-      for (StringRef need : needsOf(pieces[index]))
-        if (need != name)
-          visit(need);
-      order.insert(index);
-    }
+    for (StringRef need : needsOf(pieces[index]))
+      if (!is_contained(pieces[index].names, need))
+        for_each(overloadsOf(need), visit);
+    order.insert(index);
   };
-  for (const Piece &piece : pieces)
-    for (StringRef name : piece.names)
-      if (names.contains(name))
-        visit(name);
+  for (StringRef name : names.keys())
+    for_each(overloadsOf(name), visit);
+  // A second pass keeps the library's own order, wherever C++ accepts it.
+  auto chosen = order.takeVector();
+  sort(chosen);
+  visited.clear();
+  for_each(chosen, visit);
 
   Selection selection;
   for (size_t index : order) {

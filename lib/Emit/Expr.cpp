@@ -75,6 +75,14 @@ Expr conditional(const Expr &condition, const Expr &ifTrue, const Expr &ifFalse)
           Precedence::Condition, std::max(ifTrue.width, ifFalse.width)};
 }
 
+Expr compare(const Expr &lhs, StringRef op, const Expr &rhs) {
+  // `threadIdx.x < 32` means what it says, but `threadIdx.x < n` would make `n` unsigned.
+  const bool safe = rhs.literal && *rhs.literal >= (op == "==" || op == "!=" ? 0 : 1);
+  if (safe || lhs.width == Width::Long || rhs.width == Width::Long)
+    return infix(lhs, op, rhs);
+  return infix(makeSigned(lhs), op, makeSigned(rhs));
+}
+
 Expr widen(const Expr &expr) {
   if (expr.width == Width::Long)
     return expr;

@@ -39,6 +39,8 @@ Expr floatLiteral(float value);
 Expr call(const llvm::Twine &callee, llvm::ArrayRef<Expr> arguments);
 Expr prefix(llvm::StringRef op, const Expr &operand);
 Expr infix(const Expr &lhs, llvm::StringRef op, const Expr &rhs);
+/// `lhs op rhs` on signed integers.
+Expr compare(const Expr &lhs, llvm::StringRef op, const Expr &rhs);
 Expr conditional(const Expr &condition, const Expr &ifTrue, const Expr &ifFalse);
 
 /// `expr` as a `long long`.

@@ -16,9 +16,6 @@ namespace fusec::emit {
 
 static bool isLong(Value value) { return value.getType().isInteger(64); }
 
-/// `callee` without template arguments.
-static StringRef functionName(StringRef callee) { return callee.split('<').first; }
-
 void ExprPrinter::bind(Value value, StringRef name) { names[value] = name; }
 
 Expr ExprPrinter::print(Value value) {
@@ -33,7 +30,7 @@ std::string ExprPrinter::typeName(Type type) {
       return "bool";
     if (integer.getWidth() == 64)
       return integer.isUnsigned() ? "unsigned long long" : "long long";
-    return integer.isUnsigned() ? "unsigned" : "int";
+    return "int";
   }
   if (type.isF32())
     return "float";
@@ -44,15 +41,6 @@ std::string ExprPrinter::typeName(Type type) {
   return name.str();
 }
 
-bool ExprPrinter::isReadOnly(Value memref) {
-  const Value root = rootOf(memref);
-  if (auto choice = root.getDefiningOp<arith::SelectOp>())
-    return isReadOnly(choice.getTrueValue()) || isReadOnly(choice.getFalseValue());
-  auto parameter = dyn_cast<BlockArgument>(root);
-  return parameter &&
-         !cast<kernel::BindingAttr>(func.getBindings()[parameter.getArgNumber()]).getWritten();
-}
-
 std::string ExprPrinter::declare(Value memref, const Twine &declarator) {
   auto type = cast<MemRefType>(memref.getType());
   std::string text = declarator.str(), extents;
@@ -61,13 +49,13 @@ std::string ExprPrinter::declare(Value memref, const Twine &declarator) {
       extents += "[" + llvm::itostr(extent) + "]";
   if (!extents.empty() && (text.front() == '*' || text.front() == '&'))
     text = "(" + text + ")";
-  return (isReadOnly(memref) ? "const " : "") + typeName(type.getElementType()) + " " + text +
-         extents;
+  return (kernel::isReadOnly(memref) ? "const " : "") + typeName(type.getElementType()) + " " +
+         text + extents;
 }
 
 Expr ExprPrinter::callLibrary(StringRef callee, ArrayRef<Expr> arguments,
                               StringRef templateArguments) {
-  used.insert(functionName(callee));
+  used.insert(callee);
   if (templateArguments.empty())
     return call(callee, arguments);
   return call(callee + "<" + templateArguments + ">", arguments);
@@ -126,12 +114,6 @@ Expr ExprPrinter::integerArithmetic(Operation *op, StringRef symbol) {
   return rhs.literal ? infix(lhs, symbol, widen(rhs)) : infix(widen(lhs), symbol, rhs);
 }
 
-Expr ExprPrinter::compare(Expr lhs, StringRef op, Expr rhs) {
-  // `threadIdx.x < 32` means what it says, but `threadIdx.x < n` would make `n` unsigned.
-  const bool safe = rhs.literal && *rhs.literal >= (op == "==" || op == "!=" ? 0 : 1);
-  return infix(safe ? lhs : makeSigned(lhs), op, makeSigned(rhs));
-}
-
 Expr ExprPrinter::comparison(arith::CmpIOp op) {
   // In the order of `arith::CmpIPredicate`: two equalities, then signed and unsigned orders.
   static constexpr std::array kSymbols = {"==", "!=", "<", "<=", ">", ">=", "<", "<=", ">", ">="};
@@ -157,27 +139,33 @@ Expr ExprPrinter::exclusiveOr(arith::XOrIOp op) {
 }
 
 Expr ExprPrinter::index(kernel::IndexOp op) {
-  const Size expr = toSize(op.getMap().getResult(0), op.getMap().getNumDims());
-  const bool wide = isLong(op) || llvm::any_of(op.getInputs(), isLong);
-  SmallVector<Expr> inputs = llvm::map_to_vector(op.getInputs(), [&](Value v) { return print(v); });
-  // Unsigned arithmetic goes wrong where a value is negative. 64-bit arithmetic is always signed.
-  const bool mixed = llvm::any_of(llvm::zip(inputs, op.getInputs()), [](const auto &input) {
-    auto loop = scf::getForInductionVarOwner(std::get<1>(input));
-    return std::get<0>(input).width != Width::Unsigned &&
-           !(loop && matchPattern(loop.getLowerBound(), m_Zero()));
-  });
-  if (subtracts(expr) || (mixed && !wide))
-    for (Expr &input : inputs)
-      input = makeSigned(input);
-  const Expr result = printIndex(expr, inputs, wide);
+  const Size size = toSize(op.getMap().getResult(0), op.getMap().getNumDims());
+  SmallVector<Expr> inputs(op->getNumOperands());
+  bool wide = isLong(op), mayBeNegative = false;
+  for (auto [input, operand] : llvm::zip(inputs, op->getOpOperands())) {
+    if (!isPrinted(operand))
+      continue;
+    input = print(operand.get());
+    wide |= isLong(operand.get());
+    auto loop = scf::getForInductionVarOwner(operand.get());
+    mayBeNegative |=
+        input.width != Width::Unsigned && !(loop && matchPattern(loop.getLowerBound(), m_Zero()));
+  }
+  // Unsigned arithmetic goes wrong where a value is negative. That in 64 bits is always signed.
+  if (subtracts(size) || (mayBeNegative && !wide))
+    llvm::transform(inputs, inputs.begin(), makeSigned);
+  const Expr result = printIndex(size, inputs, wide);
   return result.width == Width::Long && !isLong(op) ? narrow(result) : result;
 }
 
 Expr ExprPrinter::address(kernel::AddressOp op) {
-  const MemRefType type = op.getBase().getType();
-  if (type.hasStaticShape() || op.getIndices().size() != 1)
+  if (op.getBase().getType().hasStaticShape())
     return prefix("&", element(op.getBase(), op.getIndices()));
-  const Expr base = print(op.getBase()), offset = print(op.getIndices().front());
+  const Expr base = print(op.getBase());
+  Expr offset = print(op.getIndices().front());
+  // Added term by term, a sum of products cannot leave the tensor on its way.
+  if (offset.precedence == Precedence::Sum && !StringRef(offset.text).contains('-'))
+    offset.precedence = Precedence::Product;
   return offset.literal == 0 ? base : infix(base, "+", offset);
 }
 
@@ -267,8 +255,7 @@ Expr ExprPrinter::define(Operation *op) {
 SmallVector<StringRef> ExprPrinter::calleesOf(Operation *op) {
   using Names = SmallVector<StringRef>;
   return llvm::TypeSwitch<Operation *, Names>(op)
-      .Case<kernel::ApplyOp, kernel::CallOp>(
-          [](auto op) { return Names{functionName(op.getCallee())}; })
+      .Case<kernel::ApplyOp, kernel::CallOp>([](auto op) { return Names{op.getCallee()}; })
       .Case([](kernel::WgmmaOp op) { return Names{wrapperOf(op), "requireWgmma"}; })
       .Case([](kernel::SharedOp) { return Names{"sharedMemory"}; })
       .Case([](kernel::LoadOp) { return Names{"toFloat"}; })

@@ -11,7 +11,7 @@ namespace fusec::emit {
 class ExprPrinter {
 public:
   /// Adds each type and function that it prints to `used`.
-  ExprPrinter(kernel::FuncOp func, llvm::StringSet<> &used) : func(func), used(used) {}
+  explicit ExprPrinter(llvm::StringSet<> &used) : used(used) {}
 
   /// From now on, `value` is printed as `name`.
   void bind(mlir::Value value, llvm::StringRef name);
@@ -24,8 +24,6 @@ public:
   Expr element(mlir::Value base, mlir::ValueRange indices);
   /// `value` as an element of type `to`.
   Expr convert(const Expr &value, mlir::Type from, mlir::Type to);
-  /// `lhs op rhs` on integers of `lhs`'s type, where `op` compares.
-  Expr compare(Expr lhs, llvm::StringRef op, Expr rhs);
 
   /// The C++ type of a scalar or a tensor map.
   std::string typeName(mlir::Type type);
@@ -50,9 +48,7 @@ private:
   Expr argument(mlir::Value value);
   template <class Op>
   Expr callOf(Op op);
-  bool isReadOnly(mlir::Value memref);
 
-  kernel::FuncOp func;
   llvm::StringSet<> &used;
   llvm::DenseMap<mlir::Value, std::string> names;
 };

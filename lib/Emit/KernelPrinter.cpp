@@ -16,7 +16,7 @@ namespace {
 class KernelPrinter {
 public:
   KernelPrinter(kernel::FuncOp func, CodeWriter &out, Needs &needs)
-      : func(func), placement(func), exprs(func, needs.names), out(out), needs(needs) {}
+      : func(func), placement(func), exprs(needs.names), out(out), needs(needs) {}
 
   void print(const KernelLaunch &launch, const PlanNames::Kernel &names);
 
@@ -52,6 +52,8 @@ static StringRef temporaryName(Operation *op) {
     return "at";
   if (type.isInteger(1))
     return "inside";
+  if (llvm::all_of(op->getUsers(), llvm::IsaPred<scf::ForOp>))
+    return "bound";
   if (type.isSignlessInteger())
     return "index";
   return type.isUnsignedInteger() ? "descriptor" : "value";
@@ -66,7 +68,7 @@ std::string KernelPrinter::name(Value value, StringRef fallback, NameScope &scop
 
 std::string KernelPrinter::parameter(BlockArgument argument, NameScope &scope) {
   auto bindings = func.getBindings().getAsRange<kernel::BindingAttr>();
-  auto binding = cast<kernel::BindingAttr>(func.getBindings()[argument.getArgNumber()]);
+  const kernel::BindingAttr binding = func.getBinding(argument);
   std::string text = name(argument, binding.getSource(), scope);
   if (!placement.isUsed(argument))
     text = "/*" + text + "*/";
@@ -180,7 +182,7 @@ void KernelPrinter::printFor(scf::ForOp loop, const NameScope &outer) {
   out.directive(loop->hasAttr(kernel::kUnrollAttrName) ? "#pragma unroll" : "#pragma unroll 1");
   printBody(formatv("for ({0} {1} = {2}; {3}; {4})", exprs.typeName(counter.getType()), variable,
                     exprs.print(loop.getLowerBound()).text,
-                    exprs.compare({variable}, "<", exprs.print(loop.getUpperBound())).text,
+                    compare(exprs.print(counter), "<", exprs.print(loop.getUpperBound())).text,
                     step.literal == 1 ? "++" + variable : variable + " += " + step.text),
             loop.getRegion(), braces, scope);
   if (braces)

@@ -135,7 +135,10 @@ void LauncherPrinter::printUnusedParameters() {
 void LauncherPrinter::printGrids() {
   SmallVector<std::string> tooLarge;
   for (auto [launch, kernel] : zip(plan.kernels, names.kernels)) {
-    out.line("const int64_t " + kernel.blocks + " = " + size(launch.blocks) + ";");
+    std::string blocks = size(launch.blocks);
+    if (launch.maxBlocks)
+      blocks = formatv("atMost({0}, {1})", blocks, *launch.maxBlocks);
+    out.line("const int64_t " + kernel.blocks + " = " + blocks + ";");
     const bool small =
         launch.blocks.kind == Size::Kind::Constant && launch.blocks.value <= INT32_MAX;
     if (!small && !launch.maxBlocks)
@@ -191,7 +194,7 @@ std::string LauncherPrinter::pass(const Argument &argument) const {
 
 std::string LauncherPrinter::printTensorMap(const Argument &argument, const TensorMapPlan &map) {
   const std::string &tensor = nameOf(argument);
-  std::string name = scope.take(tensor + "Map");
+  std::string name = scope.take(toIdentifier(tensor) + "Map");
   out.line("TensorMap " + name + " = {};");
   const bool guarded = argument.alignment > 0 && argument.source != Argument::Source::Buffer;
   if (guarded) {
@@ -217,15 +220,14 @@ void LauncherPrinter::printLaunch(const KernelLaunch &launch, const PlanNames::K
     if (!is_contained(tests, test))
       tests.push_back(test);
   }
-  std::string function = launch.name, blocks = kernel.blocks;
+  std::string function = launch.name;
   if (!tests.empty()) {
-    out.line("const bool " + kernel.aligned + " = " + join(tests, " && ") + ";");
-    function = formatv("{0} ? {1}<true> : {1}<false>", kernel.aligned, launch.name);
+    function = kernel.variant;
+    out.line(formatv("const auto {0} = {1} ? {2}<true> : {2}<false>;", function,
+                     join(tests, " && "), launch.name));
   }
-  if (launch.maxBlocks)
-    blocks = formatv("{0} < {1} ? {0} : {1}", kernel.blocks, *launch.maxBlocks);
   arguments.insert(arguments.begin(),
-                   {function, blocks, kernel.threads,
+                   {function, kernel.blocks, kernel.threads,
                     launch.sharedBytes > 0 ? kernel.sharedBytes : "0", "stream"});
   const std::string call = "launchKernel(" + join(arguments, ", ") + ")";
   if (&launch == &plan.kernels.back())

@@ -6,6 +6,8 @@ int64_t floorDiv(int64_t a, int64_t b) { return b > 0 ? a / b - (a % b < 0 ? 1 :
 
 int64_t floorMod(int64_t a, int64_t b) { return b > 0 ? a - floorDiv(a, b) * b : 0; }
 
+int64_t atMost(int64_t value, int64_t limit) { return value < limit ? value : limit; }
+
 // Whether no size is negative, and the product of those that are not zero is at most 2^bits.
 template <size_t Count>
 bool isCountable(const int64_t (&sizes)[Count], int bits) {

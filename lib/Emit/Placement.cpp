@@ -6,6 +6,8 @@ using namespace mlir;
 
 namespace fusec::emit {
 
+using kernel::rootOf;
+
 /// An expression of more ops than this is cut with a temporary.
 constexpr unsigned kMaxExpressionSize = 16;
 
@@ -14,10 +16,14 @@ StringRef wishedName(Value value) {
   return named ? named.getName().getValue() : "";
 }
 
-Value rootOf(Value memref) {
-  while (isa_and_nonnull<kernel::SliceOp, kernel::AddressOp>(memref.getDefiningOp()))
-    memref = memref.getDefiningOp()->getOperand(0);
-  return memref;
+bool isPrinted(OpOperand &operand) {
+  auto index = dyn_cast<kernel::IndexOp>(operand.getOwner());
+  if (!index)
+    return true;
+  const AffineMap map = index.getMap();
+  const unsigned position = operand.getOperandNumber();
+  return position < map.getNumDims() ? map.isFunctionOfDim(position)
+                                     : map.isFunctionOfSymbol(position - map.getNumDims());
 }
 
 /// Whether `memref` is in registers, which only ops that name it can change.
@@ -104,14 +110,17 @@ void Placement::markUsed(kernel::FuncOp func) {
     if (!op || op == func || !forms.try_emplace(op, Form::Statement).second)
       continue;
     pending.push_back(op->getParentOp());
-    for (Value operand : op->getOperands())
-      pending.push_back(operand.getDefiningOp());
+    for (OpOperand &operand : op->getOpOperands())
+      if (isPrinted(operand))
+        pending.push_back(operand.get().getDefiningOp());
     llvm::append_range(pending, storesTo.lookup(op));
   }
 }
 
 bool Placement::isUsed(Value value) const {
-  return llvm::any_of(value.getUsers(), [&](Operation *op) { return formOf(op) != Form::Unused; });
+  return llvm::any_of(value.getUses(), [&](OpOperand &use) {
+    return isPrinted(use) && formOf(use.getOwner()) != Form::Unused;
+  });
 }
 
 std::optional<Update> Placement::asUpdate(kernel::StoreOp store) const {
@@ -205,6 +214,8 @@ void Placement::place(Operation *op) {
   SmallVector<Operation *, 1> statements;
   for (OpOperand &use : op->getUses()) {
     Operation *user = use.getOwner();
+    if (!isPrinted(use))
+      continue;
     if (formOf(user) == Form::Inline)
       llvm::append_range(statements, hosts.lookup(user));
     else if (formOf(user) != Form::Unused)

@@ -21,8 +21,8 @@ struct Update {
 /// The name in the location of `value`; may be empty.
 llvm::StringRef wishedName(mlir::Value value);
 
-/// The argument, array or shared array that `memref` is a part of.
-mlir::Value rootOf(mlir::Value memref);
+/// Whether the text of its owner has `operand`. The map of a `kernel.index` may ignore some.
+bool isPrinted(mlir::OpOperand &operand);
 
 class Placement {
 public:

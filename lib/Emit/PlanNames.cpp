@@ -13,8 +13,8 @@ PlanNames::PlanNames(const LaunchPlan &plan) {
   const Signature &signature = plan.signature;
   // What the launcher calls, and its own variables.
   for (StringRef name :
-       {"acceptsSizes", "alignWorkspace", "encodeTensorMap", "floorDiv", "floorMod", "isAligned",
-        "isCountable", "launchKernel", "stream", "workspace"})
+       {"acceptsSizes", "alignWorkspace", "atMost", "encodeTensorMap", "floorDiv", "floorMod",
+        "isAligned", "isCountable", "launchKernel", "stream", "workspace"})
     scope.reserve(name);
   if (signature.seeded)
     scope.reserve("seed");
@@ -42,7 +42,7 @@ PlanNames::PlanNames(const LaunchPlan &plan) {
     kernel.sharedBytes = takeGlobal("k" + stem + "SharedBytes", "PerBlock");
     stem.front() = toLower(stem.front());
     kernel.blocks = scope.take(kernels.size() == 1 ? "blocks" : stem + "Blocks");
-    kernel.aligned = scope.take(kernels.size() == 1 ? "aligned" : stem + "Aligned");
+    kernel.variant = scope.take(kernels.size() == 1 ? "variant" : stem + "Variant");
   }
   base = scope.take("base");
   error = scope.take("error");

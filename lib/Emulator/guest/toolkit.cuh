@@ -2,6 +2,11 @@
 //
 // A call that the toolkit would refuse stops the run with the reason, instead of returning a code.
 
+// A plan for sm_90 is compiled for sm_90a.
+#if __CUDA_ARCH__ == 900
+#define __CUDA_ARCH_FEAT_SM90_ALL 1
+#endif
+
 struct __half {
   unsigned short bits;
 };

@@ -1,0 +1,218 @@
+// The verifiers of a program and its kernels: what the launcher passes, and what a body may hold.
+
+#include "Kernel/Kernel.h"
+
+#include "Plan/Names.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace fusec::kernel {
+
+static LogicalResult verifySizes(Operation *op, ArrayRef<AffineExpr> sizes, size_t dims) {
+  for (AffineExpr size : sizes) {
+    size_t needed = 0;
+    size.walk([&](AffineExpr part) {
+      if (auto symbol = dyn_cast<AffineSymbolExpr>(part))
+        needed = std::max<size_t>(needed, symbol.getPosition() + 1);
+    });
+    if (needed > dims)
+      return op->emitOpError("has a size that names s")
+             << needed - 1 << ", but the program has " << dims << " open dimensions";
+  }
+  return success();
+}
+
+LogicalResult ProgramOp::verify() {
+  if (!canNameProgram(getName()))
+    return emitOpError("has the name '") << getName() << "', which no C function can have";
+  StringRef capability = getArch();
+  if (!capability.consume_front("sm_") || capability.empty() ||
+      !llvm::all_of(capability, llvm::isAlnum))
+    return emitOpError("is for '") << getArch() << "', expected an architecture such as sm_90";
+  for (Operation &op : *getBody())
+    if (!isa<FuncOp>(op))
+      return emitOpError("holds a '") << op.getName() << "', expected only kernel.func";
+
+  const fuse::SignatureAttr signature = getSignature();
+  SmallVector<AffineExpr> sizes = {getWorkspace().getValue()};
+  for (fuse::PortAttr port : signature.getParams())
+    llvm::append_range(sizes, port.getType().getShape());
+  for (fuse::PortAttr port : signature.getResults())
+    llvm::append_range(sizes, port.getType().getShape());
+  for (fuse::RequirementAttr requirement : signature.getRequirements())
+    sizes.push_back(requirement.getSize());
+  for (auto buffer : getBuffers().getAsRange<BufferAttr>()) {
+    llvm::append_range(sizes, buffer.getType().getShape());
+    sizes.push_back(buffer.getOffset());
+  }
+  return verifySizes(*this, sizes, signature.getDims().size());
+}
+
+namespace {
+
+/// Something that a binding can name.
+struct Bindable {
+  /// The type of an argument that takes it.
+  Type type;
+  bool writable = false;
+};
+
+} // namespace
+
+/// All that `source` counts, or nothing if it is no source.
+static std::optional<SmallVector<Bindable>> bindablesOf(ProgramOp program, StringRef source) {
+  MLIRContext *context = program.getContext();
+  const fuse::SignatureAttr signature = program.getSignature();
+  auto pointerTo = [](fuse::TensorType tensor) -> Type {
+    return MemRefType::get({ShapedType::kDynamic}, tensor.getElementType());
+  };
+  SmallVector<Bindable> all;
+  if (source == "param") {
+    for (fuse::PortAttr port : signature.getParams())
+      all.push_back({port.getByValue() ? Float32Type::get(context) : pointerTo(port.getType()),
+                     port.getMut()});
+  } else if (source == "result") {
+    for (fuse::PortAttr port : signature.getResults())
+      all.push_back({pointerTo(port.getType()), true});
+  } else if (source == "buffer") {
+    for (auto buffer : program.getBuffers().getAsRange<BufferAttr>())
+      all.push_back({pointerTo(buffer.getType()), true});
+  } else if (source == "dim") {
+    all.append(signature.getDims().size(), {IntegerType::get(context, 64)});
+  } else if (source == "seed") {
+    all.append(signature.getSeeded(), {IntegerType::get(context, 64, IntegerType::Unsigned)});
+  } else {
+    return std::nullopt;
+  }
+  return all;
+}
+
+static LogicalResult verifyTensorMap(FuncOp func, TensorMapAttr map, Type element) {
+  constexpr int64_t kRowBytes = 128, kLargestBox = 256;
+  if (map.getElement() != element && !(map.getElement().isTF32() && element.isF32()))
+    return func.emitOpError("has a map of ") << map.getElement() << " over a tensor of " << element;
+  if (map.getShape().size() != 3 || map.getBox().size() != 3)
+    return func.emitOpError("has a map of rank ") << map.getShape().size() << " with boxes of rank "
+                                                  << map.getBox().size() << ", expected 3 and 3";
+  if (llvm::any_of(map.getBox(), [](int64_t size) { return size < 1 || size > kLargestBox; }) ||
+      map.getBox().back() * element.getIntOrFloatBitWidth() != kRowBytes * 8)
+    return func.emitOpError("has the box [")
+           << map.getBox() << "], expected sizes up to " << kLargestBox << " and rows of "
+           << kRowBytes << " bytes";
+  return verifySizes(func, map.getShape(), func.getParentOp().getSignature().getDims().size());
+}
+
+static LogicalResult verifyBinding(FuncOp func, BlockArgument argument) {
+  const BindingAttr binding = func.getBinding(argument);
+  const auto all = bindablesOf(func.getParentOp(), binding.getSource());
+  if (!all)
+    return func.emitOpError("binds a '")
+           << binding.getSource() << "', expected param, result, buffer, dim or seed";
+  auto error = [&] {
+    return func.emitOpError("binds ") << binding.getSource() << " " << binding.getIndex();
+  };
+  if (binding.getIndex() < 0 || binding.getIndex() >= std::ssize(*all))
+    return error() << ", but there are " << all->size();
+  const Bindable bound = (*all)[binding.getIndex()];
+  auto tensor = dyn_cast<MemRefType>(bound.type);
+  if (binding.getWritten() && !bound.writable)
+    return error() << " as written, but it is read-only";
+  if (!tensor && (binding.getMap() || binding.getAlignment() != 0))
+    return error() << " with a map or an alignment, but it is no tensor";
+  if (binding.getAlignment() != 0 && !llvm::isPowerOf2_64(binding.getAlignment()))
+    return error() << " with alignment " << binding.getAlignment() << ", expected a power of two";
+  const Type expected = binding.getMap() ? NoneType::get(func.getContext()) : bound.type;
+  if (argument.getType() != expected)
+    return error() << " to an argument of type " << argument.getType() << ", expected " << expected;
+  return binding.getMap() ? verifyTensorMap(func, binding.getMap(), tensor.getElementType())
+                          : success();
+}
+
+BindingAttr FuncOp::getBinding(BlockArgument argument) {
+  return cast<BindingAttr>(getBindings()[argument.getArgNumber()]);
+}
+
+LogicalResult FuncOp::verify() {
+  constexpr uint64_t kMostThreads = 1024, kLargestCluster = 8, kMostResidentBlocks = 32;
+  auto isOutside = [&](StringRef what, uint64_t value, uint64_t most) {
+    if (value >= 1 && value <= most)
+      return false;
+    emitOpError("has ") << what << " = " << value << ", expected 1 to " << most;
+    return true;
+  };
+  if (isOutside("threads", getThreads(), kMostThreads) ||
+      isOutside("cluster", getCluster(), kLargestCluster) ||
+      isOutside("residency", getResidency(), kMostResidentBlocks) ||
+      isOutside("max_blocks", getMaxBlocks().value_or(1), INT32_MAX))
+    return failure();
+  if (getMaxBlocks().value_or(0) % getCluster() != 0)
+    return emitOpError("has max_blocks = ")
+           << *getMaxBlocks() << ", expected whole clusters of " << getCluster();
+  if (getBindings().size() != getBody()->getNumArguments())
+    return emitOpError("has ") << getBindings().size() << " bindings for "
+                               << getBody()->getNumArguments() << " arguments";
+  for (BlockArgument argument : getBody()->getArguments())
+    if (failed(verifyBinding(*this, argument)))
+      return failure();
+  return verifySizes(*this, getBlocks().getValue(), getParentOp().getSignature().getDims().size());
+}
+
+static bool isIndexType(Type type) {
+  return type.isSignlessInteger(32) || type.isSignlessInteger(64);
+}
+
+/// Whether `type` is in the table of the dialect's description.
+static bool hasCudaType(Type type) {
+  if (auto memref = dyn_cast<MemRefType>(type))
+    return !isa<MemRefType>(memref.getElementType()) && hasCudaType(memref.getElementType()) &&
+           (memref.hasStaticShape() || memref.getRank() == 1) &&
+           !llvm::is_contained(memref.getShape(), 0);
+  return isIndexType(type) || type.isSignlessInteger(1) || type.isUnsignedInteger(64) ||
+         type.isF32() || type.isF16() || type.isBF16();
+}
+
+/// Whether `op` has a CUDA form with the types that it has.
+static bool hasCudaForm(Operation *op) {
+  if (isa<KernelDialect>(op->getDialect()))
+    return !isa<ProgramOp, FuncOp>(op);
+  if (isa<scf::ForOp, scf::IfOp, scf::YieldOp>(op))
+    return op->getNumResults() == 0 &&
+           (!isa<scf::ForOp>(op) || isIndexType(op->getOperand(0).getType()));
+  if (op->getNumResults() != 1)
+    return false;
+  const Type type = op->getResult(0).getType();
+  const bool onIntegers = llvm::all_of(op->getOperandTypes(), isIndexType);
+  if (isa<arith::ConstantOp>(op))
+    return type.isF32() || type.isSignlessInteger();
+  if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, arith::NegFOp>(op))
+    return type.isF32();
+  if (isa<arith::SIToFPOp>(op))
+    return type.isF32() && onIntegers;
+  if (isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::MinSIOp, arith::MaxSIOp,
+          arith::ExtSIOp, arith::TruncIOp>(op))
+    return isIndexType(type) && onIntegers;
+  if (isa<arith::AndIOp, arith::OrIOp>(op))
+    return type.isSignlessInteger(1);
+  // An array in registers cannot be chosen at run time.
+  if (isa<arith::SelectOp>(op))
+    return llvm::none_of(op->getOperands(), [](Value operand) {
+      return isa_and_nonnull<ArrayOp>(rootOf(operand).getDefiningOp());
+    });
+  return isa<arith::XOrIOp>(op) || (isa<arith::CmpIOp>(op) && onIntegers);
+}
+
+LogicalResult FuncOp::verifyRegions() {
+  const WalkResult result = getBody()->walk([](Operation *op) -> WalkResult {
+    for (Type type : op->getResultTypes())
+      if (!hasCudaType(type))
+        return op->emitOpError("has the type ") << type << ", which has no CUDA form";
+    if (!op->getDialect() || !hasCudaForm(op))
+      return op->emitOpError("has no CUDA form in a kernel.func");
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+} // namespace fusec::kernel
