@@ -29,7 +29,7 @@ constexpr EmulatorMode kOtherModes[] = {
 };
 
 /// From about this many bytes of tensors, optimising the guest saves more time than it takes.
-constexpr int64_t kBytesWorthOptimising = 4 << 20;
+constexpr int64_t kBytesWorthOptimising = 2 << 20;
 
 template <class... Values>
 llvm::Error refuse(const char *format, Values &&...values) {

@@ -21,7 +21,7 @@ constexpr const char *kHeaders[] = {
 #include "Emulator/toolkit.cuh.inc"
 };
 
-constexpr llvm::StringLiteral kEntry = "fusecEmulatorBridge";
+constexpr llvm::StringLiteral kEntry = "__fusecBridge";
 constexpr size_t kGuestsKept = 16;
 
 llvm::StringRef toolkitType(ElementType element) {
@@ -51,8 +51,8 @@ std::string printEntry(const Signature &signature) {
 
   return llvm::formatv(R"(
 extern "C" __attribute__((visibility("default"))) void *{0}() {{
-  using Call = const fusec::emulator::LauncherCall &;
-  auto &bridge = fusec::emulator::bridge;
+  using Call = const __fusec::emulator::LauncherCall &;
+  auto &bridge = __fusec::emulator::bridge;
   bridge.workspaceBytes = [](Call call) -> unsigned long long {{ return ::{1}_workspace_bytes({2}); };
   bridge.launcher = [](Call call) -> int {{ return ::{1}({3}); };
   return &bridge;
@@ -65,8 +65,12 @@ std::string printGuest(const CudaSource &source, const LaunchPlan &plan, int cap
   std::string text = llvm::formatv("#define __CUDA_ARCH__ {0}0\n", capability);
   if (plan.arch.ends_with('a'))
     text += llvm::formatv("#define __CUDA_ARCH_FEAT_SM{0}_ALL 1\n", capability);
+  // A spec may use any name that the toolkit leaves free, so the headers' own are put away.
+  text += "#define fusec __fusec\n";
   for (const char *header : kHeaders)
     text += header;
+  for (const char *macro : {"fusec", "FUSEC_INLINE", "FUSEC_LINE", "FUSEC_HOST", "FUSEC_WGMMA"})
+    text += llvm::formatv("#undef {0}\n", macro);
   // Lines keep the numbers that they have in the emitted file.
   const size_t skipped =
       llvm::count(source.preamble, '\n') + llvm::count(source.instructions, '\n');

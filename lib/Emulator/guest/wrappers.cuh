@@ -2,18 +2,6 @@
 //
 // One that needs only its own thread is written out here. The others call the emulator.
 
-struct Half {
-  unsigned short bits;
-};
-
-struct BFloat16 {
-  unsigned short bits;
-};
-
-struct alignas(64) TensorMap {
-  unsigned long long opaque[16];
-};
-
 namespace fusec::emulator {
 
 // `bits` without its last `dropped` bits, rounded to nearest with ties to even.
@@ -37,6 +25,21 @@ inline unsigned long long descriptorStart(const void *start) {
 }
 
 } // namespace fusec::emulator
+
+// The emitted kernels are in this namespace, and may add overloads.
+namespace {
+
+struct Half {
+  unsigned short bits;
+};
+
+struct BFloat16 {
+  unsigned short bits;
+};
+
+struct alignas(64) TensorMap {
+  unsigned long long opaque[16];
+};
 
 inline float toFloat(Half value) {
   const unsigned sign = (value.bits & 0x8000u) << 16, rest = value.bits & 0x7fffu;
@@ -255,3 +258,5 @@ template <int Registers>
 void claimRegisters(FUSEC_LINE) {
   FUSEC_HOST.setRegisters(Registers);
 }
+
+} // namespace

@@ -138,6 +138,11 @@ TEST_F(Launcher, IsNotCalledWithBadArguments) {
   EXPECT_THAT(run(), HasSubstr("'gfx942'"));
 }
 
+TEST(Names, OfTheEmulatorStayFree) {
+  const TestKernel kernel{.body = "const int FUSEC_HOST = 4; y[id] = FUSEC_HOST;", .name = "fusec"};
+  EXPECT_THAT(kernel.run(), Each(4));
+}
+
 TEST(Modes, AllRunIfTheEnvironmentAsks) {
   const TestKernel race{.body = "y[0] = id;"};
   {
