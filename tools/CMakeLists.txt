@@ -1,1 +1,2 @@
 add_subdirectory(fusec-opt)
+add_subdirectory(fusec)

@@ -39,6 +39,9 @@ static Error encodeMap(const CudaDriver &driver, const TensorMapPlan &plan, CUde
       return size.takeError();
     if (*size == 0)
       return Error::success();
+    // Kernels address a map with `int`s.
+    if (*size > INT32_MAX)
+      return fail(Fault::Input, "the sizes are too large: a matrix has an axis of {0}", *size);
     sizes[axis] = *size;
     strides[axis] = stride *= *size;
     box[axis] = plan.box[rank - 1 - axis];
@@ -74,17 +77,23 @@ static Expected<uint64_t> resolve(const Argument &argument, const LaunchPlan &pl
 }
 
 std::string variantName(const KernelLaunch &kernel, bool aligned) {
-  if (none_of(kernel.arguments, [](const Argument &argument) { return argument.alignment > 0; }))
+  if (!kernel.hasVariants())
     return kernel.name;
   return kernel.name + (aligned ? "<true>" : "<false>");
 }
 
-Expected<std::unique_ptr<Executable>> Executable::load(const Program &program, const Gpu &gpu,
-                                                       KernelCompiler &compiler) {
+Expected<const KernelBinary &> compileKernel(const Program &program, size_t index, bool aligned,
+                                             const Gpu &gpu, KernelCompiler &compiler) {
   Expected<std::string> arch = gpu.binaryArch(program.plan.arch);
   if (!arch)
     return arch.takeError();
-  std::unique_ptr<Executable> executable(new Executable(program, gpu, compiler, *arch));
+  return compiler.compile(program.units[index], variantName(program.plan.kernels[index], aligned),
+                          *arch);
+}
+
+Expected<std::unique_ptr<Executable>> Executable::load(const Program &program, const Gpu &gpu,
+                                                       KernelCompiler &compiler) {
+  std::unique_ptr<Executable> executable(new Executable(program, gpu, compiler));
   size_t count = program.plan.kernels.size();
   if (Error error = tryEachInParallel(
           count, [&](size_t index) { return executable->binary(index).takeError(); }))
@@ -93,11 +102,6 @@ Expected<std::unique_ptr<Executable>> Executable::load(const Program &program, c
     if (Error error = executable->variant(index, /*aligned=*/true).takeError())
       return error;
   return executable;
-}
-
-Expected<const KernelBinary &> Executable::binary(size_t index, bool aligned) const {
-  return compiler.compile(program.units[index], variantName(program.plan.kernels[index], aligned),
-                          arch);
 }
 
 Expected<const LoadedKernel &> Executable::variant(size_t index, bool aligned) const {
@@ -152,7 +156,7 @@ Error Executable::launchKernel(size_t index, const DeviceCall &call) const {
   if (!loaded)
     return loaded.takeError();
   return loaded->launch(std::min(*blocks, kernel.maxBlocks.value_or(*blocks)), kernel.threads,
-                        kernel.cluster, pointers.data(), call.stream);
+                        pointers.data(), call.stream);
 }
 
 Error Executable::launch(const DeviceCall &call) const {

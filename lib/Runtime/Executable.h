@@ -21,6 +21,11 @@ struct DeviceCall {
 /// The C++ expression that names one variant of a kernel.
 std::string variantName(const KernelLaunch &kernel, bool aligned);
 
+/// The cubin of one variant of the program's kernel `index`.
+llvm::Expected<const KernelBinary &> compileKernel(const Program &program, size_t index,
+                                                   bool aligned, const Gpu &gpu,
+                                                   KernelCompiler &compiler);
+
 /// Thread-safe.
 class Executable {
 public:
@@ -33,7 +38,9 @@ public:
   llvm::Error launch(const DeviceCall &call) const;
   llvm::Error launchKernel(size_t index, const DeviceCall &call) const;
 
-  llvm::Expected<const KernelBinary &> binary(size_t index, bool aligned = true) const;
+  llvm::Expected<const KernelBinary &> binary(size_t index, bool aligned = true) const {
+    return compileKernel(program, index, aligned, gpu, compiler);
+  }
 
   const Program &program;
 
@@ -44,15 +51,13 @@ private:
     std::atomic<const LoadedKernel *> ready = nullptr;
   };
 
-  Executable(const Program &program, const Gpu &gpu, KernelCompiler &compiler, std::string arch)
-      : program(program), gpu(gpu), compiler(compiler), arch(std::move(arch)),
-        variants(2 * program.plan.kernels.size()) {}
+  Executable(const Program &program, const Gpu &gpu, KernelCompiler &compiler)
+      : program(program), gpu(gpu), compiler(compiler), variants(2 * program.plan.kernels.size()) {}
 
   llvm::Expected<const LoadedKernel &> variant(size_t index, bool aligned) const;
 
   const Gpu &gpu;
   KernelCompiler &compiler;
-  std::string arch;
   mutable std::mutex mutex;
   mutable std::vector<Variant> variants;
 };

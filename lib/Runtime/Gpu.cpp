@@ -65,7 +65,7 @@ StringRef Gpu::scheduleArch() const {
 }
 
 Expected<std::string> Gpu::binaryArch(StringRef planArch) const {
-  std::string own = "sm_" + std::to_string(capability);
+  std::string own = ownArch();
   // Only an architecture with this suffix has instructions that later ones lack.
   if (!planArch.ends_with("a"))
     return own;

@@ -15,6 +15,8 @@ public:
   /// The architecture to schedule for, such as `sm_90`.
   llvm::StringRef scheduleArch() const;
 
+  std::string ownArch() const { return "sm_" + std::to_string(capability); }
+
   /// What NVRTC must compile for, to run a plan of that architecture here.
   llvm::Expected<std::string> binaryArch(llvm::StringRef planArch) const;
 

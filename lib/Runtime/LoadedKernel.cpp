@@ -63,7 +63,7 @@ LoadedKernel::~LoadedKernel() {
   driver.cuLibraryUnload(library);
 }
 
-Error LoadedKernel::launch(int64_t blocks, int64_t threads, int64_t cluster, void **arguments,
+Error LoadedKernel::launch(int64_t blocks, int64_t threads, void **arguments,
                            CUstream stream) const {
   if (blocks > INT32_MAX)
     return fail(Fault::Input, "the sizes are too large: {0} would need {1} blocks", name, blocks);
@@ -73,13 +73,6 @@ Error LoadedKernel::launch(int64_t blocks, int64_t threads, int64_t cluster, voi
   config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
   config.sharedMemBytes = sharedBytes;
   config.hStream = stream;
-  CUlaunchAttribute attribute{};
-  if (cluster > 1) {
-    attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    attribute.value.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
-    config.attrs = &attribute;
-    config.numAttrs = 1;
-  }
   return driver.check(
       driver.cuLaunchKernelEx(&config, reinterpret_cast<CUfunction>(kernel), arguments, nullptr),
       "launch " + Twine(name));

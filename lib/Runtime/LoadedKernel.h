@@ -17,8 +17,7 @@ public:
   ~LoadedKernel();
 
   /// `arguments` point to the values. A context of the GPU must be current.
-  llvm::Error launch(int64_t blocks, int64_t threads, int64_t cluster, void **arguments,
-                     CUstream stream) const;
+  llvm::Error launch(int64_t blocks, int64_t threads, void **arguments, CUstream stream) const;
 
 private:
   LoadedKernel(const CudaDriver &driver, llvm::StringRef name, int64_t sharedBytes)

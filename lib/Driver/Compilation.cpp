@@ -1,0 +1,188 @@
+#include "Driver/CompilationState.h"
+
+#include "Emit/Emit.h"
+#include "Frontend/Frontend.h"
+#include "Grouping/Passes.h"
+#include "Lowering/Passes.h"
+#include "Rewrites/Passes.h"
+#include "Runtime/Elements.h"
+#include "Support/Failure.h"
+#include "Support/Strides.h"
+#include "Tiling/Explain.h"
+#include "Tiling/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+using llvm::Error;
+using llvm::Expected;
+
+namespace fusec {
+
+constexpr StringLiteral kArchs[] = {"sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"};
+
+/// People who know Hopper write its suffix.
+static std::string canonicalArch(StringRef arch) { return arch == "sm_90a" ? "sm_90" : arch.str(); }
+
+Error checkOptions(const CompileOptions &options) {
+  if (!fuse::symbolizePrecision(options.precision))
+    return fail(Fault::Usage, "unknown precision '{0}'; expected f32, tf32 or ieee",
+                options.precision);
+  if (!llvm::is_contained(kArchs, canonicalArch(options.arch)))
+    return fail(Fault::Usage, "unknown architecture '{0}'; expected one of {1}", options.arch,
+                llvm::make_range(std::begin(kArchs), std::end(kArchs)));
+  return Error::success();
+}
+
+static FrontendOptions toFrontendOptions(const CompileOptions &options) {
+  FrontendOptions result;
+  result.kernel = options.kernel;
+  result.defines = options.defines;
+  [&](auto &to) {
+    if constexpr (requires { to.usualSizes; })
+      to.usualSizes = options.usualSizes;
+  }(result);
+  result.precision = *fuse::symbolizePrecision(options.precision);
+  result.arch = canonicalArch(options.arch);
+  return result;
+}
+
+static Error specError(Error error) { return fail(Fault::Spec, "{0}", toString(std::move(error))); }
+
+Expected<Declaration> declareKernel(const Spec &spec, const CompileOptions &options) {
+  if (Error error = checkOptions(options))
+    return error;
+  Expected<Declaration> declaration = declare(spec.text, spec.fileName, toFrontendOptions(options));
+  if (!declaration)
+    return specError(declaration.takeError());
+  return declaration;
+}
+
+Compilation::Compilation(std::unique_ptr<State> state) : state(std::move(state)) {}
+Compilation::Compilation(Compilation &&) noexcept = default;
+Compilation &Compilation::operator=(Compilation &&) noexcept = default;
+Compilation::~Compilation() = default;
+
+const Signature &Compilation::signature() const { return state->signature; }
+const CompileOptions &Compilation::options() const { return state->options; }
+
+Expected<Compilation> Compilation::create(const Spec &spec, const CompileOptions &options) {
+  if (Error error = checkOptions(options))
+    return error;
+  auto state = std::make_unique<State>();
+  state->options = options;
+  state->context.loadDialect<fuse::FuseDialect>();
+  state->context.printOpOnDiagnostic(false);
+  state->context.getDiagEngine().registerHandler(
+      [text = &state->diagnostics](Diagnostic &found) { *text += "\n" + found.str(); });
+  if (Error error = translate(spec.text, spec.fileName, toFrontendOptions(options), state->context)
+                        .moveInto(state->module))
+    return specError(std::move(error));
+  state->program = *state->module->getOps<fuse::ProgramOp>().begin();
+  state->signature = buildSignature(state->program.getName(), state->program.getSignature());
+  return Compilation(std::move(state));
+}
+
+std::string Compilation::tuningKey() const {
+  const CompileOptions &options = state->options;
+  std::string key = llvm::formatv("{0} {1} {2}{3}", signature().name, canonicalArch(options.arch),
+                                  options.precision, options.rewrites ? "" : " no-rewrites");
+  Extents usual;
+  for (const OpenDim &dim : signature().dims)
+    usual.push_back(dim.usual);
+  for (const Port &port : llvm::concat<const Port>(signature().params, signature().results)) {
+    Extents shape;
+    for (const Size &size : port.shape)
+      shape.push_back(size.evaluate(usual).value_or(0));
+    key += llvm::formatv(" {0}:{1}[{2:$[,]}]", port.name, spell(port.element),
+                         llvm::make_range(shape.begin(), shape.end()));
+  }
+  return key;
+}
+
+static Error runPass(Compilation::State &state, ModuleOp module, std::unique_ptr<Pass> pass) {
+  std::string name = pass->getArgument().str();
+  state.diagnostics.clear();
+  PassManager passes(&state.context);
+  passes.addPass(std::move(pass));
+  if (failed(passes.run(module)))
+    return fail(Fault::Internal, "the pass {0} failed on '{1}':{2}", name, state.signature.name,
+                state.diagnostics);
+  return Error::success();
+}
+
+/// Takes a copy of the front end's result through the stages up to `last`.
+static Expected<OwningOpRef<ModuleOp>> runStages(Compilation::State &state, StringRef tuningKey,
+                                                 Stage last, const CompileHooks &hooks) {
+  OwningOpRef<ModuleOp> module = state.module->clone();
+  if (last >= Stage::Simplify)
+    if (Error error = runPass(state, *module, createSimplifyPass(state.options.rewrites)))
+      return error;
+  ArrayAttr rewrites = (*module->getOps<fuse::ProgramOp>().begin()).getRewritesAttr();
+  state.rewritten = rewrites && !rewrites.empty();
+  if (last >= Stage::Group)
+    if (Error error = runPass(state, *module, createFormGroupsPass()))
+      return error;
+  if (last >= Stage::Tile) {
+    TunedChoices tuned(state.options.tuning.get(), tuningKey, hooks.warn);
+    TileOptions options{[&](StringRef group, ArrayRef<std::string> candidates) {
+      size_t proposed = tuned.choose(group, candidates);
+      return hooks.choose ? hooks.choose(group, candidates, proposed) : proposed;
+    }};
+    if (Error error = runPass(state, *module, createTilePass(options)))
+      return error;
+    tuned.reportUnused();
+  }
+  if (last >= Stage::Lower)
+    if (Error error = runPass(state, *module, createLowerPass()))
+      return error;
+  return module;
+}
+
+Expected<std::string> Compilation::printIR(Stage last, bool withLocations,
+                                           const CompileHooks &hooks) {
+  Expected<OwningOpRef<ModuleOp>> module = runStages(*state, tuningKey(), last, hooks);
+  if (!module)
+    return module.takeError();
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  (*module)->print(os, OpPrintingFlags().enableDebugInfo(withLocations));
+  return StringRef(text).rtrim().str() + "\n";
+}
+
+/// Prints each kernel as if it were the program's only one. This empties the program.
+static std::vector<std::string> printUnits(kernel::ProgramOp program) {
+  SmallVector<OwningOpRef<kernel::FuncOp>> functions;
+  for (kernel::FuncOp function : llvm::make_early_inc_range(program.getOps<kernel::FuncOp>())) {
+    function->remove();
+    functions.emplace_back(function);
+  }
+  program.removeSourceAttr();
+  std::vector<std::string> units;
+  for (OwningOpRef<kernel::FuncOp> &function : functions) {
+    program.getBody()->push_back(*function);
+    CudaSource source = printCuda(program);
+    units.push_back(source.instructions + source.kernels);
+    function->getOperation()->remove();
+  }
+  return units;
+}
+
+Expected<Program> Compilation::compile(const CompileHooks &hooks) {
+  Expected<OwningOpRef<ModuleOp>> module = runStages(*state, tuningKey(), Stage::Tile, hooks);
+  if (!module)
+    return module.takeError();
+  Program program;
+  program.explanation = explain(**module);
+  if (Error error = runPass(*state, **module, createLowerPass()))
+    return error;
+  kernel::ProgramOp lowered = *(*module)->getOps<kernel::ProgramOp>().begin();
+  program.source = printCuda(lowered);
+  program.plan = buildLaunchPlan(lowered);
+  program.units = printUnits(lowered);
+  return program;
+}
+
+std::string headerOf(const Program &program) { return printHeader(program.plan); }
+
+} // namespace fusec

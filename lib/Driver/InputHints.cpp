@@ -1,0 +1,83 @@
+// Reads off the IR what a made-up parameter must be like.
+
+#include "Driver/CompilationState.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+static Value behindViews(Value value) {
+  while (auto view = value.getDefiningOp<fuse::ViewOp>())
+    value = view.getSource();
+  return value;
+}
+
+static bool isWholeConstant(Value value) {
+  auto constant = behindViews(value).getDefiningOp<fuse::ConstantOp>();
+  return constant && constant.getValue().isInteger();
+}
+
+/// Whether the map gives NaN for a negative first operand.
+static bool needsPositive(fuse::MapOp map) {
+  if (map.getFunction() == "pow")
+    return !isWholeConstant(map.getInputs()[1]);
+  return llvm::is_contained({"sqrt", "rsqrt", "log", "log2", "log10", "log1p"}, map.getFunction());
+}
+
+/// Whether the op's result may be negative, but is not if its operands are positive.
+static bool passesSignOn(Operation *op) {
+  if (auto reduce = dyn_cast<fuse::ReduceOp>(op))
+    return reduce.getStates().size() == 1;
+  if (auto map = dyn_cast<fuse::MapOp>(op))
+    if (!llvm::is_contained(
+            {"add", "mul", "div", "reciprocal", "minimum", "round_f16", "round_bf16"},
+            map.getFunction()))
+      return false;
+  bool isSquare = op->getNumOperands() == 2 && op->getOperand(0) == op->getOperand(1);
+  return !isSquare;
+}
+
+static int64_t countTerms(fuse::ContractOp contract, ArrayRef<int64_t> dims) {
+  auto constants = llvm::map_to_vector(
+      dims, [&](int64_t size) { return getAffineConstantExpr(size, contract.getContext()); });
+  SmallVector<AffineExpr> shape = contract.getTermShape();
+  int64_t terms = 1;
+  for (int64_t axis : contract.getAxes())
+    if (auto size = dyn_cast<AffineConstantExpr>(shape[axis].replaceSymbols(constants)))
+      if (llvm::MulOverflow(terms, size.getValue(), terms))
+        return INT64_MAX;
+  return terms;
+}
+
+std::vector<InputHint> Compilation::inputHints(ArrayRef<int64_t> dims) const {
+  Block *body = state->program.getBody();
+  std::vector<InputHint> hints(body->getNumArguments());
+  auto hintOf = [&](Value value) {
+    auto param = dyn_cast<BlockArgument>(behindViews(value));
+    return param ? &hints[param.getArgNumber()] : nullptr;
+  };
+
+  DenseSet<Value> positive;
+  for (Operation &op : llvm::reverse(*body)) {
+    if (op.getNumResults() == 1 && positive.contains(op.getResult(0)) && passesSignOn(&op))
+      positive.insert_range(op.getOperands());
+    if (auto map = dyn_cast<fuse::MapOp>(op)) {
+      if (needsPositive(map))
+        positive.insert(map.getInputs()[0]);
+      // A divisor near zero would make a few huge elements outweigh all the others.
+      if (InputHint *divisor = map.getFunction() == "div" ? hintOf(map.getInputs()[1]) : nullptr)
+        divisor->positive = true;
+    }
+    if (auto contract = dyn_cast<fuse::ContractOp>(op)) {
+      // Weights come after the data that they apply to, in a parameter list as in a call.
+      if (InputHint *weight = std::max(hintOf(contract.getLhs()), hintOf(contract.getRhs()),
+                                       std::less<InputHint *>()))
+        weight->fanIn = std::max(weight->fanIn, countTerms(contract, dims));
+    }
+  }
+  for (BlockArgument param : body->getArguments())
+    hints[param.getArgNumber()].positive |= positive.contains(param);
+  return hints;
+}
+
+} // namespace fusec

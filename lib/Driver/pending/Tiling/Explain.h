@@ -1,0 +1,4 @@
+#include "mlir/IR/BuiltinOps.h"
+namespace fusec {
+std::string explain(mlir::ModuleOp);
+}

@@ -1,0 +1,320 @@
+#include "CommandLine.h"
+
+#include "Support/Failure.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
+
+using namespace llvm;
+
+namespace fusec {
+namespace {
+
+constexpr StringLiteral kHelp =
+    R"(fusec compiles a chain of tensor operators into fused CUDA kernels.
+
+usage: fusec SPEC [-o FILE.cu]        write a CUDA file that builds with nvcc alone
+       fusec run SPEC [NAME=VALUE]... run it on the GPU, or else on the emulator
+       fusec bench SPEC...            time it on the GPU
+       fusec tune SPEC... -o FILE     search for the fastest schedules, for --tuning
+
+SPEC is a file, or - for standard input. Operators are named as in PyTorch:
+
+  dim N = 128
+  kernel dense(x: f32[N, 256], w: f32[64, 256], b: f32[64]) {
+    return x |> linear(w, b) |> gelu |> softmax(dim=-1)
+  }
+
+Options of every command:
+  -D NAME=VALUE         fix an open size, or override a const
+  --kernel NAME         which kernel, if the spec has several
+  --precision MODE      f32 (default), tf32 (faster products) or ieee (no tensor cores)
+  --arch ARCH           sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120; the default is the
+                        GPU's where one is used, and else sm_90
+  --tuning FILE         take the schedules that `fusec tune` wrote
+  --no-rewrites         apply no algebraic rewrites
+  --explain             show the kernels, what each fuses, and why
+  -h, --help, --version
+
+Options when compiling:
+  -o FILE               the output; the default is standard output
+  --header FILE.h       also write the launcher's C header
+  --emit FORMAT         cu (default), mlir, ptx or cubin
+  --stop-after STAGE    emit the IR after parse (default), simplify, group, tile or lower
+  --locations           keep names and source positions in that IR
+
+Options of `fusec run`:
+  NAME=FILE.npy         a parameter's value; those not given are seeded random values
+  NAME=NUMBER           every element of a parameter, or the size of an open dimension
+  -o FILE.npy           write a result; give one for each, in order
+  --save NAME=FILE.npy  write the new value of a mut parameter
+  --device DEVICE       cuda, emulator or reference (the float64 interpreter)
+  --check               compare with the float64 interpreter
+  --seed N              for the random inputs and for dropout (default 0)
+  --emulate MODE,...    how the emulator runs: late, reversed, misaligned, guard-front, all
+
+Options of `fusec bench` and `fusec tune`:
+  NAME=NUMBER           the size of an open dimension, instead of its usual one
+  --repeats N           timed calls; the default depends on how long one takes
+  --candidates N        how many schedules of each kernel to try (default 16)
+  --verbose             list each schedule with its rank and time
+
+Exit status: 0 on success, 1 for bad input or a failed check, 2 for bad usage.
+)";
+
+constexpr StringLiteral kCommandNames[] = {"SPEC", "run", "bench", "tune"};
+/// Sets of commands, with a bit for each.
+constexpr unsigned kCompile = 1, kRun = 2, kBench = 4, kTune = 8, kAll = 15;
+
+struct Flag {
+  StringLiteral name;
+  bool takesValue;
+  unsigned commands;
+};
+
+// llvm::cl is not used: it reads words that start with '@' as files, prints some errors itself,
+// and brings the flags of every linked library.
+constexpr Flag kFlags[] = {{"-D", true, kAll},
+                           {"--kernel", true, kAll},
+                           {"--precision", true, kAll},
+                           {"--arch", true, kAll},
+                           {"--tuning", true, kAll},
+                           {"--no-rewrites", false, kAll},
+                           {"--explain", false, kAll},
+                           {"--pick", true, kCompile | kRun | kBench},
+                           {"-o", true, kCompile | kRun | kTune},
+                           {"--header", true, kCompile},
+                           {"--emit", true, kCompile},
+                           {"--stop-after", true, kCompile},
+                           {"--locations", false, kCompile},
+                           {"--save", true, kRun},
+                           {"--device", true, kRun},
+                           {"--check", false, kRun},
+                           {"--emulate", true, kRun},
+                           {"--seed", true, kRun | kBench | kTune},
+                           {"--repeats", true, kBench | kTune},
+                           {"--candidates", true, kTune},
+                           {"--verbose", false, kTune}};
+
+/// The command line, sorted by flag.
+struct Words {
+  bool has(StringRef flag) const { return values.contains(flag); }
+  std::vector<std::string> all(StringRef flag) const { return values.lookup(flag); }
+  /// The last one wins.
+  std::string get(StringRef flag, StringRef otherwise = "") const {
+    return has(flag) ? all(flag).back() : otherwise.str();
+  }
+
+  StringMap<std::vector<std::string>> values;
+  std::vector<std::string> positional;
+};
+
+Expected<const Flag &> findFlag(StringRef name, Command command) {
+  const Flag *nearest = min_element(kFlags, [&](const Flag &a, const Flag &b) {
+    return name.edit_distance(a.name) < name.edit_distance(b.name);
+  });
+  if (nearest->name != name) {
+    if (name.edit_distance(nearest->name) <= name.size() / 3)
+      return fail(Fault::Usage, "unknown option {0}; did you mean {1}?", name, nearest->name);
+    return fail(Fault::Usage, "unknown option {0}", name);
+  }
+  if (!(nearest->commands & 1U << to_underlying(command)))
+    return fail(Fault::Usage, "{0} is an option of `fusec {1}`, not of `fusec {2}`", name,
+                kCommandNames[countr_zero(nearest->commands)],
+                kCommandNames[to_underlying(command)]);
+  return *nearest;
+}
+
+Expected<Words> sortWords(ArrayRef<char *> rest, Command command) {
+  Words words;
+  bool onlyPositional = false;
+  while (!rest.empty()) {
+    StringRef word = rest.consume_front();
+    if (onlyPositional || word == "-" || !word.starts_with("-")) {
+      words.positional.push_back(word.str());
+      continue;
+    }
+    if ((onlyPositional = word == "--"))
+      continue;
+    // The value may be in the same word: --arch=sm_90 or -DN=4.
+    bool isShort = word.starts_with("-D") || word.starts_with("-o");
+    StringRef name = isShort ? word.take_front(2) : word.split('=').first;
+    Expected<const Flag &> flag = findFlag(name, command);
+    if (!flag)
+      return flag.takeError();
+    StringRef value = word.substr(name.size() + !isShort);
+    if (flag->takesValue && name == word && !rest.empty())
+      value = rest.consume_front();
+    if (flag->takesValue == value.empty())
+      return fail(Fault::Usage, "{0} takes {1} value", name, flag->takesValue ? "a" : "no");
+    words.values[name].push_back(value.str());
+  }
+  return words;
+}
+
+/// `names` are in the order of the enumerators, from `first` on.
+template <typename Enum>
+Error parseChoice(StringRef flag, StringRef text, ArrayRef<StringRef> names, Enum &result,
+                  Enum first = {}) {
+  const StringRef *found = find(names, text);
+  if (found == names.end())
+    return fail(Fault::Usage, "{0} takes {1} or {2}, not '{3}'", flag,
+                join(names.drop_back(), ", "), names.back(), text);
+  result = static_cast<Enum>(static_cast<size_t>(first) + (found - names.begin()));
+  return Error::success();
+}
+
+template <typename Number>
+Error parseNumber(const Words &words, StringRef flag, Number low, Number high, Number &result) {
+  if (words.has(flag) &&
+      (!to_integer(words.get(flag), result, 10) || result < low || result > high))
+    return fail(Fault::Usage, "{0} takes a whole number from {1} to {2}, not '{3}'", flag, low,
+                high, words.get(flag));
+  return Error::success();
+}
+
+Error parsePairs(ArrayRef<std::string> texts, StringRef form,
+                 std::vector<std::pair<std::string, std::string>> &pairs) {
+  for (StringRef text : texts) {
+    auto [name, value] = text.split('=');
+    if (name.empty() || value.empty())
+      return fail(Fault::Usage, "expected {0}, found '{1}'", form, text);
+    pairs.emplace_back(name, value);
+  }
+  return Error::success();
+}
+
+Error parsePicks(ArrayRef<std::string> texts, Picks &picks) {
+  for (StringRef text : texts) {
+    uint64_t number = 0;
+    auto [group, rank] = text.rsplit('=');
+    if (to_integer(rank, number, 10))
+      picks.ranks.emplace_back(group, number);
+    else if (group.consume_front("random:") && to_integer(group, number, 10))
+      picks.randomSeed = number;
+    else
+      return fail(Fault::Usage, "--pick takes GROUP=RANK or random:SEED, not '{0}'", text);
+  }
+  return Error::success();
+}
+
+Error parseEmulatorModes(ArrayRef<std::string> lists, EmulatorOptions &options) {
+  EmulatorMode &mode = options.mode;
+  bool *switches[] = {&mode.late, &mode.reversed, &mode.misaligned, &mode.guardFront,
+                      &options.allModes};
+  for (const std::string &list : lists) {
+    for (StringRef text : split(list, ',')) {
+      size_t which = 0;
+      if (Error error = parseChoice(
+              "--emulate", text, {"late", "reversed", "misaligned", "guard-front", "all"}, which))
+        return error;
+      *switches[which] = true;
+    }
+  }
+  return Error::success();
+}
+
+/// After the first spec, `run` takes only values, and `bench` and `tune` take more specs too.
+Error parsePositional(ArrayRef<std::string> words, Request &request) {
+  if (words.empty())
+    return fail(Fault::Usage, "no spec was given");
+  request.specs = {words.front()};
+  for (const std::string &word : words.drop_front()) {
+    if (request.command == Command::Compile)
+      return fail(Fault::Usage,
+                  "expected one spec, found '{0}' and '{1}'; the commands are run, bench and tune",
+                  words.front(), word);
+    auto [name, value] = StringRef(word).rsplit('=');
+    if (int64_t size = 0; request.command != Command::Run && !to_integer(value, size, 10))
+      request.specs.push_back(word);
+    else if (Error error = parsePairs(word, "NAME=FILE.npy or NAME=NUMBER", request.inputs))
+      return error;
+  }
+  return Error::success();
+}
+
+Error parseOutputFlags(const Words &words, Request &request) {
+  request.outputs = words.all("-o");
+  request.header = words.get("--header");
+  request.locations = words.has("--locations");
+  bool wantsIR = words.has("--stop-after") || request.locations;
+  if (Error error = parseChoice("--emit", words.get("--emit", wantsIR ? "mlir" : "cu"),
+                                {"cu", "mlir", "ptx", "cubin"}, request.emit))
+    return error;
+  if (Error error = parseChoice("--stop-after", words.get("--stop-after", "parse"),
+                                {"parse", "simplify", "group", "tile", "lower"}, request.stopAfter))
+    return error;
+  if (wantsIR && request.emit != OutputFormat::Mlir)
+    return fail(Fault::Usage, "--stop-after and --locations go with --emit mlir");
+  if (request.command != Command::Run && request.outputs.size() > 1)
+    return fail(Fault::Usage, "-o was given {0} times; expected one", request.outputs.size());
+  if (request.command == Command::Tune && words.get("-o", "-") == "-")
+    return fail(Fault::Usage, "`fusec tune` needs -o FILE, for the schedules that it finds");
+  return parsePairs(words.all("--save"), "--save NAME=FILE.npy", request.saves);
+}
+
+Error parseDeviceFlags(const Words &words, Request &request) {
+  request.check = words.has("--check");
+  request.verbose = words.has("--verbose");
+  if (Error error = parseNumber<uint64_t>(words, "--seed", 0, UINT64_MAX, request.seed))
+    return error;
+  if (Error error = parseNumber(words, "--repeats", 1U, 10000U, request.repeats))
+    return error;
+  if (Error error = parseNumber(words, "--candidates", 1U, 10000U, request.candidates))
+    return error;
+  if (words.has("--device") || words.has("--emulate"))
+    if (Error error = parseChoice("--device", words.get("--device", "emulator"),
+                                  {"cuda", "emulator", "reference"}, request.device, Device::Cuda))
+      return error;
+  if (words.has("--emulate") && request.device != Device::Emulator)
+    return fail(Fault::Usage, "--emulate goes with --device emulator");
+  return parseEmulatorModes(words.all("--emulate"), request.emulator);
+}
+
+Error parseCompileFlags(const Words &words, Request &request) {
+  CompileOptions &options = request.options;
+  options.kernel = words.get("--kernel");
+  options.precision = words.get("--precision", options.precision);
+  options.arch = words.get("--arch", options.arch);
+  options.rewrites = !words.has("--no-rewrites");
+  request.archGiven = words.has("--arch");
+  request.tuningPath = words.get("--tuning");
+  request.explain = words.has("--explain");
+  if (Error error = parsePairs(words.all("-D"), "-D NAME=VALUE", options.defines))
+    return error;
+  if (Error error = parsePicks(words.all("--pick"), request.picks))
+    return error;
+  return checkOptions(options);
+}
+
+void answerHelpOrVersion(ArrayRef<char *> words) {
+  for (StringRef word : words.take_until([](StringRef word) { return word == "--"; })) {
+    if (word != "-h" && word != "--help" && word != "--version")
+      continue;
+    outs() << (word == "--version" ? "fusec " FUSEC_VERSION "\n" : StringRef(kHelp));
+    std::exit(0);
+  }
+}
+
+} // namespace
+
+Expected<Request> parseCommandLine(int argc, char **argv) {
+  ArrayRef<char *> rest = ArrayRef(argv, argc).drop_front();
+  answerHelpOrVersion(rest);
+  Request request;
+  for (Command command : {Command::Run, Command::Bench, Command::Tune})
+    if (!rest.empty() && kCommandNames[to_underlying(command)] == rest.front())
+      request.command = command;
+  Expected<Words> words =
+      sortWords(rest.drop_front(request.command != Command::Compile), request.command);
+  if (!words)
+    return words.takeError();
+  if (Error error = parsePositional(words->positional, request))
+    return error;
+  for (auto parse : {parseCompileFlags, parseOutputFlags, parseDeviceFlags})
+    if (Error error = parse(*words, request))
+      return error;
+  return request;
+}
+
+} // namespace fusec

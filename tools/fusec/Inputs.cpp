@@ -1,0 +1,175 @@
+#include "Inputs.h"
+
+#include "Commands.h"
+
+#include "Runtime/Elements.h"
+#include "Support/Failure.h"
+#include "Support/Host.h"
+
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/xxhash.h"
+
+#include <cmath>
+
+using namespace llvm;
+
+namespace fusec {
+
+/// A sum of four uniform numbers, scaled to mean 0 and variance 1. It lies within ±3.47.
+static double drawBell(uint64_t key, uint64_t index) {
+  // The generator is SplitMix64, whose n-th output needs none before it.
+  uint64_t bits = key + (index + 1) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  bits ^= bits >> 31;
+  int64_t sum = 0;
+  for (int shift = 0; shift < 64; shift += 16)
+    sum += static_cast<int64_t>(bits >> shift & 0xffff);
+  // The half keeps every value away from exactly 0.
+  return (static_cast<double>(sum) - 2 * 0xffff + 0.5) * (std::sqrt(3.0) / 0x10000);
+}
+
+HostTensor makeUpValues(const Port &param, const InputHint &hint, int64_t count, uint64_t seed) {
+  constexpr int64_t kChunk = 1 << 16;
+  HostTensor tensor{param.element, {count}, std::vector<std::byte>(count * bytesOf(param.element))};
+  uint64_t key = xxh3_64bits((Twine(seed) + " " + param.name).str());
+  double fanIn = static_cast<double>(hint.fanIn);
+  forEachInParallel(divideCeil(count, kChunk), [&](size_t chunk) {
+    int64_t first = static_cast<int64_t>(chunk) * kChunk;
+    for (int64_t i = first; i < std::min(first + kChunk, count); ++i) {
+      double bell = drawBell(key, i);
+      storeElement(tensor, i, hint.positive ? (1 + bell / 4) / fanIn : bell / std::sqrt(fanIn));
+    }
+  });
+  return tensor;
+}
+
+Error Inputs::add(const Declaration &declaration, StringRef name, StringRef value) {
+  if (isGiven(name) || dims.contains(name))
+    return fail(Fault::Usage, "'{0}' was given twice", name);
+  SetVector<StringRef> paramNames, openNames;
+  for (const DeclaredParam &param : declaration.params) {
+    paramNames.insert(param.name);
+    if (param.leading)
+      openNames.insert("...");
+    openNames.insert_range(param.axes);
+  }
+  openNames.remove("");
+
+  if (const auto *param = find(paramNames, name); param != paramNames.end()) {
+    if (double number = 0; !value.getAsDouble(number)) {
+      numbers[name] = number;
+      return Error::success();
+    }
+    auto bytes = MemoryBuffer::getFileOrSTDIN(value, /*IsText=*/false,
+                                              /*RequiresNullTerminator=*/false);
+    if (!bytes)
+      return fail(Fault::Input, "cannot read '{0}': {1}", value, bytes.getError().message());
+    Expected<NpyArray> array = parseNpy((*bytes)->getBuffer());
+    if (!array)
+      return about(value, array.takeError());
+    if (Error error = readNames(declaration, param - paramNames.begin(), array->shape, namedSizes))
+      return about(value, std::move(error));
+    files[name] = {value.str(), std::move(*bytes), *array};
+    return Error::success();
+  }
+  if (!openNames.contains(name))
+    return fail(Fault::Input,
+                "'{0}' is no parameter or open dimension of {1}, which takes {2}; a const is set "
+                "with -D",
+                name, declaration.name,
+                join(to_vector(concat<const StringRef>(paramNames, openNames)), ", "));
+  int64_t size = 0;
+  if (!to_integer(value, size, 10) || size < 0)
+    return fail(Fault::Input, "the size {0} is '{1}'; expected a whole number", name, value);
+  dims[name] = size;
+  if (none_of(namedSizes, [&](const NamedSize &known) { return known.name == name; }))
+    namedSizes.push_back({name.str(), size});
+  return Error::success();
+}
+
+Expected<Inputs> Inputs::open(const Request &request, const Spec &spec) {
+  Inputs inputs;
+  if (request.inputs.empty())
+    return inputs;
+  Expected<Declaration> declaration = declareKernel(spec, request.options);
+  if (!declaration)
+    return declaration.takeError();
+  for (const auto &[name, value] : request.inputs)
+    if (Error error = inputs.add(*declaration, name, value))
+      return error;
+  return inputs;
+}
+
+Expected<Compilation> Inputs::translate(const Spec &spec, const CompileOptions &options) const {
+  auto attempt = [&](function_ref<bool(const NamedSize &)> fix) {
+    return Compilation::create(spec, withSizes(options, namedSizes, fix));
+  };
+  if (!namedSizes.empty()) {
+    if (auto open = expectedToOptional(attempt([](const NamedSize &) { return false; })))
+      return std::move(*open);
+    if (auto batched =
+            expectedToOptional(attempt([](const NamedSize &size) { return !size.batch; })))
+      return std::move(*batched);
+  }
+  return attempt([](const NamedSize &) { return true; });
+}
+
+/// As on the command line.
+static StringRef nameOf(const OpenDim &dim) { return dim.leading ? "..." : StringRef(dim.name); }
+
+Expected<CallSizes> Inputs::bindSizes(const Signature &signature) const {
+  CallSizes sizes(signature);
+  for (auto [index, dim] : enumerate(signature.dims))
+    if (auto given = dims.find(nameOf(dim)); given != dims.end())
+      sizes.set(index, given->second);
+  for (const Port &param : signature.params)
+    if (auto file = files.find(param.name); file != files.end())
+      if (Error error = sizes.bind(param, file->second.array.shape))
+        return about(file->second.path, std::move(error));
+  if (Error error = sizes.finish())
+    return error;
+  return sizes;
+}
+
+std::string Inputs::describeSizes(const Signature &signature, const CallSizes &sizes) const {
+  SmallVector<std::string> parts;
+  for (auto [dim, size] : zip_equal(signature.dims, sizes.dims())) {
+    StringRef name = nameOf(dim);
+    bool given = any_of(namedSizes, [&](const NamedSize &known) { return known.name == name; });
+    parts.push_back(formatv("{0} = {1}{2}", name, size, given ? "" : " (its usual size)"));
+  }
+  return join(parts, ", ");
+}
+
+HostTensor Inputs::makeParam(const Port &param, const InputHint &hint, const CallSizes &sizes,
+                             uint64_t seed, int64_t limit) const {
+  Extents shape = sizes.memoryShape(param);
+  int64_t count = std::min(*checkedProduct(shape), limit);
+  HostTensor tensor{param.element};
+  if (auto file = files.find(param.name); file != files.end()) {
+    const NpyArray &array = file->second.array;
+    if (!array.holds(param.element))
+      note(formatv("{0} holds {1}, which is converted to {2} for '{3}'", file->second.path,
+                   array.typeName(), spell(param.element), param.name)
+               .str());
+    tensor = array.toTensor(param.element);
+    if (param.channelsLast) {
+      std::vector<std::byte> ordered(tensor.bytes.size());
+      copyStrided(ordered.data(), sizes.callerStrides(param), tensor.bytes.data(),
+                  rowMajorStrides(array.shape), array.shape, bytesOf(param.element));
+      tensor.bytes = std::move(ordered);
+    }
+  } else if (auto number = numbers.find(param.name); number != numbers.end()) {
+    tensor.bytes.resize(count * bytesOf(param.element));
+    for (int64_t i = 0; i < count; ++i)
+      storeElement(tensor, i, number->second);
+  } else {
+    tensor = makeUpValues(param, hint, count, seed);
+  }
+  tensor.shape.assign(shape.begin(), shape.end());
+  return tensor;
+}
+
+} // namespace fusec

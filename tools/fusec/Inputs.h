@@ -1,0 +1,59 @@
+// The parameters of a call: those that the user gave, and made-up ones.
+#pragma once
+
+#include "CommandLine.h"
+
+#include "Driver/NamedSizes.h"
+#include "Npy/Npy.h"
+#include "Runtime/Shapes.h"
+
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+namespace fusec {
+
+/// `count` seeded values of rank 1, which depend on the parameter's name but not on its position.
+/// They are bell-shaped around 0 with a variance of 1 / fan-in, or else positive and near 1.
+HostTensor makeUpValues(const Port &param, const InputHint &hint, int64_t count, uint64_t seed);
+
+/// The NAME=VALUE words of a command line.
+class Inputs {
+public:
+  /// Checks the names, and opens the files.
+  static llvm::Expected<Inputs> open(const Request &request, const Spec &spec);
+
+  /// Runs the front end. Names stay open, as in an emitted file, unless the spec needs them fixed.
+  llvm::Expected<Compilation> translate(const Spec &spec, const CompileOptions &options) const;
+
+  /// The result refers to `signature`.
+  llvm::Expected<CallSizes> bindSizes(const Signature &signature) const;
+
+  /// Such as "N = 128 (its usual size)"; empty without open dimensions.
+  std::string describeSizes(const Signature &signature, const CallSizes &sizes) const;
+
+  /// In the port's memory order. Unless it comes from a file it has at most `limit` elements, and
+  /// stands for as many repetitions of those as fill it.
+  HostTensor makeParam(const Port &param, const InputHint &hint, const CallSizes &sizes,
+                       uint64_t seed, int64_t limit = INT64_MAX) const;
+
+  bool isGiven(llvm::StringRef param) const {
+    return files.contains(param) || numbers.contains(param);
+  }
+
+private:
+  struct File {
+    std::string path;
+    std::unique_ptr<llvm::MemoryBuffer> bytes;
+    NpyArray array;
+  };
+
+  llvm::Error add(const Declaration &declaration, llvm::StringRef name, llvm::StringRef value);
+
+  llvm::StringMap<File> files;
+  llvm::StringMap<double> numbers;
+  /// The open dimensions that were given a size.
+  llvm::StringMap<int64_t> dims;
+  std::vector<NamedSize> namedSizes;
+};
+
+} // namespace fusec

@@ -1,0 +1,68 @@
+// The `fusec` command.
+
+#include "Commands.h"
+
+#include "Support/Failure.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/PrettyStackTrace.h"
+
+#include <csignal>
+
+using namespace llvm;
+using namespace fusec;
+
+/// Refuses an output that would replace a spec or another output.
+static Error checkOutputPaths(const Request &request) {
+  std::vector<std::string> paths = request.outputs;
+  if (!request.header.empty())
+    paths.push_back(request.header);
+  for (const auto &[name, path] : request.saves)
+    paths.push_back(path);
+  for (auto [index, path] : enumerate(paths)) {
+    if (path == "-" || (sys::fs::exists(path) && !sys::fs::is_regular_file(path)))
+      continue;
+    for (const std::string &spec : request.specs)
+      if (sys::fs::equivalent(path, spec))
+        return fail(Fault::Usage, "the output '{0}' is the spec itself", path);
+    for (const std::string &other : ArrayRef(paths).take_front(index))
+      if (path == other || sys::fs::equivalent(path, other))
+        return fail(Fault::Usage, "two outputs would be written to '{0}'", path);
+  }
+  return Error::success();
+}
+
+static Error execute(int argc, char **argv) {
+  Expected<Request> request = parseCommandLine(argc, argv);
+  if (!request)
+    return request.takeError();
+  if (Error error = checkOutputPaths(*request))
+    return error;
+  if (!request->tuningPath.empty()) {
+    Expected<TuningFile> tuning = TuningFile::read(request->tuningPath, warn);
+    if (!tuning)
+      return tuning.takeError();
+    request->options.tuning = std::make_shared<TuningFile>(std::move(*tuning));
+  }
+  constexpr std::array kCommands = {compileCommand, runCommand, benchCommand, tuneCommand};
+  return kCommands[to_underlying(request->command)](*request);
+}
+
+int main(int argc, char **argv) {
+  InitLLVM init(argc, argv);
+  setBugReportMsg("fusec has crashed, which is a bug. Please report it with the spec.\n");
+  // A file that outgrows its limit then fails to be written, as on a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
+  int status = 0;
+  try {
+    status = report(execute(argc, argv));
+  } catch (const std::bad_alloc &) {
+    status = report(fail(Fault::Input, "out of memory; choose smaller sizes with -D"));
+  }
+  if (std::error_code code = outs().error()) {
+    outs().clear_error();
+    return report(fail(Fault::Input, "cannot write to standard output: {0}", code.message()));
+  }
+  return status;
+}
