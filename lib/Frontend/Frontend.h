@@ -1,6 +1,7 @@
 // From the bytes of a spec to the fuse dialect.
 #pragma once
 
+#include "Frontend/Declaration.h"
 #include "Fuse/Fuse.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -20,6 +21,8 @@ struct FrontendOptions {
   std::vector<std::pair<std::string, std::string>> defines;
   fuse::Precision precision = fuse::Precision::F32;
   std::string arch = "sm_90";
+  /// The usual sizes of open names that have no `dim` line; `...` names the leading product.
+  std::vector<std::pair<std::string, int64_t>> usualSizes;
 };
 
 /// A module that holds one `fuse.program`. On failure the error's message is every diagnostic,
@@ -28,5 +31,10 @@ llvm::Expected<mlir::OwningOpRef<mlir::ModuleOp>> translate(llvm::StringRef byte
                                                             llvm::StringRef fileName,
                                                             const FrontendOptions &options,
                                                             mlir::MLIRContext &context);
+
+/// The kernel's parameters as written. This only parses, so that a caller can read sizes off its
+/// tensors before it translates.
+llvm::Expected<Declaration> declare(llvm::StringRef bytes, llvm::StringRef fileName,
+                                    const FrontendOptions &options);
 
 } // namespace fusec

@@ -1,0 +1,185 @@
+// The small primitives that the prelude is written with. prelude/primitives.fuse describes each.
+
+#include "Frontend/Limits.h"
+#include "Frontend/Primitives.h"
+#include "Fuse/Fuse.h"
+
+namespace fusec::frontend {
+namespace {
+
+SmallVector<int64_t> integersOf(const Object &list) {
+  return llvm::map_to_vector(list.items(), std::mem_fn(&Object::integer));
+}
+
+template <typename Range>
+Object listOf(const Range &range) {
+  return Object(std::vector<Object>(range.begin(), range.end()));
+}
+
+Object map(const Call &call, Arguments arguments) {
+  return applyFunction(call, arguments[0].get<StringRef>(), arguments[1].items());
+}
+
+Object reduce(const Call &call, Arguments arguments) {
+  auto states = call.graph.reduce(arguments[0].get<StringRef>(), arguments[1].tensor(),
+                                  integersOf(arguments[2]));
+  return states.size() == 1 ? Object(states[0]) : listOf(states);
+}
+
+Object axes(const Call &call, Arguments arguments) {
+  const Tensor &input = arguments[0].tensor();
+  if (arguments[1].isNone() || arguments[1].items().empty())
+    return listOf(llvm::seq(input.rank()));
+  std::optional<SmallVector<int64_t>> found = call.axes(input, arguments[1]);
+  if (!found)
+    return {};
+  llvm::sort(*found);
+  return listOf(*found);
+}
+
+Object count(const Call &call, Arguments arguments) {
+  Shape sizes;
+  for (int64_t axis : integersOf(arguments[1]))
+    sizes.push_back(arguments[0].tensor().shape()[axis]);
+  return call.graph.product(sizes);
+}
+
+Object reduced(const Call &call, Arguments arguments) {
+  const Tensor &state = arguments[0].tensor(), &input = arguments[1].tensor();
+  SmallVector<int64_t> folded = integersOf(arguments[2]);
+  if (arguments[3].integer() == 0)
+    return call.graph.drop(state, folded);
+  if (call.graph.isLeading(input) && llvm::is_contained(folded, 0))
+    return call.error({"keepdim cannot keep the unknown number of axes of ", input});
+  return state;
+}
+
+Object full(const Call &call, Arguments arguments) {
+  Shape shape = call.graph.shapeOf(arguments[0]);
+  if (!call.isShape(shape))
+    return {};
+  if (arguments[1].isNumber())
+    return call.graph.constant(arguments[1].number(), shape);
+  Tensor value =
+      call.graph.lift(arguments[1], arguments[1].is<Tensor>() ? arguments[1].tensor().rank() : 0);
+  if (value.rank() != 0)
+    return call.error({"found ", value, " as the value, expected a number"});
+  return call.graph.broadcast(value, shape);
+}
+
+Object iota(const Call &call, Arguments arguments) {
+  Shape shape = call.graph.shapeOf(arguments[0]);
+  return call.isShape(shape) ? call.graph.iota(call.graph.index(0), shape) : Object();
+}
+
+Object random(const Call &call, Arguments arguments) {
+  return call.graph.random(call.graph.shapeOf(arguments[0]));
+}
+
+Object typed(const Call &call, Arguments arguments) {
+  Tensor result =
+      arguments[0].is<Tensor>() ? arguments[0].tensor() : call.graph.lift(arguments[0], 0);
+  result.dtype = arguments[1].get<DType>();
+  return result;
+}
+
+Object layout(const Call &, Arguments arguments) {
+  Tensor result = arguments[0].tensor();
+  result.channelsLast = arguments[1].integer() != 0;
+  return result;
+}
+
+Object update(const Call &call, Arguments arguments) {
+  const Tensor &parameter = arguments[0].tensor();
+  if (!parameter.slot)
+    return call.error({"this updates ", arguments[2], ", so ", parameter,
+                       " must be a parameter declared with 'mut'"});
+  return store(call, *parameter.slot, arguments[1]);
+}
+
+Object check(const Call &call, Arguments arguments) {
+  // A condition that depends on a launch argument is the caller's to keep.
+  return arguments[0] == false ? call.error(arguments[1].items()) : Object::none();
+}
+
+Object require(const Call &call, Arguments arguments) {
+  return call.require(call.graph.sizeOf(arguments[0]), arguments[1].items()) ? Object::none()
+                                                                             : Object();
+}
+
+Object known(const Call &call, Arguments arguments) {
+  auto value = call.known(call.graph.sizeOf(arguments[0]), arguments[1].get<StringRef>());
+  return value ? Object(*value) : Object();
+}
+
+Object kind(const Call &call, Arguments arguments) {
+  const Object &value = arguments[0];
+  if (value.is<Tensor>())
+    return call.graph.isLeading(value.tensor()) ? "dotted" : "tensor";
+  return value.isInteger() ? "int" : value.is<Size>() ? "open" : value.isList() ? "list" : "other";
+}
+
+Object range(const Call &, Arguments arguments) {
+  return listOf(llvm::seq(arguments[0].integer(), arguments[1].integer()));
+}
+
+Object length(const Call &call, Arguments arguments) {
+  const Object &value = arguments[0];
+  if (value.isList())
+    return value.items().size();
+  if (value.is<Tensor>() && value.tensor().rank() > 0)
+    return call.axis(value.tensor(), 0) ? Object(value.tensor().shape()[0]) : Object();
+  return call.error({"found ", call.describe(value), ", expected a list or a tensor with axes"});
+}
+
+Object toInteger(const Call &call, Arguments arguments) {
+  const Object &value = arguments[0];
+  if (value.isSize())
+    return value.is<bool>() ? Object(value.integer()) : value;
+  if (!value.isNumber() || !(std::abs(value.number()) <= 0x1p53))
+    return call.error({"found ", call.describe(value), ", expected a known number below 2^53"});
+  return static_cast<int64_t>(value.number());
+}
+
+Object toFloat(const Call &call, Arguments arguments) {
+  const Object &value = arguments[0];
+  if (value.is<Tensor>())
+    return typed(call, {value, DType::F32});
+  if (value.isValue())
+    return value.isNumber() ? Object(value.number()) : value;
+  double parsed = 0;
+  if (value.is<StringRef>() && !value.get<StringRef>().getAsDouble(parsed))
+    return parsed;
+  return call.error({"found ", call.describe(value), ", expected a tensor or a number"});
+}
+
+constexpr Primitive kPrimitives[] = {
+    {"_map", map},         {"_reduce", reduce}, {"_axes", axes},     {"_count", count},
+    {"_reduced", reduced}, {"_full", full},     {"_iota", iota},     {"_random", random},
+    {"_typed", typed},     {"_layout", layout}, {"_update", update}, {"_check", check},
+    {"_require", require}, {"_known", known},   {"_kind", kind},     {"_range", range},
+    {"len", length},       {"int", toInteger},  {"float", toFloat},
+};
+
+} // namespace
+
+ArrayRef<Primitive> basicPrimitives() { return kPrimitives; }
+
+Object store(const Call &call, unsigned slot, const Object &value) {
+  Tensor &parameter = call.graph.slots[slot];
+  if (!value.isValue())
+    return call.error({"cannot store ", call.describe(value), " in ", parameter});
+  if (value.is<Tensor>()) {
+    ArrayRef<Size> shape = value.tensor().shape();
+    bool fits = std::ssize(shape) <= parameter.rank();
+    for (auto [from, to] : llvm::zip(llvm::reverse(shape), llvm::reverse(parameter.shape())))
+      fits &= from == to || from == 1;
+    if (!fits)
+      return call.error({"cannot store ", value, " in the mut parameter ", parameter});
+  }
+  parameter.value =
+      call.graph.broadcast(call.graph.lift(value, parameter.rank()), parameter.shape()).value;
+  return Object::none();
+}
+
+} // namespace fusec::frontend

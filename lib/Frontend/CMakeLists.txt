@@ -1,0 +1,3 @@
+fusec_library(FusecFrontend MLIR LINK FuseDialect)
+file(GLOB prelude CONFIGURE_DEPENDS prelude/*.fuse)
+fusec_embed(FusecFrontend ${prelude})

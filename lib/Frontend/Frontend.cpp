@@ -1,0 +1,66 @@
+#include "Frontend/Frontend.h"
+
+#include "Frontend/Object.h"
+#include "Frontend/Program.h"
+
+namespace fusec {
+
+using namespace frontend;
+
+/// The element type that `name` stands for, through any consts. `translate` reports a wrong one.
+static ElementType elementTypeOf(const Spec &spec, StringRef name) {
+  for (size_t hops = 0; hops < spec.file.globals.size() + spec.defines.size(); ++hops) {
+    const Expr *value = spec.defines.lookup(name);
+    if (!value && !(value = spec.file.globals.lookup(name).value))
+      break;
+    name = value->text;
+  }
+  std::optional<Object> type = builtinNamed(name);
+  if (type == Object(DType::F16))
+    return ElementType::F16;
+  return type == Object(DType::BF16) ? ElementType::BF16 : ElementType::F32;
+}
+
+static bool isOpen(const Spec &spec, StringRef name) {
+  const auto *global = spec.file.globals.find(name);
+  return !spec.defines.contains(name) &&
+         (global == spec.file.globals.end() ? !builtinNamed(name) : global->second.isDim);
+}
+
+llvm::Expected<Declaration> declare(StringRef bytes, StringRef fileName,
+                                    const FrontendOptions &options) {
+  Spec spec(bytes, fileName, options.kernel, options.defines);
+  if (spec.diagnostics.hasErrors())
+    return llvm::createStringError(spec.diagnostics.render());
+  Declaration declaration{spec.kernel->name.str()};
+  for (const Parameter &parameter : spec.kernel->parameters) {
+    DeclaredParam &declared = declaration.params.emplace_back(
+        DeclaredParam{parameter.name.str(), elementTypeOf(spec, parameter.element->text),
+                      parameter.mut, !parameter.shape, parameter.channelsLast});
+    if (!parameter.shape)
+      continue;
+    for (const Expr *size : parameter.shape->operands) {
+      if (size->kind == Expr::Ellipsis)
+        declared.leading = true;
+      else
+        declared.axes.emplace_back(size->kind == Expr::Name && isOpen(spec, size->text) ? size->text
+                                                                                        : "");
+    }
+  }
+  for (const auto &[name, global] : spec.file.globals)
+    if (name != "..." && isOpen(spec, name))
+      declaration.dimNames.push_back(name.str());
+  return declaration;
+}
+
+llvm::Expected<mlir::OwningOpRef<mlir::ModuleOp>> translate(StringRef bytes, StringRef fileName,
+                                                            const FrontendOptions &options,
+                                                            mlir::MLIRContext &context) {
+  Spec spec(bytes, fileName, options.kernel, options.defines);
+  if (!spec.diagnostics.hasErrors())
+    if (mlir::OwningOpRef<mlir::ModuleOp> module = buildProgram(spec, options, context))
+      return module;
+  return llvm::createStringError(spec.diagnostics.render());
+}
+
+} // namespace fusec

@@ -1,0 +1,353 @@
+#include "Frontend/Graph.h"
+
+#include "Frontend/Limits.h"
+
+using namespace mlir;
+
+namespace fusec::frontend {
+namespace {
+
+/// Counts the nodes of `expr` down from `budget`; false once that runs out.
+bool spend(Size expr, int &budget) {
+  auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
+  return --budget >= 0 &&
+         (!binary || (spend(binary.getLHS(), budget) && spend(binary.getRHS(), budget)));
+}
+
+/// The shape that tensors of one rank broadcast to.
+Shape joinShapes(ValueRange values) {
+  Shape shape(fuse::typeOf(values.front()).getShape());
+  for (Value value : values.drop_front())
+    for (auto [size, other] : llvm::zip_equal(shape, fuse::typeOf(value).getShape()))
+      if (size == 1)
+        size = other;
+  return shape;
+}
+
+SmallVector<int64_t> axesAboveOne(ArrayRef<Size> shape) {
+  SmallVector<int64_t> axes;
+  for (auto [axis, size] : llvm::enumerate(shape))
+    if (size != 1)
+      axes.push_back(static_cast<int64_t>(axis));
+  return axes;
+}
+
+} // namespace
+
+DType promote(ArrayRef<Object> operands) {
+  for (bool needsAxes : {true, false}) {
+    DType joined = DType::Weak;
+    for (const Object &operand : operands) {
+      if (!operand.is<Tensor>() || (needsAxes && operand.tensor().rank() == 0))
+        continue;
+      if (DType dtype = operand.tensor().dtype; dtype != DType::Weak && dtype != joined)
+        joined = joined == DType::Weak ? dtype : DType::F32;
+    }
+    if (joined != DType::Weak)
+      return joined;
+  }
+  return DType::Weak;
+}
+
+Graph::Graph(Block &block, MLIRContext &context) : block(block), builder(&context) {
+  builder.setInsertionPointToEnd(&block);
+}
+
+Type Graph::storageOf(DType dtype) {
+  if (dtype == DType::F16)
+    return builder.getF16Type();
+  return dtype == DType::BF16 ? builder.getBF16Type() : builder.getF32Type();
+}
+
+Size Graph::sizeOf(const Object &object) const {
+  return object.isInteger() ? size(object.integer()) : object.get<Size>();
+}
+
+Shape Graph::shapeOf(const Object &sizes) const {
+  return llvm::map_to_vector<6>(sizes.items(), [&](const Object &item) { return sizeOf(item); });
+}
+
+Shape Graph::indices(int64_t rank) const {
+  return llvm::map_to_vector<6>(llvm::seq(rank), [&](int64_t axis) { return index(axis); });
+}
+
+Size Graph::product(ArrayRef<Size> sizes) const {
+  Size total = size(1);
+  for (Size factor : sizes)
+    total = total * factor;
+  return fuse::simplify(total);
+}
+
+std::optional<Size> Graph::findDim(StringRef name) const {
+  for (auto [position, dim] : llvm::enumerate(dims))
+    if (dim.name == name)
+      return getAffineSymbolExpr(position, context());
+  return std::nullopt;
+}
+
+Size Graph::addDim(StringRef name, int64_t usual) {
+  dims.push_back({name, usual});
+  if (dims.size() > fuse::kMaxOpenDims)
+    exceed("too many open dimensions; the limit is " + Twine(fuse::kMaxOpenDims));
+  return getAffineSymbolExpr(dims.size() - 1, context());
+}
+
+bool Graph::isLeading(const Tensor &tensor) const {
+  return !tensor.flat && tensor.rank() > 0 && findDim("...") == tensor.shape()[0];
+}
+
+void Graph::exceed(const Twine &message) {
+  if (firstExcess.empty())
+    firstExcess = message.str();
+}
+
+void Graph::checkSize(Size size) {
+  if (int budget = kMaxSizeTerms; !spend(size, budget))
+    return exceed("an open size has grown past " + Twine(kMaxSizeTerms) +
+                  " terms; fix its names with -D");
+  size.walk([&](Size part) {
+    std::optional<int64_t> value = fuse::asConstant(part);
+    if (value && (*value > kMaxElements || *value < -kMaxElements))
+      exceed("a size is too large; the limit is 2^48");
+  });
+}
+
+void Graph::checkShape(ArrayRef<Size> shape) {
+  SmallVector<int64_t> usual;
+  for (const OpenDim &dim : dims)
+    usual.push_back(std::max<int64_t>(dim.usual, 1));
+  double elements = 1;
+  for (Size size : shape) {
+    checkSize(size);
+    elements *= static_cast<double>(std::max<int64_t>(fuse::evaluate(size, {}, usual), 1));
+  }
+  if (elements > kMaxElements)
+    exceed("this has too many elements; the limit is 2^48");
+}
+
+Location Graph::location() {
+  if (++ops > kMaxOps)
+    exceed("the kernel is too large; the limit is " + Twine(kMaxOps) + " basic operations");
+  return NameLoc::get(builder.getStringAttr(label));
+}
+
+fuse::TensorType Graph::typeFor(ArrayRef<Size> shape, Type element) {
+  Shape simple = llvm::map_to_vector<6>(shape, [](Size size) { return fuse::simplify(size); });
+  checkShape(simple);
+  return fuse::TensorType::get(simple, element ? element : builder.getF32Type());
+}
+
+AffineMap Graph::mapOver(ArrayRef<Size> shape, ArrayRef<Size> index) {
+  Shape simple;
+  unsigned symbols = 0;
+  for (Size expr : index) {
+    simple.push_back(fuse::simplify(expr, shape));
+    simple.back().walk([&](Size part) {
+      if (auto symbol = dyn_cast<AffineSymbolExpr>(part))
+        symbols = std::max(symbols, symbol.getPosition() + 1);
+    });
+  }
+  return AffineMap::get(shape.size(), symbols, simple, context());
+}
+
+Tensor Graph::constant(double value, ArrayRef<Size> shape) {
+  return {fuse::ConstantOp::create(builder, location(), typeFor(shape), APFloat(value)),
+          DType::Weak};
+}
+
+Tensor Graph::iota(Size expr, ArrayRef<Size> shape) {
+  fuse::TensorType type = typeFor(shape);
+  return {fuse::IotaOp::create(builder, location(), type, mapOver(type.getShape(), expr)),
+          DType::Weak};
+}
+
+Tensor Graph::random(ArrayRef<Size> shape) {
+  Size counter = fuse::linearize(indices(std::ssize(shape)), shape, context());
+  return {fuse::RandomOp::create(builder, location(), typeFor(shape), mapOver(shape, counter),
+                                 streams++),
+          DType::Weak};
+}
+
+Tensor Graph::lift(const Object &value, int64_t rank) {
+  Shape shape(rank, size(1));
+  if (value.isNumber())
+    return constant(value.number(), shape);
+  if (value.is<Size>())
+    return iota(value.get<Size>(), shape);
+  const Tensor &tensor = value.tensor();
+  llvm::copy(tensor.shape(), shape.end() - tensor.rank());
+  return broadcast(tensor, shape);
+}
+
+Tensor Graph::map(StringRef function, ArrayRef<Object> operands, DType dtype) {
+  int64_t rank = 0;
+  for (const Object &operand : operands)
+    if (operand.is<Tensor>())
+      rank = std::max(rank, operand.tensor().rank());
+  SmallVector<Value> inputs;
+  bool flat = false;
+  for (const Object &operand : operands) {
+    Tensor lifted = lift(operand, rank);
+    inputs.push_back(lifted.value);
+    flat |= lifted.flat;
+  }
+  return {fuse::MapOp::create(builder, location(), typeFor(joinShapes(inputs)), function, inputs),
+          dtype, flat};
+}
+
+Tensor Graph::view(const Tensor &source, ArrayRef<Size> shape, ArrayRef<Size> index,
+                   std::optional<double> fill) {
+  fuse::TensorType type = typeFor(shape, fuse::typeOf(source.value).getElementType());
+  shape = type.getShape();
+  AffineMap map = mapOver(shape, index);
+  if (shape == source.shape() && map == mapOver(shape, indices(source.rank())))
+    return source;
+  bool inside =
+      !fill || llvm::all_of(llvm::zip_equal(map.getResults(), source.shape()), [&](auto pair) {
+        return fuse::isWithin(std::get<0>(pair), std::get<1>(pair), shape);
+      });
+  return {fuse::ViewOp::create(builder, location(), type, source.value, map,
+                               inside ? FloatAttr() : builder.getF64FloatAttr(*fill)),
+          source.dtype, source.flat};
+}
+
+Shape Graph::narrow(ArrayRef<Size> shape, ArrayRef<Size> index) const {
+  Shape narrowed(shape.size(), size(1));
+  for (Size expr : index)
+    for (unsigned axis : fuse::variablesOf(fuse::simplify(expr, shape)))
+      narrowed[axis] = shape[axis];
+  return narrowed;
+}
+
+Tensor Graph::mask(Size expr, Size bound, ArrayRef<Size> shape) {
+  return view(constant(1, bound), narrow(shape, expr), fuse::simplify(expr, shape), 0.0);
+}
+
+Tensor Graph::reshape(const Tensor &source, ArrayRef<Size> shape) {
+  if (llvm::is_contained(shape, size(0)))
+    return {constant(0, shape).value, source.dtype};
+  SmallVector<int64_t> from = axesAboveOne(source.shape()), to = axesAboveOne(shape);
+  auto sizes = [](ArrayRef<Size> all, ArrayRef<int64_t> axes) {
+    return llvm::map_to_vector<6>(axes, [&](int64_t axis) { return all[axis]; });
+  };
+  // The shortest runs of axes that hold the same elements; only within those do indices mix.
+  auto nextRuns = [&](ArrayRef<int64_t> left, ArrayRef<int64_t> right) {
+    for (size_t i = 1; i < left.size(); ++i) {
+      Size count = product(sizes(source.shape(), left.take_front(i)));
+      for (size_t j = 1; j < right.size(); ++j)
+        if (count == product(sizes(shape, right.take_front(j))))
+          return std::pair(left.take_front(i), right.take_front(j));
+    }
+    return std::pair(left, right);
+  };
+  Shape at(source.rank(), size(0));
+  for (ArrayRef<int64_t> left = from, right = to; !left.empty();) {
+    auto [merged, split] = nextRuns(left, right);
+    Size position =
+        fuse::linearize(sizes(indices(std::ssize(shape)), split), sizes(shape, split), context());
+    for (auto [place, axis] : llvm::enumerate(merged)) {
+      Size digit = position.floorDiv(product(sizes(source.shape(), merged.drop_front(place + 1))));
+      at[axis] = place == 0 ? digit : digit % source.shape()[axis];
+    }
+    left = left.drop_front(merged.size());
+    right = right.drop_front(split.size());
+  }
+  return view(source, shape, at);
+}
+
+Tensor Graph::permute(const Tensor &source, ArrayRef<int64_t> order) {
+  Shape shape, at(source.rank());
+  for (int64_t axis : order) {
+    at[axis] = index(std::ssize(shape));
+    shape.push_back(source.shape()[axis]);
+  }
+  return view(source, shape, at);
+}
+
+Tensor Graph::broadcast(const Tensor &source, ArrayRef<Size> shape) {
+  Shape at;
+  int64_t axis = std::ssize(shape) - source.rank();
+  for (Size extent : source.shape()) {
+    at.push_back(extent == 1 ? size(0) : index(axis));
+    ++axis;
+  }
+  return view(source, shape, at);
+}
+
+Tensor Graph::drop(const Tensor &source, ArrayRef<int64_t> axes) {
+  Shape shape, at;
+  for (auto [axis, extent] : llvm::enumerate(source.shape())) {
+    bool dropped = llvm::is_contained(axes, static_cast<int64_t>(axis));
+    at.push_back(dropped ? size(0) : index(std::ssize(shape)));
+    if (!dropped)
+      shape.push_back(extent);
+  }
+  return view(source, shape, at);
+}
+
+SmallVector<Tensor, 3> Graph::reduce(StringRef monoid, const Tensor &source,
+                                     ArrayRef<int64_t> axes) {
+  Shape shape(source.shape());
+  if (axes.empty()) {
+    // Each element is still made a state: the variance of one element is not that element.
+    shape.push_back(size(1));
+    Tensor widened = view(source, shape, indices(source.rank()));
+    return llvm::map_to_vector<3>(reduce(monoid, widened, source.rank()),
+                                  [&](const Tensor &state) { return drop(state, source.rank()); });
+  }
+  for (int64_t axis : axes)
+    shape[axis] = size(1);
+  SmallVector<Type> types(findMonoid(monoid)->components.size(), typeFor(shape));
+  auto op = fuse::ReduceOp::create(builder, location(), types, monoid, source.value, axes);
+  return llvm::map_to_vector<3>(
+      op.getStates(), [&](Value state) { return Tensor{state, source.dtype, source.flat}; });
+}
+
+Tensor Graph::contract(const Tensor &lhs, const Tensor &rhs, ArrayRef<int64_t> axes,
+                       IntegerSet live, DType dtype) {
+  Shape shape = joinShapes({lhs.value, rhs.value});
+  checkShape(shape);
+  for (int64_t axis : axes)
+    shape[axis] = size(1);
+  return {fuse::ContractOp::create(builder, location(), typeFor(shape), lhs.value, rhs.value, axes,
+                                   live ? IntegerSetAttr::get(live) : IntegerSetAttr()),
+          dtype, lhs.flat || rhs.flat};
+}
+
+void Graph::settle(const Tensor &result) {
+  SmallVector<Value> chain;
+  Value value = result.value;
+  while (value.getDefiningOp() && settled.insert(value.getDefiningOp()).second) {
+    chain.push_back(value);
+    value.getDefiningOp()->setLoc(NameLoc::get(builder.getStringAttr(label)));
+    auto view = value.getDefiningOp<fuse::ViewOp>();
+    if (!view)
+      break;
+    value = view.getSource();
+  }
+  // Views follow their source, and a reduction's states stay wide.
+  if (chain.empty() || isa<fuse::ViewOp, fuse::ReduceOp>(chain.back().getDefiningOp()))
+    return;
+  for (Value link : chain)
+    link.setType(fuse::TensorType::get(fuse::typeOf(link).getShape(), storageOf(result.dtype)));
+}
+
+void Graph::rename(const Tensor &tensor, StringRef name, bool byUser) {
+  Operation *op = tensor.value.getDefiningOp();
+  // A step of an operator names only a map: its reductions and products name kernels.
+  if (!op || (!byUser && (!isa<fuse::MapOp>(op) || settled.contains(op))))
+    return;
+  Location old = op->getLoc();
+  while (op && op->getLoc() == old && (!byUser || named.insert(op).second)) {
+    op->setLoc(NameLoc::get(builder.getStringAttr(name)));
+    op = isa<fuse::ViewOp>(op) ? op->getOperand(0).getDefiningOp() : nullptr;
+  }
+}
+
+void Graph::eraseDeadOps() {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (op.use_empty() && !isa<fuse::YieldOp>(op))
+      op.erase();
+}
+
+} // namespace fusec::frontend

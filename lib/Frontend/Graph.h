@@ -1,0 +1,103 @@
+// Builds the body of a fuse.program, and keeps its open dimensions and their requirements.
+#pragma once
+
+#include "Frontend/Object.h"
+#include "Fuse/Fuse.h"
+
+#include "mlir/IR/Builders.h"
+
+namespace fusec::frontend {
+
+/// Callers have checked shapes already: nothing here fails, though `excess` may notice a limit.
+class Graph {
+public:
+  struct OpenDim {
+    /// `...` for the leading product.
+    StringRef name;
+    /// Zero until one is picked.
+    int64_t usual = 0;
+  };
+  /// `size >= 0` must hold at launch.
+  struct Requirement {
+    Size size;
+    std::string message;
+    SMLoc loc;
+  };
+
+  explicit Graph(mlir::Block &block, mlir::MLIRContext &context);
+
+  mlir::MLIRContext *context() const { return builder.getContext(); }
+  mlir::Type storageOf(DType dtype);
+
+  Size size(int64_t value) const { return mlir::getAffineConstantExpr(value, context()); }
+  Size sizeOf(const Object &object) const;
+  Shape shapeOf(const Object &sizes) const;
+  /// The index along `axis`, and those along the first `rank` axes.
+  Size index(int64_t axis) const { return mlir::getAffineDimExpr(axis, context()); }
+  Shape indices(int64_t rank) const;
+  Size product(ArrayRef<Size> sizes) const;
+
+  std::optional<Size> findDim(StringRef name) const;
+  Size addDim(StringRef name, int64_t usual);
+  /// Whether axis 0 stands for any number of axes.
+  bool isLeading(const Tensor &tensor) const;
+
+  Tensor constant(double value, ArrayRef<Size> shape);
+  Tensor iota(Size expr, ArrayRef<Size> shape);
+  Tensor random(ArrayRef<Size> shape);
+  /// `value`, a tensor or a number, with axes of size 1 in front up to `rank`.
+  Tensor lift(const Object &value, int64_t rank);
+  Tensor map(StringRef function, ArrayRef<Object> operands, DType dtype);
+  /// Returns `source` if that is all the view would do. `fill` is dropped if it is never read.
+  Tensor view(const Tensor &source, ArrayRef<Size> shape, ArrayRef<Size> index,
+              std::optional<double> fill = std::nullopt);
+  /// 1 where `0 <= expr < bound`, else 0.
+  Tensor mask(Size expr, Size bound, ArrayRef<Size> shape);
+  /// `shape` with size 1 on the axes that `index` does not name.
+  Shape narrow(ArrayRef<Size> shape, ArrayRef<Size> index) const;
+  Tensor reshape(const Tensor &source, ArrayRef<Size> shape);
+  Tensor permute(const Tensor &source, ArrayRef<int64_t> order);
+  Tensor broadcast(const Tensor &source, ArrayRef<Size> shape);
+  /// Removes `axes`, which have size 1.
+  Tensor drop(const Tensor &source, ArrayRef<int64_t> axes);
+  SmallVector<Tensor, 3> reduce(StringRef monoid, const Tensor &source, ArrayRef<int64_t> axes);
+  Tensor contract(const Tensor &lhs, const Tensor &rhs, ArrayRef<int64_t> axes,
+                  mlir::IntegerSet live, DType dtype);
+
+  /// Marks the end of one of the user's operators. Its steps stay in float32; only the op that
+  /// computes `result` takes the element type, and the operator's name.
+  void settle(const Tensor &result);
+  /// Gives the ops behind `tensor` a variable's name, unless they have one.
+  void rename(const Tensor &tensor, StringRef name, bool byUser);
+  void eraseDeadOps();
+
+  /// What exceeds a limit, if anything does.
+  const std::string &excess() const { return firstExcess; }
+  /// Notes it in `excess` if `size` is too large or too long.
+  void checkSize(Size size);
+  void checkShape(ArrayRef<Size> shape);
+
+  /// The name of new ops.
+  StringRef label;
+  SmallVector<OpenDim> dims;
+  std::vector<Requirement> requirements;
+  /// The current value of each `mut` parameter.
+  SmallVector<Tensor> slots;
+
+private:
+  mlir::Location location();
+  fuse::TensorType typeFor(ArrayRef<Size> shape, mlir::Type element = {});
+  mlir::AffineMap mapOver(ArrayRef<Size> shape, ArrayRef<Size> index);
+  void exceed(const llvm::Twine &message);
+
+  mlir::Block &block;
+  mlir::OpBuilder builder;
+  llvm::DenseSet<mlir::Operation *> settled, named;
+  unsigned ops = 0, streams = 0;
+  std::string firstExcess;
+};
+
+/// PyTorch's promotion: tensors with axes decide first, then those without, then weak ones.
+DType promote(ArrayRef<Object> operands);
+
+} // namespace fusec::frontend

@@ -1,0 +1,50 @@
+#include "Frontend/Object.h"
+
+#include "llvm/ADT/StringSwitch.h"
+
+#include <numbers>
+
+namespace fusec::frontend {
+
+Object::Object(Size size) {
+  size = fuse::simplify(size);
+  if (std::optional<int64_t> known = fuse::asConstant(size))
+    content = *known;
+  else
+    content = size;
+}
+
+bool Object::operator==(const Object &other) const {
+  if (isInteger() && other.isInteger())
+    return integer() == other.integer();
+  if (isNumber() && other.isNumber())
+    return number() == other.number();
+  if (content.index() != other.content.index())
+    return false;
+  if (isList())
+    return items() == other.items();
+  if (is<Size>())
+    return get<Size>() == other.get<Size>();
+  if (is<StringRef>())
+    return get<StringRef>() == other.get<StringRef>();
+  if (is<DType>())
+    return get<DType>() == other.get<DType>();
+  return isNone() || (is<Tensor>() && tensor().value == other.tensor().value);
+}
+
+std::optional<Object> builtinNamed(StringRef name) {
+  using Limits = std::numeric_limits<double>;
+  return llvm::StringSwitch<std::optional<Object>>(name)
+      .Cases({"true", "True"}, Object(true))
+      .Cases({"false", "False"}, Object(false))
+      .Case("None", Object::none())
+      .Case("pi", Object(std::numbers::pi))
+      .Case("inf", Object(Limits::infinity()))
+      .Case("nan", Object(Limits::quiet_NaN()))
+      .Cases({"f32", "float32"}, Object(DType::F32))
+      .Cases({"f16", "float16"}, Object(DType::F16))
+      .Cases({"bf16", "bfloat16"}, Object(DType::BF16))
+      .Default(std::nullopt);
+}
+
+} // namespace fusec::frontend

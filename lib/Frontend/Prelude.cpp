@@ -1,0 +1,92 @@
+#include "Frontend/Prelude.h"
+
+#include "Frontend/Parser.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
+
+namespace fusec::frontend {
+namespace {
+
+constexpr llvm::StringLiteral kSources[] = {
+#include "Frontend/elementwise.fuse.inc"
+    ,
+#include "Frontend/norms.fuse.inc"
+    ,
+#include "Frontend/pools.fuse.inc"
+    ,
+#include "Frontend/primitives.fuse.inc"
+    ,
+#include "Frontend/products.fuse.inc"
+    ,
+#include "Frontend/reductions.fuse.inc"
+    ,
+#include "Frontend/shapes.fuse.inc"
+};
+
+/// `BatchNorm2d` and `batch_norm2d` have one stem.
+std::string stemOf(StringRef name) {
+  std::string stem = name.lower();
+  llvm::erase(stem, '_');
+  return stem;
+}
+
+} // namespace
+
+const File &prelude() {
+  static const File kFile = [] {
+    File file;
+    for (StringRef source : kSources) {
+      Diagnostics diagnostics(source, "prelude");
+      parseFile(tokenize(source, diagnostics), Dialect::Prelude, file, diagnostics);
+      if (diagnostics.hasErrors())
+        llvm::reportFatalInternalError(StringRef(diagnostics.render()));
+    }
+    return file;
+  }();
+  return kFile;
+}
+
+Object applyNative(const Call &call, StringRef name, Arguments arguments) {
+  for (ArrayRef<Primitive> table :
+       {basicPrimitives(), shapePrimitives(), productPrimitives(), poolPrimitives()})
+    for (const Primitive &primitive : table)
+      if (primitive.name == name)
+        return primitive.apply(call, arguments);
+  // What follows the function's own operands is `inplace`, which means nothing here.
+  return applyFunction(call, name, arguments.take_front(findScalarFunction(name)->arity));
+}
+
+std::string hintForUnknownOperator(StringRef name, ArrayRef<StringRef> defs) {
+  SmallVector<StringRef> known(defs);
+  for (const auto &[operatorName, function] : prelude().defs)
+    if (!operatorName.starts_with("_"))
+      known.push_back(operatorName);
+  if (name.ends_with("_") && llvm::is_contained(known, name.drop_back()))
+    return ("; nothing works in place, so write x = " + name.drop_back() + "(x, ...)").str();
+  for (size_t suffix : {0, 2}) {
+    if (suffix > 0 && (name.size() < 3 || !name.ends_with("d") || !llvm::isDigit(name.end()[-2])))
+      break;
+    for (StringRef candidate : known)
+      if (stemOf(candidate) == stemOf(name.drop_back(suffix)))
+        return ("; did you mean '" + candidate + "'?").str();
+  }
+  StringRef hint = llvm::StringSwitch<StringRef>(name)
+                       .Case("swish", "; did you mean 'silu'?")
+                       .Cases({"deconv2d", "convT2d"}, "; did you mean 'conv_transpose2d'?")
+                       .Cases({"deconv3d", "convT3d"}, "; did you mean 'conv_transpose3d'?")
+                       .Cases({"einsum", "tensordot"}, "; write it with matmul and permute")
+                       .Cases({"avg", "average", "reduce_mean"}, "; did you mean 'mean'?")
+                       .Cases({"cast", "astype", "type"}, "; did you mean 'to'?")
+                       .Cases({"tensor", "Tensor", "Parameter", "randn"},
+                              "; data comes in as a kernel's parameter")
+                       .Cases({"cuda", "cpu", "item", "numpy"},
+                              "; a kernel's tensors are on the GPU, and stay there")
+                       .Cases({"argmax", "argmin", "sort", "topk", "gather", "scatter", "embedding",
+                               "index_select"},
+                              "; there are no tensors of indices")
+                       .Default("");
+  return hint.empty() ? suggest(name, known) : hint.str();
+}
+
+} // namespace fusec::frontend

@@ -1,0 +1,42 @@
+// The operators written in C++. The prelude declares each, and so checks its arguments' kinds.
+#pragma once
+
+#include "Frontend/Call.h"
+#include "Fuse/Fuse.h"
+
+namespace fusec::frontend {
+
+using Arguments = ArrayRef<Object>;
+
+struct Primitive {
+  llvm::StringLiteral name;
+  Object (*apply)(const Call &call, Arguments arguments);
+};
+
+ArrayRef<Primitive> basicPrimitives();
+ArrayRef<Primitive> shapePrimitives();
+ArrayRef<Primitive> productPrimitives();
+ArrayRef<Primitive> poolPrimitives();
+
+/// A row of the scalar function table. Numbers fold, sizes stay sizes where they can, and tensors
+/// broadcast.
+Object applyFunction(const Call &call, StringRef function, Arguments operands);
+
+/// `left sign right`, for any infix operator but `and`, `or` and `@`.
+Object applyInfix(const Call &call, StringRef sign, const Object &left, const Object &right);
+
+/// Makes `value` the new content of the `mut` parameter in `slot`.
+Object store(const Call &call, unsigned slot, const Object &value);
+
+/// One item between the brackets of `x[...]`.
+struct Subscript {
+  enum Kind : uint8_t { Index, Slice, Ellipsis };
+  Kind kind = Index;
+  /// An index is in `start`. Each is an integer, an open size or None.
+  Object start = Object::none(), stop = Object::none(), step = Object::none();
+};
+
+/// Indexes a tensor or a list.
+Object applySubscripts(const Call &call, const Object &subject, ArrayRef<Subscript> subscripts);
+
+} // namespace fusec::frontend

@@ -1,0 +1,300 @@
+#include "Frontend/Program.h"
+
+#include "Frontend/Evaluator.h"
+#include "Frontend/Limits.h"
+
+using namespace mlir;
+
+namespace fusec::frontend {
+namespace {
+
+/// The order of the axes in memory, for a tensor that is stored channels last.
+SmallVector<int64_t> channelsLastOrder(int64_t rank) {
+  auto order = llvm::to_vector(llvm::seq(rank));
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+class ProgramBuilder {
+public:
+  ProgramBuilder(Spec &spec, const FrontendOptions &options, MLIRContext &context)
+      : spec(spec), kernel(*spec.kernel), diagnostics(spec.diagnostics), options(options),
+        body(std::make_unique<Block>()), graph(*body, context), evaluator(spec, graph),
+        builder(&context) {}
+
+  OwningOpRef<ModuleOp> build() {
+    Evaluator::Frame frame;
+    frame.isKernel = true;
+    for (const Parameter &parameter : kernel.parameters)
+      frame.variables[parameter.name] = addParameter(parameter);
+    evaluator.run(kernel.body, frame);
+    checkNames();
+    if (!diagnostics.hasErrors())
+      addResults(frame.result.value_or(Object::none()),
+                 frame.result ? frame.returnLoc : kernel.loc);
+    if (!diagnostics.hasErrors())
+      pickUsualSizes();
+    return diagnostics.hasErrors() ? nullptr : assemble();
+  }
+
+private:
+  Call at(SMLoc loc) { return {graph, diagnostics, loc, ""}; }
+
+  std::optional<DType> readElementType(const Expr &element) {
+    Evaluator::Frame frame;
+    StringRef name = element.text;
+    bool declared = spec.file.globals.contains(name) || spec.defines.contains(name);
+    Object type =
+        declared ? evaluator.evaluate(element, frame) : builtinNamed(name).value_or(Object::none());
+    if (type.is<DType>())
+      return type.get<DType>();
+    bool integral = name.starts_with("int") || name == "i32" || name == "i64";
+    at(element.loc)
+        .error({"found '", name, "', expected an element type: f32, f16 or bf16",
+                integral ? "; a size is a name in a shape, or a const" : ""});
+    return std::nullopt;
+  }
+
+  std::optional<Shape> readShape(const Expr &list) {
+    Evaluator::Frame frame;
+    frame.opensNames = true;
+    Shape shape;
+    for (auto [axis, expr] : llvm::enumerate(list.operands)) {
+      Object size = axis == 0 && expr->kind == Expr::Ellipsis ? evaluator.openDim("...", expr->loc)
+                                                              : evaluator.evaluate(*expr, frame);
+      Call call = at(expr->loc);
+      if (size.failed())
+        continue;
+      if (size == -1)
+        call.error({"found the size -1; a size that varies has a name, such as N"});
+      else if (!size.is<int64_t>() && !size.is<Size>())
+        call.error({"found ", call.describe(size), " as a size, expected an integer",
+                    size.is<double>() ? "; '//' divides integers" : ""});
+      else if (call.isShape(graph.sizeOf(size)))
+        shape.push_back(graph.sizeOf(size));
+    }
+    if (shape.size() != list.operands.size() || !at(list.loc).isShape(shape))
+      return std::nullopt;
+    graph.checkShape(shape);
+    return evaluator.withinLimits(list.loc) ? std::optional(shape) : std::nullopt;
+  }
+
+  Object addParameter(const Parameter &parameter) {
+    Call call = at(parameter.loc);
+    std::optional<DType> dtype = readElementType(*parameter.element);
+    std::optional<Shape> shape = parameter.shape ? readShape(*parameter.shape) : Shape();
+    if (!dtype || !shape)
+      return {};
+    bool byValue = !parameter.shape;
+    bool leading = !shape->empty() && graph.findDim("...") == shape->front();
+    if (byValue && (parameter.mut || dtype != DType::F32))
+      return call.error({parameter.mut ? "a scalar passed by value cannot be mut"
+                                       : "a scalar passed by value is an f32",
+                         "; for one element in memory, write ", *dtype, "[]"});
+    if (parameter.channelsLast && (shape->size() < 3 || leading))
+      return call.error({"channels_last needs a batch axis, a channel axis and at least one more, "
+                         "without '...'; found ",
+                         ArrayRef(*shape)});
+
+    auto order = llvm::to_vector(llvm::seq<int64_t>(std::ssize(*shape)));
+    if (parameter.channelsLast)
+      order = channelsLastOrder(std::ssize(*shape));
+    auto stored = llvm::map_to_vector<6>(order, [&](int64_t axis) { return (*shape)[axis]; });
+    auto type = fuse::TensorType::get(stored, graph.storageOf(*dtype));
+    params.push_back(fuse::PortAttr::get(graph.context(), parameter.name, type, parameter.mut,
+                                         byValue, parameter.channelsLast, leading));
+    graph.label = parameter.name;
+    Tensor tensor{body->addArgument(type, NameLoc::get(builder.getStringAttr(parameter.name))),
+                  byValue ? DType::Weak : *dtype};
+    tensor =
+        graph.view(tensor, *shape,
+                   llvm::map_to_vector<6>(order, [&](int64_t axis) { return graph.index(axis); }));
+    graph.settle(tensor);
+    graph.rename(tensor, parameter.name, true);
+    tensor.origin = parameter.loc;
+    tensor.name = parameter.name;
+    if (parameter.mut) {
+      tensor.slot = graph.slots.size();
+      graph.slots.push_back(tensor);
+    }
+    return tensor;
+  }
+
+  /// Whether the shape of some kernel's parameter mentions `name`.
+  bool inAnySignature(StringRef name) const {
+    SmallVector<const Expr *> pending;
+    for (const auto &[kernelName, other] : spec.file.kernels)
+      for (const Parameter &parameter : other.parameters)
+        pending.push_back(parameter.shape);
+    while (!pending.empty()) {
+      const Expr *expr = pending.pop_back_val();
+      if (!expr)
+        continue;
+      if (expr->text == name)
+        return true;
+      pending.push_back(expr->subject);
+      llvm::append_range(pending, expr->operands);
+    }
+    return false;
+  }
+
+  void checkNames() {
+    SmallVector<StringRef> known(llvm::make_first_range(spec.file.globals));
+    for (const Graph::OpenDim &dim : graph.dims)
+      known.push_back(dim.name);
+    for (const Parameter &parameter : kernel.parameters)
+      if (graph.findDim(parameter.name))
+        at(parameter.loc).error({"'", parameter.name, "' names both a parameter and a size"});
+    for (StringRef name : llvm::make_first_range(spec.defines)) {
+      if (diagnostics.isStopped() || evaluator.hasUsed(name) || spec.file.globals.contains(name) ||
+          inAnySignature(name))
+        continue;
+      bool isParameter = llvm::is_contained(
+          llvm::map_range(kernel.parameters, std::mem_fn(&Parameter::name)), name);
+      at({}).error({"-D ", name, ": the spec has no const or size of this name",
+                    isParameter ? "; a parameter is given at launch" : suggest(name, known)});
+    }
+  }
+
+  /// `tensor` as it lies in memory.
+  Value stored(Tensor tensor, bool channelsLast) {
+    if (channelsLast)
+      tensor = graph.permute(tensor, channelsLastOrder(tensor.rank()));
+    return tensor.value;
+  }
+
+  /// `stem`, with underscores added until no parameter or open dimension has that name.
+  std::string freshName(std::string stem) {
+    while (graph.findDim(stem) ||
+           llvm::any_of(params, [&](fuse::PortAttr port) { return port.getName() == stem; }))
+      stem += '_';
+    return stem;
+  }
+
+  void addResults(const Object &returned, SMLoc loc) {
+    Call call = at(loc);
+    ArrayRef<Object> items = returned.isNone() ? ArrayRef<Object>() : returned.items();
+    if (items.empty() && graph.slots.empty())
+      call.error({"the kernel '", kernel.name, "' returns nothing, and has no mut parameter"});
+    SmallVector<Value> values;
+    for (auto [position, item] : llvm::enumerate(items)) {
+      if (!item.isValue())
+        return void(call.error({"found ", call.describe(item), " as a result, expected a tensor"}));
+      std::string name = freshName(items.size() == 1 ? "out" : "out" + std::to_string(position));
+      graph.label = name;
+      Tensor tensor = item.is<Tensor>() ? item.tensor() : graph.lift(item, 0);
+      values.push_back(stored(tensor, tensor.channelsLast));
+      auto type = fuse::TensorType::get(fuse::typeOf(values.back()).getShape(),
+                                        graph.storageOf(tensor.dtype));
+      results.push_back(fuse::PortAttr::get(graph.context(), name, type, false, false,
+                                            tensor.channelsLast, graph.isLeading(tensor)));
+    }
+    const Tensor *slot = graph.slots.begin();
+    for (fuse::PortAttr port : params) {
+      graph.label = port.getName();
+      if (port.getMut())
+        values.push_back(stored(*slot++, port.getChannelsLast()));
+    }
+    builder.setInsertionPointToEnd(body.get());
+    fuse::YieldOp::create(builder, builder.getUnknownLoc(), values);
+    graph.eraseDeadOps();
+    evaluator.withinLimits(loc);
+  }
+
+  /// A size that makes a tensor of unsized axes neither trivial nor too large to try out.
+  int64_t plausibleSize() const {
+    size_t most = 0;
+    for (fuse::PortAttr port : params)
+      most = std::max<size_t>(most, llvm::count_if(port.getType().getShape(), [&](Size size) {
+                                auto symbol = dyn_cast<AffineSymbolExpr>(size);
+                                return symbol && graph.dims[symbol.getPosition()].usual == 0;
+                              }));
+    return most <= 2 ? 128 : most == 3 ? 32 : most <= 5 ? 16 : 2;
+  }
+
+  void pickUsualSizes() {
+    llvm::DenseSet<Size> seen;
+    llvm::erase_if(graph.requirements, [&](const Graph::Requirement &requirement) {
+      return !seen.insert(requirement.size).second;
+    });
+    SmallVector<int64_t> declared =
+        llvm::map_to_vector(graph.dims, std::mem_fn(&Graph::OpenDim::usual));
+    for (const auto &[name, size] : options.usualSizes)
+      for (Graph::OpenDim &dim : graph.dims)
+        if (dim.name == name && dim.usual == 0)
+          dim.usual = std::clamp<int64_t>(size, 1, kMaxElements);
+    auto sizesWith = [&](int64_t pick) {
+      return llvm::map_to_vector(graph.dims,
+                                 [&](auto &dim) { return dim.usual ? dim.usual : pick; });
+    };
+    auto works = [&](int64_t pick) {
+      SmallVector<int64_t> sizes = sizesWith(pick);
+      return llvm::all_of(graph.requirements, [&](const Graph::Requirement &requirement) {
+        return fuse::evaluate(requirement.size, {}, sizes) >= 0;
+      });
+    };
+    constexpr int64_t kTries = 1024;
+    int64_t first = plausibleSize();
+    auto picks = llvm::seq(first, first + kTries);
+    auto found = llvm::find_if(picks, works);
+    SmallVector<int64_t> usual = sizesWith(found == picks.end() ? first : *found);
+    for (auto [dim, size] : llvm::zip_equal(graph.dims, usual))
+      dim.usual = size;
+
+    // Sizes that the user wrote must work together.
+    for (const Graph::Requirement &requirement : graph.requirements) {
+      std::string values;
+      bool allDeclared = true;
+      for (auto [position, dim] : llvm::enumerate(graph.dims)) {
+        if (!requirement.size.isFunctionOfSymbol(position))
+          continue;
+        allDeclared &= declared[position] != 0;
+        values += (", dim " + dim.name + " = " + Twine(dim.usual)).str();
+      }
+      if (allDeclared && fuse::evaluate(requirement.size, {}, usual) < 0)
+        diagnostics.error(requirement.loc, requirement.message + " (with" + values.substr(1) + ")");
+    }
+  }
+
+  OwningOpRef<ModuleOp> assemble() {
+    MLIRContext *context = graph.context();
+    auto dims = llvm::map_to_vector(graph.dims, [&](const Graph::OpenDim &dim) {
+      bool leading = dim.name == "...";
+      return fuse::OpenDimAttr::get(context, leading ? freshName("batch") : dim.name.str(),
+                                    dim.usual, leading);
+    });
+    auto requirements = llvm::map_to_vector(graph.requirements, [&](const auto &requirement) {
+      return fuse::RequirementAttr::get(context, requirement.size, requirement.message);
+    });
+    bool seeded = !body->getOps<fuse::RandomOp>().empty();
+    auto signature = fuse::SignatureAttr::get(context, dims, params, results, requirements, seeded);
+
+    OwningOpRef<ModuleOp> module = ModuleOp::create(builder.getUnknownLoc());
+    builder.setInsertionPointToEnd(module->getBody());
+    auto program = fuse::ProgramOp::create(builder, builder.getUnknownLoc(), kernel.name, signature,
+                                           options.precision, options.arch,
+                                           builder.getStringAttr(spec.canonical), ArrayAttr());
+    program.getRegion().push_back(body.release());
+    return module;
+  }
+
+  Spec &spec;
+  const Function &kernel;
+  Diagnostics &diagnostics;
+  const FrontendOptions &options;
+  std::unique_ptr<Block> body;
+  Graph graph;
+  Evaluator evaluator;
+  OpBuilder builder;
+  SmallVector<fuse::PortAttr> params, results;
+};
+
+} // namespace
+
+OwningOpRef<ModuleOp> buildProgram(Spec &spec, const FrontendOptions &options,
+                                   MLIRContext &context) {
+  context.loadDialect<fuse::FuseDialect>();
+  return ProgramBuilder(spec, options, context).build();
+}
+
+} // namespace fusec::frontend

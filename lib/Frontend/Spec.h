@@ -1,0 +1,34 @@
+// A parsed spec, with its kernel chosen and its -D values read.
+#pragma once
+
+#include "Frontend/Syntax.h"
+
+#include <utility>
+
+namespace fusec::frontend {
+
+class Spec {
+public:
+  /// The strings must outlive the spec. Afterwards `kernel` is set, or `diagnostics` has errors.
+  Spec(llvm::StringRef bytes, llvm::StringRef fileName, llvm::StringRef kernelName,
+       llvm::ArrayRef<std::pair<std::string, std::string>> definitions);
+  Spec(const Spec &) = delete;
+  Spec &operator=(const Spec &) = delete;
+
+private:
+  void chooseKernel(llvm::StringRef name, SMLoc end);
+  void define(llvm::StringRef name, llvm::StringRef value);
+
+  std::string text;
+
+public:
+  Diagnostics diagnostics;
+  File file;
+  const Function *kernel = nullptr;
+  /// The value of each `-D`.
+  llvm::MapVector<llvm::StringRef, const Expr *> defines;
+  /// What generated code quotes.
+  std::string canonical;
+};
+
+} // namespace fusec::frontend

@@ -1,0 +1,145 @@
+// Indexing and slicing, with Python's meaning.
+
+#include "Frontend/Limits.h"
+#include "Frontend/Primitives.h"
+#include "Fuse/Fuse.h"
+
+namespace fusec::frontend {
+namespace {
+
+/// The positions `start`, `start + step`, and so on, `count` of them.
+struct Span {
+  Size start, count;
+  int64_t step = 1;
+};
+
+/// A bound or index with negative values counted from the end.
+Size fromStart(const Call &call, const Object &bound, Size extent) {
+  Size position = bound.isInteger()
+                      ? call.graph.size(std::clamp(bound.integer(), -kMaxElements, kMaxElements))
+                      : bound.get<Size>();
+  bool negative = fuse::rangeOf(position, {}).high <= 0 && position != 0;
+  return fuse::simplify(negative ? position + extent : position);
+}
+
+/// Known bounds are clamped to the axis. Open ones cannot be, so they must lie within it.
+std::optional<Size> sliceBound(const Call &call, const Object &subject, const Object &bound,
+                               Size extent, Size fallback) {
+  if (bound.isNone())
+    return fallback;
+  if (bound.isInteger() && bound.integer() >= kMaxElements)
+    return extent;
+  Size position = fromStart(call, bound, extent);
+  if (fuse::rangeOf(position, {}).high <= 0)
+    return call.graph.size(0);
+  if (fuse::rangeOf(fuse::simplify(extent - position), {}).high <= 0)
+    return extent;
+  std::initializer_list<Object> message = {
+      "the slice bound ", bound, " must lie within the size ", extent, " of ", subject};
+  if (!call.require(position, message) || !call.require(extent - position, message))
+    return std::nullopt;
+  return position;
+}
+
+std::optional<Span> resolve(const Call &call, const Object &subject, const Subscript &subscript,
+                            Size extent) {
+  if (subscript.kind == Subscript::Index) {
+    Size position = fromStart(call, subscript.start, extent);
+    std::initializer_list<Object> message = {
+        "the index ", subscript.start, " must lie within the size ", extent, " of ", subject};
+    if (!call.require(position, message) || !call.require(extent - 1 - position, message))
+      return std::nullopt;
+    return Span{position, call.graph.size(1)};
+  }
+  std::optional<int64_t> step =
+      subscript.step.isNone() ? 1 : call.known(call.graph.sizeOf(subscript.step), "a slice's step");
+  if (step && *step < 1) {
+    call.error({"found the step ", *step, ", expected at least 1; to reverse an axis, use flip"});
+    return std::nullopt;
+  }
+  auto start = sliceBound(call, subject, subscript.start, extent, call.graph.size(0));
+  auto stop = sliceBound(call, subject, subscript.stop, extent, extent);
+  if (!step || !start || !stop)
+    return std::nullopt;
+  step = std::min(*step, kMaxElements);
+  Size length = fuse::simplify(*stop - *start);
+  if (fuse::rangeOf(length, {}).high <= 0)
+    return Span{call.graph.size(0), call.graph.size(0)};
+  call.require(length, {"the slice from ", *start, " to ", *stop, " must not run backwards"});
+  return Span{*start, fuse::simplify((length + *step - 1).floorDiv(*step)), *step};
+}
+
+Object subscriptList(const Call &call, const Object &list, ArrayRef<Subscript> subscripts) {
+  if (subscripts.size() != 1 || subscripts[0].kind == Subscript::Ellipsis ||
+      subscripts[0].start.is<Size>() || subscripts[0].stop.is<Size>() ||
+      (subscripts[0].kind == Subscript::Index && subscripts[0].start.isNone()))
+    return call.error({"a list takes one known index or slice"});
+  std::optional<Span> span =
+      resolve(call, list, subscripts[0], call.graph.size(std::ssize(list.items())));
+  if (!span)
+    return {};
+  std::vector<Object> items;
+  for (int64_t i = 0; i < Object(span->count).integer(); ++i)
+    items.push_back(list.items()[Object(span->start).integer() + i * span->step]);
+  return subscripts[0].kind == Subscript::Index ? items[0] : Object(std::move(items));
+}
+
+bool addsAxis(const Subscript &subscript) {
+  return subscript.kind == Subscript::Index && subscript.start.isNone();
+}
+
+} // namespace
+
+Object applySubscripts(const Call &call, const Object &subject, ArrayRef<Subscript> subscripts) {
+  int64_t ellipses = 0, consumed = 0;
+  for (const Subscript &subscript : subscripts) {
+    for (const Object *part : {&subscript.start, &subscript.stop, &subscript.step})
+      if (!part->isNone() && !part->is<int64_t>() && !part->is<Size>())
+        return call.error({"found ", call.describe(*part), " as an index, expected an integer",
+                           part->is<Tensor>() ? "; to select by a mask, use where" : ""});
+    ellipses += subscript.kind == Subscript::Ellipsis;
+    consumed += subscript.kind != Subscript::Ellipsis && !addsAxis(subscript);
+  }
+  if (subject.isList())
+    return subscriptList(call, subject, subscripts);
+  if (!subject.is<Tensor>())
+    return call.error({"cannot index ", call.describe(subject)});
+  const Tensor &input = subject.tensor();
+  if (ellipses > 1)
+    return call.error({"found '...' twice, expected it at most once"});
+  if (consumed > input.rank())
+    return call.error(
+        {"found ", consumed, " indices, expected at most ", input.rank(), " for ", input});
+  if (call.graph.isLeading(input) && !subscripts.empty() &&
+      (subscripts[0].kind != Subscript::Ellipsis || consumed == input.rank()))
+    return call.error(
+        {"only the axes after the '...' of ", input, " can be indexed, as in x[..., 0]"});
+
+  Shape shape, at;
+  auto keep = [&](int64_t count) {
+    for (Size extent : input.shape().slice(at.size(), count)) {
+      at.push_back(call.graph.index(std::ssize(shape)));
+      shape.push_back(extent);
+    }
+  };
+  for (const Subscript &subscript : subscripts) {
+    if (subscript.kind == Subscript::Ellipsis) {
+      keep(input.rank() - consumed);
+    } else if (addsAxis(subscript)) {
+      shape.push_back(call.graph.size(1));
+    } else if (std::optional<Span> span =
+                   resolve(call, subject, subscript, input.shape()[at.size()])) {
+      at.push_back(span->start);
+      if (subscript.kind == Subscript::Slice) {
+        at.back() = span->start + call.graph.index(std::ssize(shape)) * span->step;
+        shape.push_back(span->count);
+      }
+    } else {
+      return {};
+    }
+  }
+  keep(input.rank() - std::ssize(at));
+  return call.graph.view(input, shape, at);
+}
+
+} // namespace fusec::frontend
