@@ -38,10 +38,7 @@ static FrontendOptions toFrontendOptions(const CompileOptions &options) {
   FrontendOptions result;
   result.kernel = options.kernel;
   result.defines = options.defines;
-  [&](auto &to) {
-    if constexpr (requires { to.usualSizes; })
-      to.usualSizes = options.usualSizes;
-  }(result);
+  result.usualSizes = options.usualSizes;
   result.precision = *fuse::symbolizePrecision(options.precision);
   result.arch = canonicalArch(options.arch);
   return result;

@@ -1,6 +1,3 @@
-if(NOT TARGET FusecDriver)
-  return()
-endif()
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(fusec-tool ${sources})
 set_target_properties(fusec-tool PROPERTIES OUTPUT_NAME fusec)

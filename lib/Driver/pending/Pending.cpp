@@ -1,7 +1,5 @@
 // Lets the command build while stages of the pipeline are missing. Each says so when it is reached.
-#include "Emit/Emit.h"
-#include "Frontend/Declaration.h"
-#include "Frontend/Frontend.h"
+#include "Tiling/Explain.h"
 #include "Tiling/Passes.h"
 
 #include "mlir/Pass/Pass.h"
@@ -35,28 +33,5 @@ std::string explain(mlir::ModuleOp) { return ""; }
 #endif
 #ifdef FUSEC_NO_Lowering
 std::unique_ptr<mlir::Pass> createLowerPass() { return std::make_unique<Missing>(); }
-#endif
-#ifdef FUSEC_NO_DECLARE
-llvm::Expected<Declaration> declare(llvm::StringRef bytes, llvm::StringRef fileName,
-                                    const FrontendOptions &options) {
-  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-  context.loadDialect<fuse::FuseDialect>();
-  auto module = translate(bytes, fileName, options, context);
-  if (!module)
-    return module.takeError();
-  fuse::ProgramOp program = *(*module)->getOps<fuse::ProgramOp>().begin();
-  Signature signature = buildSignature(program.getName(), program.getSignature());
-  Declaration result{signature.name};
-  for (const Port &port : signature.params) {
-    DeclaredParam param{port.name,    port.element,      port.mut,
-                        port.byValue, port.channelsLast, port.leading};
-    for (const Size &size : llvm::drop_begin(port.shape, port.leading))
-      param.axes.push_back(size.kind == Size::Kind::Dim ? signature.dims[size.value].name : "");
-    if (port.channelsLast)
-      std::rotate(param.axes.begin() + 1, param.axes.end() - 1, param.axes.end());
-    result.params.push_back(param);
-  }
-  return result;
-}
 #endif
 } // namespace fusec

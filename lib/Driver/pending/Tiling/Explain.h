@@ -1,4 +1,0 @@
-#include "mlir/IR/BuiltinOps.h"
-namespace fusec {
-std::string explain(mlir::ModuleOp);
-}
