@@ -44,6 +44,8 @@ struct ScalarFunction {
   Linearity linearity = Linearity::None;
   /// In the first two operands.
   Trend trend[2] = {Trend::Unknown, Trend::Unknown};
+  /// Whether it has jumps, so that one more rounding of an operand can change it by a whole step.
+  bool jumps = false;
 };
 
 llvm::ArrayRef<ScalarFunction> scalarFunctions();

@@ -1,2 +1,2 @@
 add_executable(fusec-opt fusec-opt.cpp)
-target_link_libraries(fusec-opt PRIVATE FusecEmit KernelDialect MLIROptLib MLIRTransforms)
+target_link_libraries(fusec-opt PRIVATE FusecEmit FusecRewrites KernelDialect MLIROptLib MLIRTransforms)

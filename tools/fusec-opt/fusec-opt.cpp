@@ -2,11 +2,13 @@
 
 #include "Emit/Passes.h"
 #include "Kernel/Kernel.h"
+#include "Rewrites/Passes.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 
 int main(int argc, char **argv) {
   fusec::registerEmitPasses();
+  fusec::registerRewritesPasses();
   mlir::DialectRegistry registry;
   registry.insert<fusec::fuse::FuseDialect, fusec::kernel::KernelDialect, mlir::arith::ArithDialect,
                   mlir::scf::SCFDialect>();

@@ -1,0 +1,1 @@
+fusec_library(FusecRewrites MLIR LINK FuseDialect MLIRPass MLIRTransforms)

@@ -1,0 +1,60 @@
+// Builds what replaces one op, in its simplest form, and clears away what that leaves unused.
+#pragma once
+
+#include "Rewrites/Window.h"
+
+#include "mlir/IR/Builders.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace fusec::rewrites {
+
+/// The number in every element, if `value` is a constant.
+std::optional<double> constantOf(mlir::Value value);
+
+/// New tensors are `f32` unless said otherwise, since a sum may be past the range of 16 bits.
+class Rewriter {
+public:
+  explicit Rewriter(mlir::Operation *op);
+  Rewriter(const Rewriter &) = delete;
+  /// Erases what was built but not used.
+  ~Rewriter();
+
+  /// New ops take this location, and so its name. It starts as that of the op.
+  void setLocation(mlir::Location next) { location = next; }
+
+  /// Of size 1 on every axis.
+  mlir::Value constant(double value, unsigned rank);
+  mlir::Value constant(double value, llvm::ArrayRef<mlir::AffineExpr> shape);
+  mlir::Value iota(mlir::AffineExpr index, llvm::ArrayRef<mlir::AffineExpr> shape);
+  mlir::Value map(llvm::StringRef function, mlir::ValueRange operands, mlir::Type element = {});
+  /// Goes through the source's own views as far as it can. Keeps the source's element type.
+  mlir::Value view(Window window, mlir::Type element = {});
+  /// For a monoid of one component.
+  mlir::Value reduce(llvm::StringRef monoid, mlir::Value input, llvm::ArrayRef<unsigned> axes,
+                     mlir::Type element = {});
+  /// Each of `live` is not negative for the terms that exist.
+  mlir::Value contract(mlir::Value lhs, mlir::Value rhs, llvm::ArrayRef<unsigned> axes,
+                       llvm::ArrayRef<mlir::AffineExpr> live);
+
+  /// Replaces and erases the op. Each value is broadcast to its result's type.
+  void replaceOp(mlir::ValueRange values);
+  /// The new reductions that the replacement uses, in order; none before `replaceOp`.
+  llvm::SmallVector<fuse::ReduceOp> newReductions() const;
+
+  /// The number of elements when every open dimension has its usual size.
+  double usualCount(llvm::ArrayRef<mlir::AffineExpr> shape) const;
+  fuse::ProgramOp program() const { return owner; }
+
+private:
+  fuse::TensorType typeFor(llvm::ArrayRef<mlir::AffineExpr> shape, mlir::Type element);
+  mlir::Value record(mlir::Operation *made);
+  void eraseUnused(mlir::Operation *root);
+
+  mlir::Operation *op;
+  fuse::ProgramOp owner;
+  mlir::OpBuilder builder;
+  mlir::Location location;
+  llvm::SetVector<mlir::Operation *> created;
+};
+
+} // namespace fusec::rewrites

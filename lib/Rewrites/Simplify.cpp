@@ -1,0 +1,107 @@
+// The `fuse-simplify` pass: a few sweeps over the program, each of which visits an op once.
+
+#include "Rewrites/Passes.h"
+#include "Rewrites/Rules.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/Transforms/CSE.h"
+
+using namespace mlir;
+using namespace fusec::fuse;
+
+namespace fusec::rewrites {
+namespace {
+
+void removeDeadAndDuplicateOps(ProgramOp program) {
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(program.getBody()->without_terminator())))
+    if (op.use_empty())
+      op.erase();
+  IRRewriter rewriter(program.getContext());
+  DominanceInfo dominance(program);
+  eliminateCommonSubExpressions(rewriter, dominance, program);
+}
+
+/// A rule changes only its op and those before it, so the sweep can go on with the next.
+template <class Op, class Rule>
+void sweep(ProgramOp program, Rule rule) {
+  for (Operation &op : llvm::make_early_inc_range(program.getBody()->without_terminator()))
+    if (auto typed = dyn_cast<Op>(&op))
+      rule(typed);
+  removeDeadAndDuplicateOps(program);
+}
+
+void tidyAll(ProgramOp program) {
+  for (Operation &op : llvm::make_early_inc_range(program.getBody()->without_terminator())) {
+    Rewriter rewriter(&op);
+    tidy(&op, rewriter);
+  }
+  removeDeadAndDuplicateOps(program);
+}
+
+void foldAllArithmetic(ProgramOp program) {
+  DenseSet<Operation *> beforeJumps = findMapsBeforeJumps(program);
+  sweep<MapOp>(program, [&](MapOp op) {
+    Rewriter rewriter(op);
+    foldArithmetic(op, beforeJumps.contains(op), rewriter);
+  });
+}
+
+/// The reductions that a move leaves may be able to move on, a bounded number of times.
+void moveReduction(ReduceOp op, int movesLeft = 8) {
+  SmallVector<ReduceOp> moved;
+  {
+    Rewriter rewriter(op);
+    if (op.getMonoid() == "sum")
+      moveSum(op, rewriter);
+    else if (op.getMonoid() == "max" || op.getMonoid() == "min")
+      moveExtremum(op, rewriter);
+    moved = rewriter.newReductions();
+  }
+  if (movesLeft > 0)
+    for (ReduceOp next : moved)
+      moveReduction(next, movesLeft - 1);
+}
+
+class SimplifyPass : public PassWrapper<SimplifyPass, OperationPass<ModuleOp>> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SimplifyPass)
+
+  explicit SimplifyPass(bool rewrites = true) { algebraic = rewrites; }
+  SimplifyPass(const SimplifyPass &other) : PassWrapper(other) {}
+
+  StringRef getArgument() const override { return "fuse-simplify"; }
+  StringRef getDescription() const override {
+    return "Compose views, fold constants, and move reductions to where they save work";
+  }
+
+  void runOnOperation() override {
+    for (ProgramOp program : getOperation().getOps<ProgramOp>()) {
+      removeDeadAndDuplicateOps(program);
+      tidyAll(program);
+      if (!algebraic || program.getPrecision() == Precision::IEEE)
+        continue;
+      foldAllArithmetic(program);
+      sweep<ReduceOp>(program, [](ReduceOp op) { moveReduction(op); });
+      tidyAll(program);
+      foldAllArithmetic(program);
+      tidyAll(program);
+    }
+  }
+
+private:
+  Option<bool> algebraic{*this, "algebraic",
+                         llvm::cl::desc("Also apply the rewrites that change roundings"),
+                         llvm::cl::init(true)};
+};
+
+} // namespace
+} // namespace fusec::rewrites
+
+std::unique_ptr<Pass> fusec::createSimplifyPass(bool algebraic) {
+  return std::make_unique<rewrites::SimplifyPass>(algebraic);
+}
+
+void fusec::registerRewritesPasses() { PassRegistration<rewrites::SimplifyPass>(); }

@@ -1,0 +1,419 @@
+#include "Rewrites/SummedProduct.h"
+
+#include "Rewrites/Fold.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace fusec::fuse;
+
+namespace fusec::rewrites {
+namespace {
+
+/// A tensor of up to this many elements is stored without a second thought.
+constexpr double kSmallTensor = 4 << 20;
+/// The most settings of a filter's and a pool's offsets that are looked at one by one.
+constexpr int64_t kMaxOffsets = 4096;
+
+bool anyUses(ArrayRef<AffineExpr> exprs, unsigned variable) {
+  return llvm::any_of(exprs, [&](AffineExpr expr) { return expr.isFunctionOfDim(variable); });
+}
+
+bool usesAny(AffineExpr expr, ArrayRef<unsigned> set) {
+  return llvm::any_of(set, [&](unsigned variable) { return expr.isFunctionOfDim(variable); });
+}
+
+/// Whether `expr` is certain to be a function of `set` alone.
+bool usesOnly(AffineExpr expr, ArrayRef<unsigned> set) {
+  bool only = true;
+  expr.walk([&](AffineExpr part) {
+    auto variable = dyn_cast<AffineDimExpr>(part);
+    only &=
+        variable ? llvm::is_contained(set, variable.getPosition()) : !isa<AffineSymbolExpr>(part);
+  });
+  return only;
+}
+
+/// Whether `variable` occurs in a quotient or a remainder.
+bool isDivided(AffineExpr expr, unsigned variable) {
+  return llvm::any_of(LinearForm::of(expr).terms, [&](const LinearForm::Term &term) {
+    return !isa<AffineDimExpr>(term.atom) && term.atom.isFunctionOfDim(variable);
+  });
+}
+
+Value storageOf(Value value) {
+  while (auto view = value.getDefiningOp<ViewOp>())
+    value = view.getSource();
+  return value;
+}
+
+} // namespace
+
+AffineExpr SummedProduct::addVariable(AffineExpr extent, Role role) {
+  extents.push_back(extent);
+  roles.push_back(role);
+  return getAffineDimExpr(extents.size() - 1, extent.getContext());
+}
+
+std::optional<SummedProduct> SummedProduct::of(const Window &window, ArrayRef<unsigned> axes) {
+  auto op = window.source.getDefiningOp<ContractOp>();
+  Exprs termShape = op.getTermShape();
+  auto isContracted = [&](int64_t axis) { return llvm::is_contained(op.getAxes(), axis); };
+  auto losesPadding = [&](unsigned axis) { return termShape[axis] == 1 || isContracted(axis); };
+  if (!window.alwaysMeetsSource(axes) || llvm::any_of(window.guardedAxes(), losesPadding))
+    return std::nullopt;
+
+  // An axis that the sum leaves alone stays as it is, so the contraction keeps its form.
+  SummedProduct product;
+  AffineExpr zero = getAffineConstantExpr(0, window.context());
+  Exprs renamed(window.extents.size()), termIndex(termShape.size(), zero);
+  for (auto [axis, coordinate] : llvm::enumerate(window.index)) {
+    if (isContracted(axis) || termShape[axis] == 1)
+      continue;
+    if (!usesAny(coordinate, axes)) {
+      termIndex[axis] = product.addVariable(termShape[axis], Role::Kept);
+      product.resultIndex.push_back(coordinate);
+      continue;
+    }
+    for (unsigned variable : variablesOf(coordinate)) {
+      if (llvm::is_contained(axes, variable) || renamed[variable])
+        continue;
+      if (isDivided(coordinate, variable))
+        return std::nullopt;
+      renamed[variable] = product.addVariable(window.extents[variable], Role::Kept);
+      product.resultIndex.push_back(getAffineDimExpr(variable, window.context()));
+    }
+  }
+  product.resultShape = window.extents;
+  for (unsigned variable : axes) {
+    renamed[variable] = product.addVariable(window.extents[variable], Role::Summed);
+    product.resultShape[variable] = zero + 1;
+  }
+  llvm::replace(renamed, AffineExpr(), zero);
+  for (auto [axis, coordinate] : llvm::enumerate(window.index)) {
+    if (isContracted(axis))
+      termIndex[axis] = product.addVariable(termShape[axis], Role::Contracted);
+    else if (usesAny(coordinate, axes))
+      termIndex[axis] = coordinate.replaceDims(renamed);
+  }
+
+  for (auto [side, operand] : llvm::zip(product.sides, op.getOperands())) {
+    Window read = Window{operand, product.extents, termIndex, window.fill}.onto(operand);
+    for (std::optional<Window> deeper;
+         (deeper = read.throughView()) && deeper->fill.value_or(0) == 0;)
+      read = *deeper;
+    side = {read.source, read.index};
+  }
+  if (std::optional<IntegerSet> set = op.getLive()) {
+    for (auto [constraint, isEquality] : llvm::zip(set->getConstraints(), set->getEqFlags())) {
+      product.live.push_back(simplify(constraint.replaceDims(termIndex), product.extents));
+      if (isEquality)
+        product.live.push_back(-product.live.back());
+    }
+  }
+  product.splitPhases();
+  return product;
+}
+
+/// A summed variable that is divided, as a transposed convolution's output position is by the
+/// stride, becomes a quotient and a remainder. Often each of those belongs to one side.
+void SummedProduct::splitPhases() {
+  for (unsigned variable = 0, count = extents.size(); variable < count; ++variable) {
+    if (roles[variable] != Role::Summed)
+      continue;
+    int64_t period = 1;
+    auto notePeriod = [&](AffineExpr part) {
+      if (part.getKind() != AffineExprKind::FloorDiv && part.getKind() != AffineExprKind::Mod)
+        return;
+      auto division = cast<AffineBinaryOpExpr>(part);
+      int64_t weight =
+          LinearForm::of(division.getLHS()).weightOf(getAffineDimExpr(variable, context()));
+      int64_t divisor = asConstant(division.getRHS()).value_or(1);
+      period = std::max(period, divisor / std::gcd(weight, divisor));
+    };
+    for (const Side &side : sides)
+      for (AffineExpr coordinate : side.index)
+        coordinate.walk(notePeriod);
+    if (period > 1 && rangeOf(extents[variable], {}).high > period)
+      split(variable, period);
+  }
+}
+
+void SummedProduct::split(unsigned variable, int64_t period) {
+  AffineExpr quotient = getAffineDimExpr(variable, context()), extent = extents[variable];
+  AffineExpr joined =
+      quotient * period + addVariable(getAffineConstantExpr(period, context()), Role::Summed);
+  extents[variable] = simplify(extent.ceilDiv(period));
+  for (Exprs *exprs : {&sides[0].index, &sides[1].index, &live})
+    for (AffineExpr &expr : *exprs)
+      expr = simplify(expr.replace(quotient, joined), extents);
+  if (simplify(extent % period) != 0)
+    crops.push_back({variable, extent - 1 - joined});
+}
+
+void SummedProduct::widenFilters() {
+  for (unsigned data : {0, 1})
+    for (unsigned axis = 0; axis < sides[data].index.size(); ++axis)
+      widenFilter(sides[data], axis, sides[1 - data]);
+}
+
+void SummedProduct::widenFilter(Side &data, unsigned axis, Side &filter) {
+  Axes sliding, taps, small;
+  for (unsigned variable : variablesOf(data.index[axis]))
+    (roles[variable] == Role::Kept     ? sliding
+     : roles[variable] == Role::Summed ? small
+                                       : taps)
+        .push_back(variable);
+  if (sliding.empty() || taps.size() != 1 || isDivided(data.index[axis], taps[0]))
+    return;
+  unsigned tap = taps[0];
+  for (AffineExpr condition : live)
+    for (unsigned variable : variablesOf(condition))
+      if (condition.isFunctionOfDim(tap) && roles[variable] == Role::Summed &&
+          !llvm::is_contained(small, variable))
+        small.push_back(variable);
+  if (small.empty())
+    return;
+  small.push_back(tap);
+
+  LinearForm form = LinearForm::of(data.index[axis]);
+  llvm::erase_if(form.terms,
+                 [&](const LinearForm::Term &term) { return !usesAny(term.atom, small); });
+  AffineExpr offset = form.toExpr(context()), position = getAffineDimExpr(tap, context());
+  int64_t direction = form.weightOf(position);
+  auto usesSmall = [&](AffineExpr expr) { return usesAny(expr, small); };
+  if (std::abs(direction) != 1 || llvm::count_if(data.index, usesSmall) != 1 ||
+      llvm::any_of(crops, [&](const Crop &crop) { return usesSmall(crop.condition); }))
+    return;
+  std::optional<Interval> offsets = liveOffsets(offset, small, filter);
+  if (!offsets)
+    return;
+
+  // The new tap counts in the old one's direction. Where it has no old one, the filter is 0.
+  AffineExpr reached = position * direction + (direction > 0 ? offsets->low : offsets->high);
+  Exprs widened = extents, oldIndex = variables(extents.size(), context());
+  widened[tap] = getAffineConstantExpr(offsets->high - offsets->low + 1, context());
+  oldIndex[tap] = simplify((reached - offset) * direction + position, widened);
+  std::optional<Window> wide = windowOf(filter).reindexed(widened, oldIndex, 0);
+  if (!wide)
+    return;
+  extents = widened;
+  filter.index = wide->index;
+  data.index[axis] = simplify(data.index[axis] - offset + reached, extents);
+  llvm::erase_if(live, usesSmall);
+}
+
+/// The values of `offset` over the terms that exist. Nothing if they have a gap, where a tap of
+/// zero would meet an input that was never read, or if a dead term would read the filter.
+std::optional<Interval> SummedProduct::liveOffsets(AffineExpr offset, const Axes &small,
+                                                   const Side &filter) const {
+  int64_t settings = 1;
+  for (unsigned variable : small) {
+    std::optional<int64_t> extent = asConstant(extents[variable]);
+    if (!extent || *extent > kMaxOffsets || (settings *= *extent) > kMaxOffsets)
+      return std::nullopt;
+  }
+  auto isMixed = [&](AffineExpr expr) { return usesAny(expr, small) && !usesOnly(expr, small); };
+  if (isMixed(offset) || llvm::any_of(live, isMixed))
+    return std::nullopt;
+
+  llvm::SmallSetVector<int64_t, 16> offsets;
+  SmallVector<int64_t> point(extents.size());
+  for (int64_t setting = 0; setting < settings; ++setting) {
+    int64_t rest = setting;
+    for (unsigned variable : small) {
+      point[variable] = rest % *asConstant(extents[variable]);
+      rest /= *asConstant(extents[variable]);
+    }
+    auto isDead = [&](AffineExpr condition) {
+      return usesAny(condition, small) && evaluate(condition, point, {}) < 0;
+    };
+    auto isOutside = [&](auto coordinateAndSize) {
+      auto [coordinate, size] = coordinateAndSize;
+      if (!usesOnly(coordinate, small) || !asConstant(size))
+        return false;
+      int64_t value = evaluate(coordinate, point, {});
+      return value < 0 || value >= *asConstant(size);
+    };
+    if (llvm::none_of(live, isDead))
+      offsets.insert(evaluate(offset, point, {}));
+    else if (llvm::none_of(llvm::zip(filter.index, shapeOf(filter.source)), isOutside))
+      return std::nullopt;
+  }
+  if (offsets.empty())
+    return std::nullopt;
+  Interval range{*llvm::min_element(offsets), *llvm::max_element(offsets)};
+  return range.high - range.low + 1 == std::ssize(offsets) ? std::optional(range) : std::nullopt;
+}
+
+/// The summed variables that nothing but this axis of this side uses.
+Axes SummedProduct::privateVariables(const Side &side, unsigned axis) const {
+  Axes found = variablesOf(side.index[axis]);
+  llvm::erase_if(found, [&](unsigned variable) {
+    auto usesIt = [&](AffineExpr expr) { return expr.isFunctionOfDim(variable); };
+    auto isPhase = [&](const Crop &crop) {
+      return crop.quotient != variable && usesIt(crop.condition);
+    };
+    return roles[variable] != Role::Summed || anyUses(live, variable) ||
+           llvm::any_of(crops, isPhase) ||
+           llvm::count_if(sides[0].index, usesIt) + llvm::count_if(sides[1].index, usesIt) != 1;
+  });
+  return found;
+}
+
+/// Whether the sum takes in each element of the axis once, wherever the other variables shift it.
+bool SummedProduct::coversAxis(const Side &side, unsigned axis) const {
+  Axes summed = privateVariables(side, axis);
+  if (summed.size() != 1 ||
+      llvm::any_of(crops, [&](const Crop &crop) { return crop.quotient == summed[0]; }))
+    return false;
+  AffineExpr first = simplify(side.index[axis] - getAffineDimExpr(summed[0], context()), extents);
+  AffineExpr excess = simplify(first + extents[summed[0]] - shapeOf(side.source)[axis], extents);
+  return !first.isFunctionOfDim(summed[0]) && rangeOf(first, extents).high <= 0 &&
+         rangeOf(excess, extents).low >= 0;
+}
+
+/// Replaces `side` by its sum along `axes`. The sum has the source's other axes whole, and in the
+/// place of each of `axes` the variables that shift its window.
+bool SummedProduct::sumAxes(Side &side, const Axes &axes, double limit, Rewriter &rewriter) {
+  AffineExpr zero = getAffineConstantExpr(0, context());
+  Window terms{side.source, {}, Exprs(side.index.size()), 0};
+  Exprs index, renamed(extents.size(), zero);
+  auto addAxis = [&](AffineExpr extent, AffineExpr coordinate) {
+    terms.extents.push_back(extent);
+    index.push_back(coordinate);
+    return getAffineDimExpr(index.size() - 1, context());
+  };
+  Axes summed;
+  for (unsigned axis : axes)
+    summed.append(privateVariables(side, axis));
+  auto isAbsorbed = [&](const Crop &crop) { return llvm::is_contained(summed, crop.quotient); };
+  auto addShifts = [&](AffineExpr expr) {
+    for (unsigned variable : variablesOf(expr))
+      if (!llvm::is_contained(summed, variable) && renamed[variable] == zero)
+        renamed[variable] = addAxis(extents[variable], getAffineDimExpr(variable, context()));
+  };
+  for (const Crop &crop : llvm::make_filter_range(crops, isAbsorbed))
+    addShifts(crop.condition);
+  for (auto [axis, size] : llvm::enumerate(shapeOf(side.source))) {
+    if (!llvm::is_contained(axes, axis))
+      terms.index[axis] = addAxis(size, side.index[axis]);
+    else if (!coversAxis(side, axis))
+      addShifts(side.index[axis]);
+  }
+  if (rewriter.usualCount(terms.extents) > limit)
+    return false;
+
+  Axes folded;
+  for (unsigned axis : axes) {
+    bool covers = coversAxis(side, axis);
+    for (unsigned variable : privateVariables(side, axis)) {
+      folded.push_back(index.size());
+      renamed[variable] = addAxis(covers ? shapeOf(side.source)[axis] : extents[variable], zero);
+    }
+    terms.index[axis] =
+        covers ? getAffineDimExpr(folded.back(), context()) : side.index[axis].replaceDims(renamed);
+  }
+  Value input = rewriter.view(terms);
+  for (const Crop &crop : llvm::make_filter_range(crops, isAbsorbed)) {
+    AffineExpr condition = crop.condition.replaceDims(renamed);
+    Value margin =
+        rewriter.iota(condition, Window{input, terms.extents, {condition}}.narrowed().extents);
+    Value none = rewriter.constant(0, terms.extents.size());
+    input = rewriter.map("where", {rewriter.map("ge", {margin, none}), input, none});
+  }
+  llvm::erase_if(crops, isAbsorbed);
+  work += rewriter.usualCount(terms.extents);
+  side = {rewriter.reduce("sum", input, folded), index};
+  for (unsigned variable : summed)
+    extents[variable] = zero + 1;
+  return true;
+}
+
+bool SummedProduct::sumSides(double smallSize, Rewriter &rewriter) {
+  for (Side &side : sides) {
+    double limit = std::max(rewriter.usualCount(shapeOf(storageOf(side.source))) / 2, smallSize);
+    // Overlapping windows multiply the reads, so a large tensor takes their axes one at a time.
+    while (true) {
+      Axes disjoint, overlapping;
+      double reads = 1;
+      for (auto [axis, size] : llvm::enumerate(shapeOf(side.source))) {
+        double along = rewriter.usualCount(size);
+        if (!privateVariables(side, axis).empty()) {
+          Window alone{side.source, extents, {side.index[axis]}};
+          double read =
+              coversAxis(side, axis) ? along : rewriter.usualCount(alone.narrowed().extents);
+          (read > along ? overlapping : disjoint).push_back(axis);
+          along = read;
+        }
+        reads *= along;
+      }
+      Axes axes = disjoint;
+      if (reads <= kSmallTensor)
+        axes.append(overlapping);
+      else if (axes.empty() && !overlapping.empty())
+        axes.push_back(overlapping.front());
+      if (axes.empty())
+        break;
+      if (!sumAxes(side, axes, limit, rewriter))
+        return false;
+    }
+  }
+  return true;
+}
+
+Value SummedProduct::build(Rewriter &rewriter) const {
+  AffineExpr zero = getAffineConstantExpr(0, context());
+  Exprs shape, renamed(extents.size(), zero);
+  Axes folded;
+  for (Role role : {Role::Kept, Role::Summed, Role::Contracted}) {
+    for (auto [variable, extent] : llvm::enumerate(extents)) {
+      if (roles[variable] != role || (role == Role::Summed && extent == 1))
+        continue;
+      if (role != Role::Kept)
+        folded.push_back(shape.size());
+      renamed[variable] = getAffineDimExpr(shape.size(), context());
+      shape.push_back(extent);
+    }
+  }
+  auto rename = [&](ArrayRef<AffineExpr> exprs) {
+    Exprs result;
+    for (AffineExpr expr : exprs)
+      result.push_back(simplify(expr.replaceDims(renamed), shape));
+    return result;
+  };
+  Window lhs = Window{sides[0].source, shape, rename(sides[0].index), 0}.narrowed();
+  Window rhs = Window{sides[1].source, shape, rename(sides[1].index), 0}.narrowed();
+  for (auto [left, right, extent] : llvm::zip(lhs.extents, rhs.extents, shape))
+    if (right == 1)
+      left = extent;
+  Exprs conditions = live;
+  for (const Crop &crop : crops)
+    conditions.push_back(crop.condition);
+
+  Value left = rewriter.view(lhs), right = rewriter.view(rhs);
+  Window result{rewriter.contract(left, right, folded, rename(conditions)), resultShape,
+                resultIndex};
+  result.index.resize(shape.size(), zero);
+  return rewriter.view(result);
+}
+
+Value sumOperandsFirst(const Window &window, ArrayRef<unsigned> axes, Rewriter &rewriter) {
+  auto op = window.source.getDefiningOp<ContractOp>();
+  std::optional<SummedProduct> plain = op ? SummedProduct::of(window, axes) : std::nullopt;
+  if (!plain)
+    return {};
+  // A wider filter leaves more products than a pooled input, but stores next to nothing.
+  SummedProduct widened = *plain;
+  widened.widenFilters();
+  double before = rewriter.usualCount(op.getTermShape());
+  for (auto [product, smallSize] : {std::pair(&*plain, 0.0), std::pair(&widened, kSmallTensor)}) {
+    if (product->sumSides(smallSize, rewriter) && 2 * product->countWork(rewriter) <= before) {
+      rewriter.setLocation(op.getLoc());
+      return product->build(rewriter);
+    }
+  }
+  return {};
+}
+
+} // namespace fusec::rewrites

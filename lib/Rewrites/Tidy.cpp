@@ -1,0 +1,89 @@
+// The simplifications that change no value.
+
+#include "Rewrites/Rules.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace fusec::fuse;
+
+namespace fusec::rewrites {
+namespace {
+
+void tidyOp(ViewOp op, Rewriter &rewriter) {
+  rewriter.replaceOp(rewriter.view(Window::of(op), op.getType().getElementType()));
+}
+
+void tidyOp(IotaOp op, Rewriter &rewriter) {
+  rewriter.replaceOp(rewriter.iota(op.getIndex().getResult(0), shapeOf(op)));
+}
+
+/// PyTorch defines these powers by products and roots, and they differ from `pow` at -0 and -inf.
+Value expandPower(Value base, double exponent, Rewriter &rewriter) {
+  if (exponent == 1)
+    return base;
+  if (exponent == 0.5 || exponent == -0.5)
+    return rewriter.map(exponent > 0 ? "sqrt" : "rsqrt", base);
+  if (exponent == -1)
+    return rewriter.map("reciprocal", base);
+  if (exponent != 2 && exponent != 3 && exponent != 4 && exponent != -2)
+    return {};
+  Value square = rewriter.map("square", base);
+  if (exponent == 2)
+    return square;
+  return exponent == 3 ? rewriter.map("mul", {square, base})
+                       : rewriter.map(exponent == 4 ? "square" : "reciprocal", square);
+}
+
+/// The operand that `op` leaves as it is, if there is one. `x + 0` would turn -0 into 0.
+Value unchangedOperand(MapOp op) {
+  StringRef function = op.getFunction();
+  auto is = [&](unsigned operand, double number) {
+    return constantOf(op.getOperand(operand)) == number;
+  };
+  if (((function == "mul" || function == "div") && is(1, 1)) || (function == "sub" && is(1, 0)))
+    return op.getOperand(0);
+  if (function == "mul" && is(0, 1))
+    return op.getOperand(1);
+  if (function == "where" && constantOf(op.getOperand(0)))
+    return op.getOperand(is(0, 0) ? 2 : 1);
+  return {};
+}
+
+void tidyOp(MapOp op, Rewriter &rewriter) {
+  SmallVector<double> numbers;
+  for (Value operand : op.getInputs())
+    if (std::optional<double> number = constantOf(operand))
+      numbers.push_back(*number);
+  Value simpler = unchangedOperand(op);
+  if (numbers.size() == op.getNumOperands())
+    simpler = rewriter.constant(op.getScalarFunction().evaluate(numbers.data()), shapeOf(op));
+  else if (op.getFunction() == "pow" && constantOf(op.getOperand(1)))
+    simpler = expandPower(op.getOperand(0), numbers.back(), rewriter);
+  if (simpler)
+    rewriter.replaceOp(simpler);
+}
+
+void tidyOp(ReduceOp op, Rewriter &rewriter) {
+  for (Value input : op.getInputs())
+    if (!llvm::all_of(op.getAxes(), [&](int64_t axis) { return typeOf(input).isUnit(axis); }))
+      return;
+  if (op.getNumOperands() == op.getNumResults()) {
+    rewriter.replaceOp(SmallVector<Value>(op.getInputs()));
+    return;
+  }
+  Value x = op.getOperand(0), one = rewriter.constant(1, typeOf(x).getRank());
+  if (op.getMonoid() == "moments")
+    rewriter.replaceOp({one, x, rewriter.map("sub", {x, x})}); // NaN unless x is finite
+  else if (op.getMonoid() == "logsumexp")
+    rewriter.replaceOp({x, one});
+}
+
+} // namespace
+
+void tidy(Operation *op, Rewriter &rewriter) {
+  TypeSwitch<Operation *>(op).Case<ViewOp, IotaOp, MapOp, ReduceOp>(
+      [&](auto typed) { tidyOp(typed, rewriter); });
+}
+
+} // namespace fusec::rewrites
