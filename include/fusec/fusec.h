@@ -59,7 +59,8 @@ FUSEC_API void fusec_options_destroy(fusec_options *options);
  * "kernel"    which kernel, if the spec has several
  * "precision" "f32" (the default), "tf32" or "ieee"
  * "device"    "auto" (the default: where the tensors are, with host tensors on the emulator),
- *             "cuda", "cuda:N" or "emulator"; these refuse tensors that are elsewhere
+ *             "cuda", "cuda:N", "emulator" or "reference" (the float64 interpreter, on host
+ *             tensors); these refuse tensors that are elsewhere
  * "arch"      such as "sm_80"; the default is the GPU's, and "sm_90" without one
  * "rewrites"  "true" (the default) or "false"
  * "tuning"    the path of a file from `fusec tune`, which is read now
@@ -76,8 +77,9 @@ FUSEC_API fusec_status fusec_options_define(fusec_options *options, const char *
 
 typedef struct fusec_kernel fusec_kernel;
 
-/* Checks a spec of `length` bytes. It needs no GPU, since code is made by `fusec_plan_create`.
- * `options` may be NULL. The kernel keeps copies of both. */
+/* Checks a spec of `length` bytes. It needs no GPU, since code is made by `fusec_plan_create`,
+ * which also finds the mistakes that depend on open sizes. `options` may be NULL. The kernel keeps
+ * copies of both. */
 FUSEC_API fusec_status fusec_compile(const char *source, size_t length,
                                      const fusec_options *options, fusec_kernel **kernel);
 FUSEC_API void fusec_kernel_destroy(fusec_kernel *kernel);
@@ -148,8 +150,8 @@ FUSEC_API fusec_status fusec_workspace_bytes(const fusec_plan *plan, const DLTen
                                              size_t result_count, size_t *bytes);
 
 /* Queues the kernels on `stream`, a cudaStream_t or CUstream; NULL is the default stream. The
- * tensors have the plan's shapes, and any strides. The workspace needs no alignment and no
- * contents, and may be NULL if it needs no bytes.
+ * tensors have the plan's shapes, and any strides; one that is written may overlap no other. The
+ * workspace needs no alignment and no contents, and may be NULL if it needs no bytes.
  *
  * The first launch with a strided or unaligned tensor compiles code for it. Other than that, a
  * launch allocates nothing, never waits, and can be captured in a CUDA graph. On the emulator it

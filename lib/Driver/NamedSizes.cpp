@@ -9,7 +9,9 @@ using namespace llvm;
 
 namespace fusec {
 
-constexpr StringLiteral kLeadingName = "...";
+constexpr StringRef kLeadingName = "...";
+
+StringRef nameOf(const OpenDim &dim) { return dim.leading ? kLeadingName : StringRef(dim.name); }
 
 Error readNames(const Declaration &declaration, size_t param, ArrayRef<int64_t> shape,
                 std::vector<NamedSize> &sizes) {
@@ -37,6 +39,15 @@ Error readNames(const Declaration &declaration, size_t param, ArrayRef<int64_t> 
   for (auto [name, size] : zip_equal(declared.axes, shape.take_back(rank)))
     add(name, size);
   return Error::success();
+}
+
+CallSizes knownSizes(const Signature &signature, ArrayRef<NamedSize> sizes) {
+  CallSizes known(signature);
+  for (auto [index, dim] : enumerate(signature.dims))
+    for (const NamedSize &size : sizes)
+      if (!dim.leading && size.name == dim.name)
+        known.set(index, size.size);
+  return known;
 }
 
 CompileOptions withSizes(CompileOptions options, ArrayRef<NamedSize> sizes,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Driver/Compilation.h"
+#include "Runtime/Shapes.h"
 
 namespace fusec {
 
@@ -14,9 +15,15 @@ struct NamedSize {
   bool batch = false;
 };
 
+/// As a `NamedSize` has it.
+llvm::StringRef nameOf(const OpenDim &dim);
+
 /// Adds the names in the caller's shape of one parameter, unless `sizes` has them already.
 llvm::Error readNames(const Declaration &declaration, size_t param, llvm::ArrayRef<int64_t> shape,
                       std::vector<NamedSize> &sizes);
+
+/// Sizes that know the signature's dimensions by name, but for `...`, whose axes `bind` learns.
+CallSizes knownSizes(const Signature &signature, llvm::ArrayRef<NamedSize> sizes);
 
 /// Makes each size a constant if `fix` says so, and otherwise the name's usual size.
 CompileOptions withSizes(CompileOptions options, llvm::ArrayRef<NamedSize> sizes,

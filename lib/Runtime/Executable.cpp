@@ -105,21 +105,9 @@ Expected<std::unique_ptr<Executable>> Executable::load(const Program &program, c
 }
 
 Expected<const LoadedKernel &> Executable::variant(size_t index, bool aligned) const {
-  Variant &slot = variants[2 * index + aligned];
-  if (const LoadedKernel *ready = slot.ready.load(std::memory_order_acquire))
-    return *ready;
-  std::lock_guard lock(mutex);
-  if (!slot.owner) {
-    Expected<const KernelBinary &> code = binary(index, aligned);
-    if (!code)
-      return code.takeError();
-    const KernelLaunch &kernel = program.plan.kernels[index];
-    if (Error error =
-            LoadedKernel::load(gpu, *code, kernel.name, kernel.sharedBytes).moveInto(slot.owner))
-      return error;
-    slot.ready.store(slot.owner.get(), std::memory_order_release);
-  }
-  return *slot.owner;
+  const KernelLaunch &kernel = program.plan.kernels[index];
+  return variants[2 * index + aligned].get(gpu, kernel.name, kernel.sharedBytes,
+                                           [&] { return binary(index, aligned); });
 }
 
 Error Executable::launchKernel(size_t index, const DeviceCall &call) const {

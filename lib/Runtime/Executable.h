@@ -4,8 +4,6 @@
 #include "Runtime/LoadedKernel.h"
 #include "Runtime/Program.h"
 
-#include <atomic>
-
 namespace fusec {
 
 /// The arguments of one call. The sizes have been checked, and the tensors are dense.
@@ -45,12 +43,6 @@ public:
   const Program &program;
 
 private:
-  struct Variant {
-    std::unique_ptr<LoadedKernel> owner;
-    /// Set once `owner` is, and read without the lock.
-    std::atomic<const LoadedKernel *> ready = nullptr;
-  };
-
   Executable(const Program &program, const Gpu &gpu, KernelCompiler &compiler)
       : program(program), gpu(gpu), compiler(compiler), variants(2 * program.plan.kernels.size()) {}
 
@@ -58,8 +50,7 @@ private:
 
   const Gpu &gpu;
   KernelCompiler &compiler;
-  mutable std::mutex mutex;
-  mutable std::vector<Variant> variants;
+  mutable std::vector<LazyKernel> variants;
 };
 
 } // namespace fusec

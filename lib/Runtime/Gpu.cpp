@@ -21,6 +21,7 @@ static Error readProperties(Gpu &gpu, int ordinal) {
                                   std::pair(&gpu.l2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)})
     if (result == CUDA_SUCCESS)
       result = driver.cuDeviceGetAttribute(value, attribute, gpu.device);
+  gpu.ordinal = ordinal;
   gpu.name = name.data();
   gpu.capability = 10 * major + minor;
   return driver.check(result, "query GPU " + Twine(ordinal));
@@ -54,6 +55,15 @@ Expected<const Gpu &> Gpu::get(int ordinal) {
     return fail(Fault::Unavailable, "{0} is sm_{1}; fusec needs sm_80 (Ampere) or later", gpu.name,
                 gpu.capability);
   return gpu;
+}
+
+Expected<const Gpu &> Gpu::current() {
+  Expected<const CudaDriver &> driver = CudaDriver::get();
+  if (!driver)
+    return driver.takeError();
+  // A device's handle is its ordinal.
+  CUdevice device = 0;
+  return get(driver->cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0);
 }
 
 StringRef Gpu::scheduleArch() const {

@@ -12,6 +12,9 @@ public:
   /// Lives as long as the process.
   static llvm::Expected<const Gpu &> get(int ordinal);
 
+  /// The GPU of the thread's context, or else the first.
+  static llvm::Expected<const Gpu &> current();
+
   /// The architecture to schedule for, such as `sm_90`.
   llvm::StringRef scheduleArch() const;
 
@@ -21,6 +24,7 @@ public:
   llvm::Expected<std::string> binaryArch(llvm::StringRef planArch) const;
 
   const CudaDriver &driver;
+  int ordinal = 0;
   CUdevice device = 0;
   std::string name;
   /// 90 for compute capability 9.0.

@@ -78,4 +78,21 @@ Error LoadedKernel::launch(int64_t blocks, int64_t threads, void **arguments,
       "launch " + Twine(name));
 }
 
+Expected<const LoadedKernel &>
+LazyKernel::get(const Gpu &gpu, StringRef name, int64_t sharedBytes,
+                function_ref<Expected<const KernelBinary &>()> compile) {
+  if (const LoadedKernel *loaded = ready.load(std::memory_order_acquire))
+    return *loaded;
+  std::lock_guard lock(mutex);
+  if (!owner) {
+    Expected<const KernelBinary &> binary = compile();
+    if (!binary)
+      return binary.takeError();
+    if (Error error = LoadedKernel::load(gpu, *binary, name, sharedBytes).moveInto(owner))
+      return error;
+    ready.store(owner.get(), std::memory_order_release);
+  }
+  return *owner;
+}
+
 } // namespace fusec

@@ -4,6 +4,8 @@
 #include "Runtime/Gpu.h"
 #include "Runtime/KernelCompiler.h"
 
+#include <atomic>
+
 namespace fusec {
 
 /// It belongs to no context: each context of the GPU can launch it.
@@ -28,6 +30,20 @@ private:
   int64_t sharedBytes;
   CUlibrary library = nullptr;
   CUkernel kernel = nullptr;
+};
+
+/// A kernel that the first thread to need it compiles and loads. Later calls take no lock.
+class LazyKernel {
+public:
+  llvm::Expected<const LoadedKernel &>
+  get(const Gpu &gpu, llvm::StringRef name, int64_t sharedBytes,
+      llvm::function_ref<llvm::Expected<const KernelBinary &>()> compile);
+
+private:
+  std::mutex mutex;
+  std::unique_ptr<LoadedKernel> owner;
+  /// Set once `owner` is.
+  std::atomic<const LoadedKernel *> ready = nullptr;
 };
 
 } // namespace fusec

@@ -4,6 +4,8 @@
 #include "Plan/CudaSource.h"
 #include "Plan/LaunchPlan.h"
 
+#include "llvm/ADT/StringRef.h"
+
 namespace fusec {
 
 struct Program {
@@ -14,5 +16,10 @@ struct Program {
   std::vector<std::string> units;
   std::string explanation;
 };
+
+/// For the disk cache. Only the build that wrote these bytes may read them.
+std::string encodeProgram(Program program);
+/// Nothing if the bytes end early or late.
+std::optional<Program> decodeProgram(llvm::StringRef bytes);
 
 } // namespace fusec

@@ -7,10 +7,11 @@
 #include "llvm/Support/Threading.h"
 
 #include <atomic>
+#include <future>
+#include <link.h>
 #include <mutex>
 #include <sys/resource.h>
 #include <system_error>
-#include <thread>
 #include <unistd.h>
 
 using namespace llvm;
@@ -24,14 +25,17 @@ void forEachInParallel(size_t count, function_ref<void(size_t)> job) {
       job(index);
   };
   size_t workers = std::min<size_t>(count, hardware_concurrency().compute_thread_count());
-  std::vector<std::jthread> helpers;
+  // A future hands its thread's `bad_alloc` to the caller, and waits when it is destroyed.
+  std::vector<std::future<void>> helpers;
   try {
     while (helpers.size() + 1 < workers)
-      helpers.emplace_back(work);
+      helpers.push_back(std::async(std::launch::async, work));
   } catch (const std::system_error &) {
     // The threads that did start share the work.
   }
   work();
+  for (std::future<void> &helper : helpers)
+    helper.get();
 }
 
 Error tryEachInParallel(size_t count, function_ref<Error(size_t)> job) {
@@ -64,6 +68,34 @@ double memoryLimit() {
       limit = std::min<double>(limit, bytes);
   }
   return limit;
+}
+
+/// Returns 1, which ends the search, at the module that holds this function.
+static int readOwnBuildId(dl_phdr_info *module, size_t, void *result) {
+  ArrayRef segments(module->dlpi_phdr, module->dlpi_phnum);
+  uintptr_t own = reinterpret_cast<uintptr_t>(&readOwnBuildId) - module->dlpi_addr;
+  if (none_of(segments, [&](const auto &segment) {
+        return segment.p_type == PT_LOAD && own - segment.p_vaddr < segment.p_memsz;
+      }))
+    return 0;
+  for (const auto &segment : segments) {
+    StringRef notes(reinterpret_cast<const char *>(module->dlpi_addr + segment.p_vaddr),
+                    segment.p_type == PT_NOTE ? segment.p_memsz : 0);
+    while (notes.size() >= sizeof(ElfW(Nhdr))) {
+      const auto &note = *reinterpret_cast<const ElfW(Nhdr) *>(notes.data());
+      StringRef rest = notes.substr(sizeof note + alignTo(note.n_namesz, 4));
+      if (note.n_type == NT_GNU_BUILD_ID && notes.substr(sizeof note).starts_with("GNU"))
+        *static_cast<StringRef *>(result) = rest.take_front(note.n_descsz);
+      notes = rest.substr(alignTo(note.n_descsz, 4));
+    }
+  }
+  return 1;
+}
+
+StringRef buildIdentity() {
+  StringRef identity;
+  dl_iterate_phdr(readOwnBuildId, &identity);
+  return identity;
 }
 
 std::string formatBytes(double bytes) {

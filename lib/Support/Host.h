@@ -18,6 +18,9 @@ llvm::Error tryEachInParallel(size_t count, llvm::function_ref<llvm::Error(size_
 /// The most bytes that this process can hold, given the machine, its container and its limits.
 double memoryLimit();
 
+/// The linker's digest of the program or library that holds this code; empty if it has none.
+llvm::StringRef buildIdentity();
+
 /// Such as "1.5 GB".
 std::string formatBytes(double bytes);
 

@@ -3,12 +3,12 @@
 
 #include "Driver/Compilation.h"
 #include "Emulator/Emulator.h"
+#include "Runtime/Device.h"
 
 namespace fusec {
 
 enum class Command : uint8_t { Compile, Run, Bench, Tune };
 enum class OutputFormat : uint8_t { Cu, Mlir, Ptx, Cubin };
-enum class Device : uint8_t { Any, Cuda, Emulator, Reference };
 
 /// `--pick`, which overrides the choice of schedules.
 struct Picks {

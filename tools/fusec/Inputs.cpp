@@ -116,11 +116,8 @@ Expected<Compilation> Inputs::translate(const Spec &spec, const CompileOptions &
   return attempt([](const NamedSize &) { return true; });
 }
 
-/// As on the command line.
-static StringRef nameOf(const OpenDim &dim) { return dim.leading ? "..." : StringRef(dim.name); }
-
 Expected<CallSizes> Inputs::bindSizes(const Signature &signature) const {
-  CallSizes sizes(signature);
+  CallSizes sizes = knownSizes(signature, namedSizes);
   for (auto [index, dim] : enumerate(signature.dims))
     if (auto given = dims.find(nameOf(dim)); given != dims.end())
       sizes.set(index, given->second);

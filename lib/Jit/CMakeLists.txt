@@ -1,0 +1,1 @@
+fusec_library(FusecJit LINK FusecDriver FusecEmulator)
