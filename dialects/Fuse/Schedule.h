@@ -69,6 +69,8 @@ struct Schedule {
   llvm::SmallVector<Digit, 16> digits;
   /// How many blocks must fit one multiprocessor.
   int64_t residency = 1;
+  /// The results cross shared memory, so that the threads finish and store them in memory order.
+  int64_t relayout = 0;
 
   // The rest concerns tensor cores only.
 
@@ -80,8 +82,10 @@ struct Schedule {
   int64_t halo = 0;
   /// Staged: a kernel of its own first lays the row operand out as the threads read it.
   int64_t pack = 0;
-  /// Piped: the depth of the ring, and how many blocks share each tile of columns.
-  int64_t stages = 0, cluster = 1;
+  /// How many tiles of each operand shared memory holds, of which one is in use.
+  int64_t stages = 1;
+  /// Piped: how many blocks share each tile of columns.
+  int64_t cluster = 1;
 
   /// The positions in `digits` of one level's digits, fastest first.
   llvm::SmallVector<unsigned> at(Level level) const;
@@ -99,10 +103,10 @@ struct Schedule {
 
 /// The numeric settings by name, for printing and parsing.
 inline constexpr std::pair<llvm::StringLiteral, int64_t Schedule::*> kScheduleSettings[] = {
-    {"columns", &Schedule::columns},    {"swap", &Schedule::swap},
-    {"halo", &Schedule::halo},          {"pack", &Schedule::pack},
-    {"stages", &Schedule::stages},      {"cluster", &Schedule::cluster},
-    {"residency", &Schedule::residency}};
+    {"columns", &Schedule::columns},     {"swap", &Schedule::swap},
+    {"halo", &Schedule::halo},           {"pack", &Schedule::pack},
+    {"stages", &Schedule::stages},       {"cluster", &Schedule::cluster},
+    {"residency", &Schedule::residency}, {"relayout", &Schedule::relayout}};
 
 // NOLINTNEXTLINE(readability-identifier-naming): LLVM looks for this name.
 llvm::hash_code hash_value(const Schedule &schedule);

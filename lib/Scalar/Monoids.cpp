@@ -77,6 +77,7 @@ constexpr Monoid kMonoids[] = {
      .join = "",
      .deviceAdd = "addMoments",
      .deviceMerge = "mergeMoments",
+     .deviceSweeps = {"gatherTotal", "totalToMean", "gatherSquares"},
      .cost = 8},
     {.name = "logsumexp",
      .components = kLogSumExp,
@@ -86,6 +87,7 @@ constexpr Monoid kMonoids[] = {
      .join = "",
      .deviceAdd = "addLogSumExp",
      .deviceMerge = "mergeLogSumExp",
+     .deviceSweeps = {"gatherTop", "", "gatherExp"},
      .cost = 8},
 };
 

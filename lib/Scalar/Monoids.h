@@ -22,6 +22,9 @@ struct Monoid {
   /// and `merge(float &component..., float other...)`; otherwise empty.
   llvm::StringLiteral deviceAdd = "";
   llvm::StringLiteral deviceMerge = "";
+  /// A cheaper way to fill an empty state from elements that are all at hand: the first function
+  /// takes each in, the second, if any, runs once, and the third takes each in again.
+  llvm::StringLiteral deviceSweeps[3] = {"", "", ""};
   /// Roughly how many instructions taking in one element costs.
   unsigned cost = 1;
 };

@@ -31,3 +31,25 @@ __device__ inline void mergeLogSumExp(float &top, float &sum, float otherTop, fl
 __device__ inline void addLogSumExp(float &top, float &sum, float x) {
   mergeLogSumExp(top, sum, x, 1.f);
 }
+
+// The moments of elements that are all at hand take two sweeps. The first finds their mean.
+__device__ inline void gatherTotal(float &count, float &total, float &, float x) {
+  count += 1.f;
+  total += x;
+}
+
+__device__ inline void totalToMean(float &count, float &mean, float &) {
+  mean = count == 0 ? 0.f : __fdividef(mean, count);
+}
+
+__device__ inline void gatherSquares(float &, float &mean, float &m2, float x) {
+  m2 = fmaf(x - mean, x - mean, m2);
+}
+
+// A sum of exponentials of elements that are all at hand takes two sweeps. The first finds the top.
+__device__ inline void gatherTop(float &top, float &, float x) { top = maxNaN(top, x); }
+
+// Equal infinities are no distance apart: fminf drops their NaN.
+__device__ inline void gatherExp(float &top, float &sum, float x) {
+  sum += fminf(expCoarse(x - top), 1.f);
+}

@@ -1,0 +1,72 @@
+// Turning float32 values into tensor-core operands, and feeding them with the copy engine.
+
+// The nearest TF32 value, short of rounding a finite one to infinity.
+__device__ inline float roundTf32(float value) {
+  const float rounded = nearestTf32(value);
+  return fabsf(value) >= 0x1.ffep127f ? __uint_as_float(__float_as_uint(value) & 0xffffe000u)
+                                      : rounded;
+}
+
+// With value = high + low, one operand's (high, low) times the other's (low, high) gives both
+// cross terms in one bfloat16 instruction. Infinity and NaN have none: high * high carries them.
+__device__ inline float crossHighLow(float value) {
+  const float high = roundTf32(value), low = value - high;
+  return low == low ? packBFloat16(high, low) : 0.f;
+}
+
+// The other operand's half of the cross terms: (low, high), or zeros if the value is not finite.
+__device__ inline float crossLowHigh(float value) {
+  const float high = roundTf32(value), low = value - high;
+  return low == low ? packBFloat16(low, high) : 0.f;
+}
+
+// The same for an operand that reaches the tensor cores as it is, and is truncated there. That can
+// turn a NaN into an infinity, so here the cross terms carry it.
+__device__ inline float crossOfTruncated(float value) {
+  const float high = __uint_as_float(__float_as_uint(value) & 0xffffe000u);
+  return fabsf(value) > 0x1.fffffep127f ? 0.f : packBFloat16(value - high, high);
+}
+
+// A thread's four words of one matrix instruction, from its warp's 16 rows of a swizzled tile.
+__device__ inline void loadFragment(float (&words)[4], const float *rows, int step) {
+  const int lane = threadIdx.x % 32;
+  loadMatrices(words, rows + lane % 16 * 32 + ((2 * step + lane / 16) ^ lane % 8) * 4);
+}
+
+// What the copy engine does to an element on the way.
+template <bool Round, class T>
+__device__ inline T asCopied(T value) {
+  if constexpr (Round)
+    return nearestTf32(value);
+  else
+    return value;
+}
+
+// One warp fetches `Rows` rows of 128 bytes from a [planes][height][width] tensor into a swizzled
+// tile, and counts them on `barrier`. Each of the cluster's `Blocks` blocks fetches a share for
+// all. The copy engine needs an aligned tensor; without one, the warp does its work.
+template <int Rows, int Blocks, bool Round, bool Aligned, class T>
+__device__ inline void fetchTile(T *tile, const TensorMap &map, const T *tensor, long long height,
+                                 long long width, int plane, int row, int column,
+                                 unsigned long long &barrier) {
+  constexpr int kWidth = 128 / sizeof(T), kUnit = 16 / sizeof(T), kShare = Rows / Blocks;
+  const int lane = threadIdx.x % 32;
+  if constexpr (!Aligned) {
+    for (int i = lane; i < Rows * kWidth; i += 32) {
+      const int r = i / kWidth, c = i % kWidth;
+      const bool inside = row + r < height && column + c < width;
+      tile[r * kWidth + (c ^ r % 8 * kUnit)] =
+          inside ? asCopied<Round>(tensor[(plane * height + row + r) * width + column + c]) : T{};
+    }
+    publishShared();
+    __syncwarp();
+    if (lane == 0)
+      barrierDeliver(barrier, Rows * 128);
+  } else if constexpr (Blocks > 1) {
+    const int first = blockIdx.x % Blocks * kShare;
+    if (lane == 0)
+      broadcastBoxAsync<Blocks>(tile + first * kWidth, map, plane, row + first, column, barrier);
+  } else if (lane == 0) {
+    copyBoxAsync(tile, map, plane, row, column, barrier);
+  }
+}

@@ -1,0 +1,1 @@
+fusec_library(FusecGrouping MLIR LINK FusecLoops MLIRPass)

@@ -1,0 +1,146 @@
+#include "Grouping/Objection.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+/// Fusing may repeat the work of a reduction by this factor, which allows for padding.
+constexpr double kMaxRepetition = 1.5;
+/// The largest window that a product's operand may fold while it is staged.
+constexpr double kMaxPrologueWindow = 16;
+/// The longest reductions that a block finishes and broadcasts back: along memory, across it, and
+/// over the results of a product, where it must fit one tile.
+constexpr double kMaxRow = 1 << 15, kMaxColumn = 1 << 9, kMaxTile = 256;
+
+/// What lies at or below a node.
+struct Below {
+  bool fold = false, contraction = false;
+  /// The axes over which reductions there are broadcast back.
+  IndexSet shared;
+};
+
+class Review {
+public:
+  explicit Review(const LoopGraph &graph) : graph(graph) {
+    for (const Node &node : graph.nodes) {
+      Below below{node.folds(), node.kind == Node::Kind::Contract, {}};
+      for (Ref operand : node.operands) {
+        const Below &other = summary[operand.node];
+        below.fold |= other.fold;
+        below.contraction |= other.contraction;
+        below.shared |= other.shared;
+      }
+      if (node.broadcastsBack)
+        below.shared |= setOf(node.folded);
+      summary[&node] = below;
+    }
+  }
+
+  std::optional<Objection> run() {
+    if (graph.overused)
+      return Objection{graph.overused, "it is needed at many different indices"};
+    for (const Store &store : graph.stores)
+      if (std::optional<Objection> objection = reviewUse(store.source, graph.storeAxes, nullptr))
+        return objection;
+    DenseSet<Value> seen;
+    const Node *product = nullptr;
+    for (const Node &node : llvm::reverse(graph.nodes)) {
+      if (summary[&node].fold && !seen.insert(node.value).second)
+        return Objection{node.value, "it is needed at several indices, and is dear to compute"};
+      if (node.kind == Node::Kind::Contract && std::exchange(product, &node))
+        return Objection{node.value, "a kernel has one main loop, and it is taken"};
+      for (Ref operand : node.operands) {
+        std::optional<Objection> objection = node.kind == Node::Kind::Contract
+                                                 ? reviewPrologue(operand)
+                                                 : reviewUse(operand, node.termAxes(), &node);
+        if (objection)
+          return objection;
+      }
+    }
+    return std::nullopt;
+  }
+
+private:
+  static Value valueOf(Ref ref) {
+    return ref.node->folds() ? ref.node->op()->getResult(ref.component) : ref.node->value;
+  }
+
+  bool repeats(const Node &node, const IndexSet &axes) const {
+    int64_t elements = graph.program().getUsual(fuse::typeOf(node.value).getNumElements());
+    return graph.points(axes) >
+           kMaxRepetition * static_cast<double>(std::max<int64_t>(elements, 1));
+  }
+
+  /// Reviews a use of `operand` by `user`, or by a store, that runs over `axes`.
+  std::optional<Objection> reviewUse(Ref operand, IndexSet axes, const Node *user) {
+    const Node &node = *operand.node;
+    const Below &below = summary[&node];
+    if (!below.fold)
+      return std::nullopt;
+    IndexSet spread = (below.shared & axes) - node.axes;
+    if (repeats(node, (axes - spread) | node.axes))
+      return Objection{valueOf(operand), "its users overlap or broadcast it, and would each "
+                                         "repeat its reduction"};
+    if (!spread.empty() && !fitsBlock(spread, below.contraction))
+      return Objection{valueOf(operand), "its users need a reduction that spans blocks"};
+    return std::nullopt;
+  }
+
+  bool fitsBlock(const IndexSet &axes, bool overProduct) const {
+    double length = graph.points(axes);
+    if (overProduct) {
+      // A tile spans few values of one operand's axes, but can span all of the other's.
+      const Node &product = *graph.contraction();
+      bool oneSide = !axes.intersects(product.operands[0].node->axes) ||
+                     !axes.intersects(product.operands[1].node->axes);
+      bool fixed = llvm::all_of(graph.axes, [&](const Axis &axis) {
+        return !axes.test(&axis - graph.axes.begin()) || fuse::asConstant(axis.extent);
+      });
+      return oneSide && fixed && length <= kMaxTile;
+    }
+    bool alongMemory = llvm::any_of(graph.nodes, [&](const Node &node) {
+      return node.kind == Node::Kind::Load && node.axes.contains(axes) && node.axes != axes &&
+             setOf(node.bounds.back().index).intersects(axes);
+    });
+    return length <= (alongMemory ? kMaxRow : kMaxColumn);
+  }
+
+  /// Reviews an operand of a contraction, which every tile of the other operand computes again.
+  std::optional<Objection> reviewPrologue(Ref operand) {
+    if (!summary[operand.node].fold)
+      return std::nullopt;
+    std::optional<Objection> objection;
+    LoopGraph::walk(*operand.node, [&](const Node &user) {
+      for (Ref used : user.operands)
+        if (!objection && !((summary[used.node].shared & user.axes) - used.node->axes).empty())
+          objection = {valueOf(used), "a product's tiles would each repeat its reduction"};
+    });
+    if (objection)
+      return objection;
+    while (operand.node->kind == Node::Kind::Pad)
+      operand = operand.node->operands.front();
+    bool small = !repeats(*operand.node, operand.node->axes);
+    LoopGraph::walk(*operand.node, [&](const Node &node) {
+      small &= graph.points(setOf(node.folded)) <= kMaxPrologueWindow &&
+               llvm::all_of(node.folded, [&](unsigned axis) {
+                 return fuse::asConstant(graph.axes[axis].extent).has_value();
+               });
+    });
+    // Staging repeats the window for each tile of the other operand, so that one must be narrow.
+    const Node &product = *graph.contraction();
+    small &= graph.points(product.axes - operand.node->axes) <= kMaxTile;
+    if (small)
+      return std::nullopt;
+    return Objection{valueOf(operand), "a product's tiles would each repeat its reduction"};
+  }
+
+  const LoopGraph &graph;
+  DenseMap<const Node *, Below> summary;
+};
+
+} // namespace
+
+std::optional<Objection> findObjection(const LoopGraph &graph) { return Review(graph).run(); }
+
+} // namespace fusec

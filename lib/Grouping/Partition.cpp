@@ -1,0 +1,247 @@
+// Starts from the results, lets each pull in everything above it, and stores a value wherever the
+// loop graph shows that this would go badly. Stored values that share work then share a kernel.
+
+#include "Grouping/Partition.h"
+
+#include "Grouping/Objection.h"
+
+#include "llvm/ADT/MapVector.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+using namespace fuse;
+
+namespace {
+
+/// Bounds the size of a kernel, and so keeps compile time linear in the size of the program.
+constexpr size_t kMaxOps = 160;
+/// Kernels over at most this many elements take no longer than their launch.
+constexpr int64_t kSmallElements = 1 << 16;
+/// Writing an element and reading it again takes about as long as this many multiply-adds on
+/// tensor cores at full float32 accuracy, with the staging that goes with them.
+constexpr double kTermsPerStoredElement = 100;
+
+bool isFold(Operation *op) { return isa<ReduceOp, ContractOp>(op); }
+
+SmallVector<AffineExpr> squeezedShape(Value value) {
+  return llvm::filter_to_vector(typeOf(value).getShape(),
+                                [](AffineExpr size) { return size != 1; });
+}
+
+Value skipViews(Value value) {
+  while (auto view = value.getDefiningOp<ViewOp>())
+    value = view.getSource();
+  return value;
+}
+
+class Partitioner {
+public:
+  explicit Partitioner(ProgramOp program) : program(program) {}
+
+  SmallVector<Part> run() {
+    for (Value result : program.getBody()->getTerminator()->getOperands())
+      store(result, "");
+    separateProducts();
+    do {
+      while (!unreviewed.empty())
+        review(unreviewed.pop_back_val());
+      formParts();
+    } while (storeSharedWork());
+    return ordered();
+  }
+
+private:
+  bool inMemory(Value value) const { return isa<BlockArgument>(value) || reasons.contains(value); }
+
+  void store(Value value, const std::string &reason) {
+    if (!inMemory(value)) {
+      reasons[value] = reason;
+      unreviewed.push_back(value);
+    }
+  }
+
+  Part gather(ArrayRef<Value> stored) const {
+    Part part{.stored = llvm::to_vector(stored)};
+    SetVector<Operation *> ops;
+    for (Value value : stored) {
+      ops.insert(value.getDefiningOp());
+      if (part.declined.empty())
+        part.declined = reasons.lookup(value);
+    }
+    for (size_t next = 0; next < ops.size(); ++next)
+      for (Value operand : ops[next]->getOperands()) {
+        if (inMemory(operand) && !llvm::is_contained(stored, operand))
+          part.inputs.insert(operand);
+        else
+          ops.insert(operand.getDefiningOp());
+      }
+    part.ops.assign(ops.begin(), ops.end());
+    llvm::sort(part.ops, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+    return part;
+  }
+
+  /// One pass in program order, which leaves no value with two products or too many ops above it.
+  void separateProducts() {
+    DenseMap<Value, Operation *> productAbove;
+    for (Operation &op : program.getBody()->without_terminator()) {
+      Operation *product = isa<ContractOp>(op) ? &op : nullptr;
+      for (Value operand : op.getOperands()) {
+        Value source = skipViews(operand);
+        Operation *above = inMemory(source) ? nullptr : productAbove.lookup(source);
+        if (above && product && above != product)
+          store(source, "a kernel has one main loop, and its user has another");
+        else if (above)
+          product = above;
+      }
+      for (Value result : op.getResults())
+        productAbove[result] = product;
+      if (!isa<ViewOp>(op) && gather(op.getResult(0)).ops.size() > kMaxOps)
+        for (Value result : op.getResults())
+          if (!result.use_empty())
+            store(result, "the kernel would grow too large");
+    }
+  }
+
+  std::optional<Objection> objectionTo(ArrayRef<Value> stored) const {
+    return findObjection(LoopGraph(stored, [&](Value value) { return inMemory(value); }));
+  }
+
+  void review(Value value) {
+    while (std::optional<Objection> objection = objectionTo(value)) {
+      if (inMemory(objection->value))
+        return;
+      store(objection->value, objection->reason);
+    }
+  }
+
+  /// Whether `part` needs, through other parts, a value of the part numbered `target`.
+  bool needs(const Part &part, size_t target) const {
+    SetVector<size_t> found;
+    auto addInputs = [&](const Part &user) {
+      for (Value input : user.inputs)
+        if (auto place = partOf.find(input); place != partOf.end())
+          found.insert(place->second);
+    };
+    addInputs(part);
+    for (size_t next = 0; next < found.size() && !found.contains(target); ++next)
+      addInputs(parts[found[next]]);
+    return found.contains(target);
+  }
+
+  bool tryJoin(size_t target, Value value) {
+    Part &part = parts[target];
+    if (squeezedShape(part.stored.front()) != squeezedShape(value))
+      return false;
+    SmallVector<Value> stored = part.stored;
+    stored.push_back(value);
+    Part joined = gather(stored);
+    if (joined.ops.size() > 2 * kMaxOps || needs(joined, target) || objectionTo(stored))
+      return false;
+    part = std::move(joined);
+    partOf[value] = target;
+    return true;
+  }
+
+  /// Gives each stored value a part: that of one with which it shares a reduction or, if both are
+  /// small, of one that it reads; else its own.
+  void formParts() {
+    parts.clear();
+    partOf.clear();
+    holders.clear();
+    for (Operation &op : program.getBody()->without_terminator())
+      for (Value value : op.getResults()) {
+        if (!reasons.contains(value))
+          continue;
+        Part own = gather(value);
+        SetVector<size_t> relatives;
+        for (Operation *fold : llvm::make_filter_range(own.ops, isFold))
+          relatives.insert_range(holders[fold]);
+        if (program.getUsual(typeOf(value).getNumElements()) <= kSmallElements &&
+            llvm::none_of(own.ops, isFold))
+          for (Value input : own.inputs)
+            if (partOf.contains(input))
+              relatives.insert(partOf[input]);
+        if (llvm::none_of(relatives, [&](size_t target) { return tryJoin(target, value); })) {
+          partOf[value] = parts.size();
+          parts.push_back(own);
+        }
+        for (Operation *fold : llvm::make_filter_range(own.ops, isFold))
+          holders[fold].insert(partOf[value]);
+      }
+  }
+
+  /// Whether computing a product in `times` kernels beats storing it.
+  bool prefersRecomputing(ContractOp product, size_t times) {
+    auto elements = [&](Value value) {
+      return static_cast<double>(program.getUsual(typeOf(value).getNumElements()));
+    };
+    double terms = 1;
+    for (int64_t axis : product.getAxes())
+      terms *= static_cast<double>(program.getUsual(product.getTermShape()[axis]));
+    double allowed = kTermsPerStoredElement * (program.getPrecision() == Precision::TF32   ? 2
+                                               : program.getPrecision() == Precision::IEEE ? 0.3
+                                                                                           : 1);
+    return times == 2 && terms <= allowed && elements(product) > kSmallElements &&
+           elements(skipViews(product.getLhs())) + elements(skipViews(product.getRhs())) <
+               elements(product);
+  }
+
+  /// Stores what several parts would each compute at a cost. Returns whether there was any.
+  bool storeSharedWork() {
+    DenseSet<size_t> touched;
+    for (auto &[fold, users] : llvm::reverse(holders)) {
+      auto product = dyn_cast<ContractOp>(fold);
+      if (users.size() < 2 || (product && prefersRecomputing(product, users.size())) ||
+          llvm::any_of(users, [&](size_t user) { return touched.contains(user); }))
+        continue;
+      touched.insert_range(users);
+      // Follow the fold's value for as long as it has one user, which all the parts then share.
+      Operation *last = fold;
+      for (Operation *op = fold; op->hasOneUse() && !inMemory(op->use_begin()->get());) {
+        op = *op->user_begin();
+        if (!isa<ViewOp>(op) && program.getUsual(typeOf(op->getResult(0)).getNumElements()) >
+                                    program.getUsual(typeOf(fold->getResult(0)).getNumElements()))
+          break;
+        last = isa<ViewOp>(op) ? last : op;
+      }
+      for (Value result : last->getResults())
+        if (!result.use_empty())
+          store(result, "several kernels need it, and storing it is cheaper than repeating it");
+    }
+    return !unreviewed.empty();
+  }
+
+  SmallVector<Part> ordered() {
+    SmallVector<Part> result;
+    SmallVector<bool> placed(parts.size());
+    for (size_t root = 0; root < parts.size(); ++root)
+      for (SmallVector<size_t> stack{root}; !stack.empty();) {
+        size_t top = stack.back();
+        auto missing = llvm::find_if(parts[top].inputs, [&](Value input) {
+          return partOf.contains(input) && !placed[partOf[input]];
+        });
+        if (missing != parts[top].inputs.end())
+          stack.push_back(partOf[*missing]);
+        else if (!std::exchange(placed[stack.pop_back_val()], true))
+          result.push_back(parts[top]);
+      }
+    return result;
+  }
+
+  ProgramOp program;
+  /// The stored values, each with why it is stored; a result needs no reason.
+  DenseMap<Value, std::string> reasons;
+  SmallVector<Value> unreviewed;
+  SmallVector<Part> parts;
+  DenseMap<Value, size_t> partOf;
+  /// The parts that compute each reduction or product.
+  llvm::MapVector<Operation *, SetVector<size_t>> holders;
+};
+
+} // namespace
+
+SmallVector<Part> partition(ProgramOp program) { return Partitioner(program).run(); }
+
+} // namespace fusec

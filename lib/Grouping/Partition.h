@@ -1,0 +1,23 @@
+// Chooses which values of a program reach memory, and which of them one kernel stores.
+#pragma once
+
+#include "Fuse/Fuse.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace fusec {
+
+/// One kernel: it stores `stored`, and computes all else that it needs from `inputs`.
+struct Part {
+  llvm::SmallVector<mlir::Value> stored;
+  llvm::SetVector<mlir::Value> inputs;
+  /// In program order. Cheap ops, and some dear ones, are in several parts.
+  llvm::SmallVector<mlir::Operation *> ops;
+  /// Why a stored value that is no result was not fused into its users.
+  std::string declined;
+};
+
+/// Each part comes after those whose values it reads.
+llvm::SmallVector<Part> partition(fuse::ProgramOp program);
+
+} // namespace fusec

@@ -1,0 +1,66 @@
+// Which of a schedule's digits sit on the digits that a matrix instruction fixes.
+//
+// The instruction multiplies 64 rows by `columns` columns over a depth of 8 words. Thread
+// (warp w, lane 4g + t) holds accumulator 4j + 2h + r of row 16w + 8h + g and column 8j + 2t + r,
+// and operand word 2e + h of that row at depth 4e + t. A schedule lists its digits in this order:
+//
+//   register   r (2), h (2), j (columns / 8), then further accumulators and instructions
+//   lane       t (4), g (8)
+//   warp       w (4), then warpgroups
+//   depth      the word (4), then e (2); for the piped loop, one digit that spans a stage
+//
+// Any axis of the right operand can supply any of them, so the choice of digits decides which
+// elements a thread holds. No data ever moves to change that.
+#pragma once
+
+#include "Loops/Variables.h"
+
+#include "llvm/Support/Error.h"
+
+namespace fusec {
+
+struct MatrixLayout {
+  using Digits = llvm::SmallVector<unsigned>;
+
+  const Node *product;
+  Ref rows, columns;
+  Digits r, t, j, h, g, w, word, e;
+  Digits warpgroups;
+  /// The register digits beyond one instruction: on kept axes, and on summed axes.
+  Digits accumulators, steps;
+  /// The rolled loops over summed axes, outermost first.
+  Digits loops;
+
+  static llvm::Expected<MatrixLayout> of(const Variables &variables,
+                                         const fuse::Schedule &schedule);
+
+  Digits rowDigits() const { return llvm::to_vector(llvm::concat<const unsigned>(g, h, w)); }
+  Digits columnDigits() const { return llvm::to_vector(llvm::concat<const unsigned>(r, t, j)); }
+};
+
+/// How a product's operands become tensor-core words.
+enum class Arithmetic : uint8_t {
+  Exact,   ///< Both come from 16-bit tensors, so TF32 holds them as they are.
+  Rounded, ///< One TF32 instruction.
+  Split,   ///< That, and one bfloat16 instruction for the two cross terms.
+};
+
+Arithmetic arithmeticOf(const LoopGraph &graph);
+
+constexpr int64_t planesOf(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::Split ? 2 : 1;
+}
+
+/// The tensor core truncates as it sums. After this many terms its total must move to registers.
+constexpr int64_t maxRunOf(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::Split ? 256 : 1 << 15;
+}
+
+/// Whether the copy engine can read `operand` where it lies: a dense tensor whose last two axes
+/// are `row` and `depth`, with rows a multiple of 16 bytes apart.
+bool isPlainMatrix(const LoopGraph &graph, const Node &operand, unsigned row, unsigned depth);
+
+/// The 16-bit type that both operands of the product are loaded from, if there is one.
+mlir::Type narrowTypeOf(const LoopGraph &graph);
+
+} // namespace fusec

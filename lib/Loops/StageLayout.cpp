@@ -1,0 +1,79 @@
+#include "Loops/StageLayout.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+using fuse::Level;
+using fuse::LinearForm;
+
+/// The `s` such that `digits`, read as one number, step through `form` by `s`; or nothing.
+static std::optional<int64_t> evenStride(const Variables &variables, const LinearForm &form,
+                                         ArrayRef<unsigned> digits) {
+  int64_t stride = form.weightOf(variables[digits.front()]), expected = stride;
+  for (unsigned digit : digits) {
+    if (form.weightOf(variables[digit]) != expected)
+      return std::nullopt;
+    expected *= variables.sizeOf(digit);
+  }
+  return stride > 0 ? std::optional(stride) : std::nullopt;
+}
+
+llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLayout &matrix,
+                                            bool halo) {
+  StageLayout stage;
+  const Placement &scheduled = variables.scheduled;
+  IndexSet depth = setOf(matrix.word) | setOf(matrix.e), untouched;
+  for (unsigned axis : matrix.product->folded)
+    (setOf(scheduled[axis]).intersects(depth) ? stage.zeroed : untouched).set(axis);
+  stage.live = variables.place(matrix.product->bounds, scheduled);
+  llvm::append_range(stage.live, variables.holes(untouched, scheduled));
+
+  SmallVector<AffineExpr> indices;
+  for (const Bound &hole : variables.holes(stage.zeroed, scheduled))
+    indices.push_back(hole.index);
+  llvm::append_range(indices, variables.indicesOf(*matrix.columns.node, scheduled));
+  SetVector<unsigned> inside;
+  inside.insert_range(matrix.columnDigits());
+  inside.insert_range(matrix.e);
+  SmallVector<unsigned> others = variables.select(
+      setOf(indices) - depth, {Level::Register, Level::Lane, Level::Warp, Level::Pass});
+  inside.insert_range(Footprint::byStep(indices, others));
+  // A halo's directions start from the columns, which must be adjacent, and then from the
+  // shortest steps. A strided window's rows thus start from its taps.
+  SmallVector<unsigned> order(inside.begin(), inside.end());
+  if (halo) {
+    order = Footprint::byStep(indices, ArrayRef(order).drop_front());
+    order.insert(order.begin(), matrix.r.front());
+  }
+  Footprint footprint(variables, indices, order, halo ? setOf(matrix.e) : setOf(order));
+  stage.placement = substitute(scheduled, footprint.substitution);
+
+  // An odd stride across the depth spreads a warp's stores over the banks.
+  AffineExpr slot = variables.constant(0);
+  stage.slots = 1;
+  for (auto [variable, subscript] : footprint.directions) {
+    if (depth.test(variable))
+      stage.slots |= 1;
+    stage.directions.push_back({variable, stage.slots});
+    slot = slot + subscript * stage.slots;
+    stage.slots *= variables.sizeOf(variable);
+  }
+  LinearForm form = LinearForm::of(variables.simplify(slot));
+  SmallVector<unsigned> eight = llvm::to_vector(llvm::concat<const unsigned>(matrix.r, matrix.t));
+  std::optional<int64_t> groupStride = matrix.j.empty() ? 8 : evenStride(variables, form, matrix.j);
+  std::optional<int64_t> depthStride = evenStride(variables, form, matrix.e);
+  IndexSet hardware = setOf(matrix.columnDigits()) | depth;
+  llvm::erase_if(form.terms, [&](const LinearForm::Term &term) {
+    return isa<AffineDimExpr>(term.atom) && hardware.contains(setOf(term.atom));
+  });
+  stage.start = form.toExpr(slot.getContext());
+  if (evenStride(variables, LinearForm::of(variables.simplify(slot)), eight) != 1 || !groupStride ||
+      !depthStride || setOf(stage.start).intersects(hardware))
+    return llvm::createStringError("the columns are not evenly spaced in shared memory");
+  stage.groupStride = *groupStride;
+  stage.depthStride = *depthStride;
+  return stage;
+}
+
+} // namespace fusec

@@ -1,0 +1,37 @@
+// How the staged main loop lays its column operand out in shared memory.
+//
+// The unit is a slot of 16 bytes: the four words of one column at one depth. Slots form an array
+// over the footprint of everything that a block reads of the operand in one stage. A descriptor
+// may start at any slot, so each tap of a convolution is the same patch at another offset.
+#pragma once
+
+#include "Loops/Footprint.h"
+#include "Loops/MatrixLayout.h"
+
+namespace fusec {
+
+struct StageLayout {
+  struct Direction {
+    unsigned variable;
+    /// In slots.
+    int64_t stride;
+  };
+
+  /// Fastest first.
+  llvm::SmallVector<Direction> directions;
+  /// The axes in terms of the directions, the word digits, and digits outside the stage.
+  Placement placement;
+  /// The slot that a matrix instruction starts at.
+  mlir::AffineExpr start;
+  /// Slots to the second half of the depth, to the next 8 columns, and in all.
+  int64_t depthStride, groupStride, slots;
+  /// Summed axes whose holes become zeros in both operands.
+  IndexSet zeroed;
+  /// Conditions under which an instruction runs, the same for a whole warpgroup.
+  llvm::SmallVector<Bound> live;
+
+  static llvm::Expected<StageLayout> of(Variables &variables, const MatrixLayout &matrix,
+                                        bool halo);
+};
+
+} // namespace fusec
