@@ -19,6 +19,12 @@ def pytest_addoption(parser):
         default="emulator",
         help="where `fusec run` runs the kernels",
     )
+    group.addoption(
+        "--share",
+        type=float,
+        default=0.003,
+        help="the part of the operators' samples that runs on --device, beside the interpreter",
+    )
     group.addoption("--reference", type=Path, help="the folder of the hand-written kernels")
     group.addoption("--sweep", action="store_true", help="also run the long sweeps")
 
@@ -32,6 +38,14 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("sweep"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("sweep")])
         items[:] = [item for item in items if not item.get_closest_marker("sweep")]
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = [r for kind in ("passed", "failed") for r in terminalreporter.stats.get(kind, [])]
+    counts = [value for r in reports for name, value in r.user_properties if name == "opinfo"]
+    if counts:
+        totals = (f"{sum(count[key] for count in counts)} {key}" for key in counts[0])
+        terminalreporter.write_line(f"PyTorch's OpInfo samples: {', '.join(totals)}")
 
 
 @pytest.fixture(autouse=True)

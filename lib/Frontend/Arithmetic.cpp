@@ -96,6 +96,20 @@ DType resultType(StringRef function, Arguments operands) {
   return dtype == DType::Weak && hasAxes && !counts ? DType::F32 : dtype;
 }
 
+/// As in PyTorch, the common exponents need no logarithm.
+Tensor power(Graph &graph, const Object &base, double exponent, DType dtype) {
+  constexpr std::pair<double, llvm::StringLiteral> kFunctions[] = {
+      {2, "square"}, {0.5, "sqrt"}, {-0.5, "rsqrt"}, {-1, "reciprocal"}};
+  for (auto [common, function] : kFunctions)
+    if (exponent == common)
+      return graph.map(function, base, dtype);
+  if (exponent == 3)
+    return graph.map("mul", {power(graph, base, 2, dtype), base}, dtype);
+  if (exponent == 4 || exponent == -2)
+    return power(graph, power(graph, base, 2, dtype), exponent / 2, dtype);
+  return graph.map("pow", {base, exponent}, dtype);
+}
+
 Object joinLists(const Call &call, ArrayRef<Object> first, ArrayRef<Object> second, int64_t times) {
   times = first.empty() ? 0 : std::clamp<int64_t>(times, 0, kMaxListLength + 1);
   if (first.size() * times + second.size() > kMaxListLength)
@@ -129,8 +143,8 @@ Object applyFunction(const Call &call, StringRef function, Arguments operands) {
           !call.broadcasts(earlier.tensor(), operand.tensor()))
         return {};
   DType dtype = resultType(function, operands);
-  if (function == "pow" && operands[1] == 2)
-    return call.graph.map("square", operands[0], dtype);
+  if (function == "pow" && operands[1].isNumber())
+    return power(call.graph, operands[0], operands[1].number(), dtype);
   return call.graph.map(function, operands, dtype);
 }
 

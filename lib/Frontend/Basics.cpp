@@ -116,6 +116,8 @@ Object kind(const Call &call, Arguments arguments) {
   const Object &value = arguments[0];
   if (value.is<Tensor>())
     return call.graph.isLeading(value.tensor()) ? "dotted" : "tensor";
+  if (value.is<bool>())
+    return "bool";
   return value.isInteger() ? "int" : value.is<Size>() ? "open" : value.isList() ? "list" : "other";
 }
 
@@ -136,6 +138,8 @@ Object toInteger(const Call &call, Arguments arguments) {
   const Object &value = arguments[0];
   if (value.isSize())
     return value.is<bool>() ? Object(value.integer()) : value;
+  if (value.is<Tensor>())
+    return call.error({"there is no integer element type; to drop a fraction, write trunc(x)"});
   if (!value.isNumber() || !(std::abs(value.number()) <= 0x1p53))
     return call.error({"found ", call.describe(value), ", expected a known number below 2^53"});
   return static_cast<int64_t>(value.number());
@@ -158,7 +162,7 @@ constexpr Primitive kPrimitives[] = {
     {"_reduced", reduced}, {"_full", full},     {"_iota", iota},     {"_random", random},
     {"_typed", typed},     {"_layout", layout}, {"_update", update}, {"_check", check},
     {"_require", require}, {"_known", known},   {"_kind", kind},     {"_range", range},
-    {"len", length},       {"int", toInteger},  {"float", toFloat},
+    {"len", length},       {"int", toInteger},  {"_float", toFloat},
 };
 
 } // namespace

@@ -117,7 +117,7 @@ Object Evaluator::evaluateName(const Expr &expr, Frame &frame) {
   bool inSpec = !frame.outer && !expr.dotted;
   if (inSpec && (spec.defines.contains(expr.text) || spec.file.globals.contains(expr.text)))
     return evaluateGlobal(expr.text, expr.loc, frame.opensNames);
-  if (std::optional<Object> builtin = builtinNamed(expr.text))
+  if (std::optional<Object> builtin = builtinNamed(expr.text, expr.dotted))
     return *builtin;
   if (inSpec && (frame.opensNames || graph.findDim(expr.text)))
     return openDim(expr.text, expr.loc);
@@ -139,8 +139,9 @@ Object Evaluator::unknownName(const Expr &expr, Frame &frame) {
     hint = "; a module's weights are the kernel's parameters, and its settings are consts";
   else if (name == "np" || name == "numpy" || name == "jnp" || name == "tf")
     hint = "; operators have PyTorch's names, and need no prefix";
-  else if (llvm::is_contained({"half", "float", "double", "float64", "f64", "int32", "int64"},
-                              name))
+  else if (llvm::is_contained(
+               {"half", "float", "double", "float64", "f64", "int32", "int64", "long", "bool"},
+               name))
     hint = "; the element types are f32, f16 and bf16";
   else if (prelude().defs.contains(name) || spec.file.defs.contains(name))
     hint = ("; to apply the operator, write " + name + "(x) or x |> " + name).str();

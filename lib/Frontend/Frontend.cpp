@@ -15,7 +15,7 @@ static ElementType elementTypeOf(const Spec &spec, StringRef name) {
       break;
     name = value->text;
   }
-  std::optional<Object> type = builtinNamed(name);
+  std::optional<Object> type = builtinNamed(name, /*dotted=*/true);
   if (type == Object(DType::F16))
     return ElementType::F16;
   return type == Object(DType::BF16) ? ElementType::BF16 : ElementType::F32;

@@ -32,8 +32,9 @@ bool Object::operator==(const Object &other) const {
   return isNone() || (is<Tensor>() && tensor().value == other.tensor().value);
 }
 
-std::optional<Object> builtinNamed(StringRef name) {
+std::optional<Object> builtinNamed(StringRef name, bool dotted) {
   using Limits = std::numeric_limits<double>;
+  auto ifDotted = [&](const Object &value) { return dotted ? std::optional(value) : std::nullopt; };
   return llvm::StringSwitch<std::optional<Object>>(name)
       .Cases({"true", "True"}, Object(true))
       .Cases({"false", "False"}, Object(false))
@@ -44,6 +45,11 @@ std::optional<Object> builtinNamed(StringRef name) {
       .Cases({"f32", "float32"}, Object(DType::F32))
       .Cases({"f16", "float16"}, Object(DType::F16))
       .Cases({"bf16", "bfloat16"}, Object(DType::BF16))
+      .Case("float", ifDotted(DType::F32))
+      .Case("half", ifDotted(DType::F16))
+      .Case("e", ifDotted(std::numbers::e))
+      .Cases({"contiguous_format", "preserve_format"}, ifDotted(name))
+      .Cases({"channels_last", "channels_last_3d"}, ifDotted("channels_last"))
       .Default(std::nullopt);
 }
 

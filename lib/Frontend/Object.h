@@ -27,8 +27,8 @@ struct Tensor {
   DType dtype = DType::F32;
   /// Axis 0 is one real axis even if its size is that of `...`, as after `flatten`.
   bool flat = false;
-  /// As a result, it is stored channels last.
-  bool channelsLast = false;
+  /// Whether, as a result, it is stored channels last. Empty until an operator chooses.
+  std::optional<bool> channelsLast;
   /// Which `mut` parameter this is, if any.
   std::optional<unsigned> slot;
   /// Where the user declared or computed it, and under which name.
@@ -99,7 +99,8 @@ private:
       content;
 };
 
-/// The value of `true`, `pi`, `f16` or another name that needs no declaration.
-std::optional<Object> builtinNamed(StringRef name);
+/// The value of `true`, `pi`, `f16` or another name that needs no declaration. After a module's
+/// prefix, as in `torch.half`, there are a few more.
+std::optional<Object> builtinNamed(StringRef name, bool dotted = false);
 
 } // namespace fusec::frontend

@@ -12,7 +12,8 @@ namespace {
 bool anyChannelsLast(ArrayRef<Object> operands, int64_t rank) {
   return llvm::any_of(operands, [&](const Object &operand) {
     return llvm::any_of(operand.items(), [&](const Object &item) {
-      return item.is<Tensor>() && item.tensor().channelsLast && item.tensor().rank() == rank;
+      return item.is<Tensor>() && item.tensor().channelsLast == true &&
+             item.tensor().rank() == rank;
     });
   });
 }
@@ -46,7 +47,8 @@ Object Evaluator::operate(const Expr &expr, StringRef label, ArrayRef<Object> op
     tensor.origin = expr.loc;
     tensor.name = "";
     tensor.slot.reset();
-    tensor.channelsLast |= label != "contiguous" && anyChannelsLast(operands, tensor.rank());
+    if (!tensor.channelsLast && anyChannelsLast(operands, tensor.rank()))
+      tensor.channelsLast = true;
     item = tensor;
   }
   return result.isList() ? Object(std::move(items)) : items[0];
@@ -94,13 +96,15 @@ Object Evaluator::evaluateAttribute(const Expr &expr, const Object &subject, Fra
     return tensor.rank();
   if (expr.text == "dtype")
     return tensor.dtype;
+  if (expr.text == "device")
+    return "cuda";
   if (expr.text == "T" || expr.text == "mT")
     return callOperator(expr, operatorNamed(expr.text == "T" ? "t" : "_mT"), {{subject, expr.loc}},
                         frame);
   if (prelude().defs.contains(expr.text))
     return call.error({"'", expr.text, "' is an operator; write .", expr.text, "()"});
   return call.error(
-      {"a tensor has no attribute '", expr.text, "'; it has shape, ndim, dtype, T and mT"});
+      {"a tensor has no attribute '", expr.text, "'; it has shape, ndim, dtype, device, T and mT"});
 }
 
 Object Evaluator::evaluateSubscript(const Expr &expr, const Object &subject, Frame &frame) {

@@ -110,9 +110,9 @@ Object pool(const Call &call, Arguments arguments) {
   for (int64_t i = 0; i < rank; ++i) {
     int64_t axis = input.rank() - rank + i, step = (*stride)[i], pad = (*padding)[i];
     int64_t span = (*dilation)[i] * ((*kernel)[i] - 1) + 1;
-    if (pad > span / 2)
-      return call.error(
-          {"found padding=", arguments[5], ", expected at most half of the window, ", span});
+    if (pad > (*kernel)[i] / 2)
+      return call.error({"found padding=", arguments[5],
+                         ", expected at most half of kernel_size=", arguments[3]});
     // Rounding up adds a window, unless that would start past the input.
     int64_t slack = roundsUp ? std::min(2 * pad - span + step - 1, pad - 1) : 2 * pad - span;
     Size size = input.shape()[axis];

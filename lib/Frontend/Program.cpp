@@ -2,6 +2,7 @@
 
 #include "Frontend/Evaluator.h"
 #include "Frontend/Limits.h"
+#include "Plan/Names.h"
 
 using namespace mlir;
 
@@ -28,6 +29,7 @@ public:
     for (const Parameter &parameter : kernel.parameters)
       frame.variables[parameter.name] = addParameter(parameter);
     evaluator.run(kernel.body, frame);
+    checkKernelName();
     checkNames();
     if (!diagnostics.hasErrors())
       addResults(frame.result.value_or(Object::none()),
@@ -44,8 +46,8 @@ private:
     Evaluator::Frame frame;
     StringRef name = element.text;
     bool declared = spec.file.globals.contains(name) || spec.defines.contains(name);
-    Object type =
-        declared ? evaluator.evaluate(element, frame) : builtinNamed(name).value_or(Object::none());
+    Object type = declared ? evaluator.evaluate(element, frame)
+                           : builtinNamed(name, element.dotted).value_or(Object::none());
     if (type.is<DType>())
       return type.get<DType>();
     bool integral = name.starts_with("int") || name == "i32" || name == "i64";
@@ -138,6 +140,16 @@ private:
     return false;
   }
 
+  /// Other names are changed where they clash. This one is what the user's program calls.
+  void checkKernelName() {
+    if (!canNameProgram(kernel.name))
+      at(kernel.loc)
+          .error({"a kernel cannot be named '", kernel.name, "', which ",
+                  isPlainIdentifier(kernel.name) ? "C++ or CUDA already uses"
+                                                 : "C++ reserves for its underscores",
+                  "; the launcher has the kernel's name"});
+  }
+
   void checkNames() {
     SmallVector<StringRef> known(llvm::make_first_range(spec.file.globals));
     for (const Graph::OpenDim &dim : graph.dims)
@@ -183,11 +195,12 @@ private:
       std::string name = freshName(items.size() == 1 ? "out" : "out" + std::to_string(position));
       graph.label = name;
       Tensor tensor = item.is<Tensor>() ? item.tensor() : graph.lift(item, 0);
-      values.push_back(stored(tensor, tensor.channelsLast));
+      bool channelsLast = tensor.channelsLast.value_or(false);
+      values.push_back(stored(tensor, channelsLast));
       auto type = fuse::TensorType::get(fuse::typeOf(values.back()).getShape(),
                                         graph.storageOf(tensor.dtype));
-      results.push_back(fuse::PortAttr::get(graph.context(), name, type, false, false,
-                                            tensor.channelsLast, graph.isLeading(tensor)));
+      results.push_back(fuse::PortAttr::get(graph.context(), name, type, false, false, channelsLast,
+                                            graph.isLeading(tensor)));
     }
     const Tensor *slot = graph.slots.begin();
     for (fuse::PortAttr port : params) {

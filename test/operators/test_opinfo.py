@@ -1,0 +1,117 @@
+"""PyTorch's own sample inputs for every operator that the language shares with it.
+
+A sample may be refused only for an element type that the language lacks, or for an argument that
+docs/operators.md lists as unsupported. `--sweep` takes the larger set of reference inputs, and
+tries every sample with open sizes and in 16 bits too.
+"""
+
+import inspect
+import itertools
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from samples import RefusedError, Sample
+from torch import Tensor
+from torch.testing._internal.common_methods_invocations import op_db
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+# `int` is Python's, not the tensor's method.
+OPERATORS = set(re.findall(r"(?m)^(\w+)\(", MANUAL)) - {"int"}
+UNSUPPORTED = {
+    (name, argument)
+    for names, arguments in re.findall(r"(?m)^\| (.*?) \| (.*?) \|", MANUAL.split("## Unsupp")[1])
+    for name in re.findall(r"`(\w+)`", names)
+    for argument in re.findall(r"`(\w+)", arguments)
+}
+
+
+def name_of(op):
+    return op.name.removeprefix("nn.functional.")
+
+
+def spell(value, tensors, name=None):
+    """`value` as Python would write it. Each tensor becomes a name in `tensors`."""
+    if isinstance(value, Tensor):
+        name = name or f"x{len(tensors)}"
+        tensors[name] = value
+        return name
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(spell(item, tensors) for item in value)}]"
+    return f"'{value}'" if isinstance(value, torch.device) else repr(value)
+
+
+def convert(op, given):
+    positional, keywords, tensors = [given.input, *given.args], given.kwargs, {}
+    if name_of(op) in ("batch_norm", "instance_norm"):
+        # By keyword, the running statistics get the names that make them `mut`.
+        function = getattr(torch.nn.functional, name_of(op))
+        positional, keywords = (
+            [],
+            inspect.signature(function).bind(*positional, **keywords).arguments,
+        )
+    words = [spell(value, tensors) for value in positional]
+    words += [f"{key}={spell(value, tensors, key)}" for key, value in keywords.items()]
+    arguments = ", ".join(words)
+
+    def call(**named):
+        scope = {"op": op, "torch": torch, "inf": torch.inf, "nan": torch.nan}
+        wide = torch.get_default_dtype() == torch.float64
+        text = arguments.replace("torch.float32", "torch.float64") if wide else arguments
+        return eval(f"op({text})", scope | named)
+
+    # OpInfo calls it as a method.
+    swapped = [words[1], words[0], *words[2:]] if op.name == "where" else words
+    return Sample(f"{name_of(op)}({', '.join(swapped)})", tensors, python=call)
+
+
+def with_its_mask(runner, sample, given):
+    """Dropout's mask is fusec's own, so PyTorch is asked only for the rest."""
+    p = given.kwargs.get("p", 0.5)
+    if not given.kwargs.get("training", True) or p in (0, 1):
+        return sample
+    ones = replace(sample, tensors={"x0": torch.ones_like(sample.tensors["x0"])})
+    kept = runner.run(ones, 1, "reference")[0] != 0
+    return replace(sample, python=lambda x0: x0 * kept / (1 - p))
+
+
+def is_excused(op, refusal):
+    message = str(refusal).splitlines()[0]
+    unsupported = re.search(r"(\w+)\S* is not supported", message)
+    return "element type" in message or (
+        unsupported is not None and (name_of(op), unsupported[1]) in UNSUPPORTED
+    )
+
+
+@pytest.mark.parametrize(
+    "op",
+    [op for op in op_db if name_of(op) in OPERATORS and op.supports_dtype(torch.float32, "cpu")],
+    ids=lambda op: op.formatted_name.removeprefix("nn_functional_"),
+)
+def test_samples(op, runner, request, record_property):
+    sweep = request.config.getoption("sweep")
+    counts, wrong = {"passed": 0, "refused": 0}, []
+    dtypes = [torch.float32, torch.float16, torch.bfloat16] if sweep else [torch.float32]
+    inputs = op.reference_inputs if sweep else op.sample_inputs
+    dtypes = [dtype for dtype in dtypes if op.supports_dtype(dtype, "cpu")]
+    torch.manual_seed(0)
+    for index, given in enumerate(itertools.chain(*(inputs("cpu", dtype) for dtype in dtypes))):
+        sample = convert(op, given)
+        try:
+            if "dropout" in op.name:
+                sample = with_its_mask(runner, sample, given)
+            runner.compare(sample)
+            if sweep or index % 8 == 1:
+                runner.compare(runner.opened(sample))
+            counts["passed"] += 1
+        except RefusedError as refusal:
+            if is_excused(op, refusal):
+                counts["refused"] += 1
+            else:
+                wrong.append(f"{sample}\nis refused: {refusal}")
+        except AssertionError as failure:
+            wrong.append(str(failure))
+    record_property("opinfo", counts | {"wrong": len(wrong)})
+    assert not wrong, f"{len(wrong)} samples are wrong:\n" + "\n\n".join(wrong[:20])
