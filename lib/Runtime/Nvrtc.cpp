@@ -96,6 +96,9 @@ std::optional<Nvrtc> open(const std::string &path) {
   // The driver's own cache would swallow the assembler's log, and initialise the driver.
   if (std::pair(nvrtc.major, nvrtc.minor) >= std::pair(12, 9))
     nvrtc.options.emplace_back("--no-cache");
+  // Otherwise the symbols of an unnamed namespace hold the process's ID.
+  if (nvrtc.major >= 13)
+    nvrtc.options.emplace_back("--frandom-seed=1");
 
   uint64_t fileBytes = 0;
   if (Dl_info info; dladdr(reinterpret_cast<void *>(nvrtc.nvrtcVersion), &info)) {

@@ -83,11 +83,9 @@ Error bench(const Request &request, const Job &job, const Gpu &gpu, KernelCompil
   Expected<double> whole = timer.timeCall(executable, *call, repeats);
   if (!whole)
     return whole.takeError();
-  // Events between the kernels take time too, so they get a series of their own.
   std::vector<double> times = {*whole};
-  auto launchOne = [&](size_t index) { return executable.launchKernel(index, *call); };
   if (plan.kernels.size() != 1)
-    if (Error error = timer.timeSteps(plan.kernels.size(), repeats, launchOne).moveInto(times))
+    if (Error error = timer.timeKernels(executable, *call, repeats).moveInto(times))
       return error;
 
   outs() << job.workload->title() << "\n";

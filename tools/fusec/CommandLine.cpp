@@ -57,7 +57,7 @@ Options of `fusec bench` and `fusec tune`:
   NAME=NUMBER           the size of an open dimension, instead of its usual one
   --repeats N           timed calls; the default depends on how long one takes
   --candidates N        how many schedules of each kernel to try (default 16)
-  --verbose             list each schedule with its rank and time
+  --no-check            do not compare each schedule's results with the default's
 
 Exit status: 0 on success, 1 for bad input or a failed check, 2 for bad usage.
 )";
@@ -94,7 +94,7 @@ constexpr Flag kFlags[] = {{"-D", true, kAll},
                            {"--seed", true, kRun | kBench | kTune},
                            {"--repeats", true, kBench | kTune},
                            {"--candidates", true, kTune},
-                           {"--verbose", false, kTune}};
+                           {"--no-check", false, kTune}};
 
 /// The command line, sorted by flag.
 struct Words {
@@ -254,8 +254,8 @@ Error parseOutputFlags(const Words &words, Request &request) {
 }
 
 Error parseDeviceFlags(const Words &words, Request &request) {
-  request.check = words.has("--check");
-  request.verbose = words.has("--verbose");
+  request.check =
+      request.command == Command::Tune ? !words.has("--no-check") : words.has("--check");
   if (Error error = parseNumber<uint64_t>(words, "--seed", 0, UINT64_MAX, request.seed))
     return error;
   if (Error error = parseNumber(words, "--repeats", 1U, 10000U, request.repeats))

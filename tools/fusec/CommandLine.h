@@ -43,7 +43,6 @@ struct Request {
   /// 0 leaves the number to the timer.
   unsigned repeats = 0;
   unsigned candidates = 16;
-  bool verbose = false;
 };
 
 /// Exits after `--help` or `--version`.

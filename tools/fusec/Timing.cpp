@@ -100,6 +100,12 @@ Expected<std::vector<double>> Timer::timeSteps(size_t steps, unsigned repeats,
   return medians;
 }
 
+Expected<std::vector<double>> Timer::timeKernels(const Executable &executable,
+                                                 const DeviceCall &call, unsigned repeats) {
+  return timeSteps(executable.program.plan.kernels.size(), repeats,
+                   [&](size_t index) { return executable.launchKernel(index, call); });
+}
+
 Expected<double> Timer::timeCall(const Executable &executable, const DeviceCall &call,
                                  unsigned repeats) {
   Expected<std::vector<double>> times =

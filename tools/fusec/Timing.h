@@ -38,10 +38,9 @@ public:
   Timer(const Timer &) = delete;
   ~Timer();
 
-  /// Runs `step` with each index below `steps`, `repeats` times over. Returns the median
-  /// milliseconds of each step.
-  llvm::Expected<std::vector<double>> timeSteps(size_t steps, unsigned repeats,
-                                                llvm::function_ref<llvm::Error(size_t)> step);
+  /// The median milliseconds of each kernel. The events between them take some time too.
+  llvm::Expected<std::vector<double>> timeKernels(const Executable &executable,
+                                                  const DeviceCall &call, unsigned repeats);
 
   /// The median milliseconds of a whole call.
   llvm::Expected<double> timeCall(const Executable &executable, const DeviceCall &call,
@@ -53,6 +52,11 @@ public:
 private:
   Timer(const CudaDriver &driver, DeviceBuffer scratch)
       : driver(driver), scratch(std::move(scratch)) {}
+
+  /// Runs `step` with each index below `steps`, `repeats` times over. Returns the median
+  /// milliseconds of each step.
+  llvm::Expected<std::vector<double>> timeSteps(size_t steps, unsigned repeats,
+                                                llvm::function_ref<llvm::Error(size_t)> step);
 
   const CudaDriver &driver;
   DeviceBuffer scratch;

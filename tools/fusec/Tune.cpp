@@ -7,6 +7,8 @@
 #include "Support/Files.h"
 #include "Support/Host.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 #include <map>
 
 using namespace llvm;
@@ -15,7 +17,8 @@ namespace fusec {
 namespace {
 
 constexpr double kBudgetMilliseconds = 10;
-/// A schedule whose first call is this much slower than the best is not timed again.
+constexpr unsigned kFirstRepeats = 3;
+/// A schedule whose first calls are this much slower than the best is timed only once more.
 constexpr double kHopeless = 1.3;
 /// A schedule must win by more than noise does.
 constexpr double kMargin = 0.995;
@@ -37,8 +40,8 @@ struct Candidate {
 };
 
 struct Trial {
-  std::optional<double> milliseconds;
-  /// Why there is no time, or what else to know.
+  double milliseconds = 0;
+  /// Each kernel's own time, and what the assembler said of it.
   std::string remark;
 };
 
@@ -54,11 +57,12 @@ public:
 private:
   Error compile(const Ranks &chosen, Candidate &candidate) const;
   std::vector<Candidate> compileRanks(const Group &group);
+  Error checkResults(const Executable &executable);
   Expected<Trial> measure(const Candidate &candidate, std::optional<double> best);
   /// Returns the groups of the program under the best schedule.
   Expected<std::vector<Group>> tuneGroup(const Group &group);
   Error save();
-  void printTrials(const Group &group, ArrayRef<Trial> trials) const;
+  void printRow(const Twine &row);
 
   const Request &request;
   const Workload &workload;
@@ -108,13 +112,8 @@ std::vector<Candidate> Tuner::compileRanks(const Group &group) {
   return candidates;
 }
 
-Expected<Trial> Tuner::measure(const Candidate &candidate, std::optional<double> best) {
-  if (candidate.failure)
-    return make_error<Failure>(*candidate.failure);
-  Expected<std::unique_ptr<Executable>> loaded = Executable::load(candidate.program, gpu, compiler);
-  if (!loaded)
-    return loaded.takeError();
-  const Executable &executable = **loaded;
+/// The first program to be checked is the default one, which the others must match.
+Error Tuner::checkResults(const Executable &executable) {
   if (!check)
     if (Error error =
             ResultCheck::create(workload, *tensors, executable, gpu, compiler).moveInto(check))
@@ -122,64 +121,98 @@ Expected<Trial> Tuner::measure(const Candidate &candidate, std::optional<double>
   Expected<std::optional<std::string>> mismatch = check->findMismatch(executable);
   if (!mismatch)
     return mismatch.takeError();
-  if (*mismatch)
-    return fail(Fault::Internal, "wrong result: {0}", **mismatch);
+  return *mismatch ? fail(Fault::Internal, "wrong result: {0}", **mismatch) : Error::success();
+}
 
-  Trial trial;
-  for (auto [index, kernel] : enumerate(candidate.program.plan.kernels)) {
+std::string describeKernels(const Executable &executable, ArrayRef<double> times) {
+  SmallVector<std::string> parts;
+  for (auto [index, kernel, time] : enumerate(executable.program.plan.kernels, times)) {
     const KernelBinary &binary = cantFail(executable.binary(index));
+    parts.push_back(formatv("{0} {1:f4} ms, {2} registers", kernel.name, time, binary.registers()));
     if (binary.spilledBytes() > 0)
-      trial.remark += formatv(" ({0} spills {1} bytes)", kernel.name, binary.spilledBytes());
+      parts.back() += formatv(", {0} bytes spilled", binary.spilledBytes());
     if (binary.isSerialised())
-      trial.remark += formatv(" ({0} has wgmma serialised)", kernel.name);
+      parts.back() += ", wgmma serialised";
   }
+  return join(parts, "; ");
+}
+
+Expected<Trial> Tuner::measure(const Candidate &candidate, std::optional<double> best) {
+  if (candidate.failure)
+    return make_error<Failure>(*candidate.failure);
+  Expected<std::unique_ptr<Executable>> loaded = Executable::load(candidate.program, gpu, compiler);
+  if (!loaded)
+    return loaded.takeError();
+  const Executable &executable = **loaded;
+  if (Error error = request.check ? checkResults(executable) : Error::success())
+    return error;
+
   Expected<DeviceCall> call = tensors->prepare(candidate.program.plan, workload.seed);
   if (!call)
     return call.takeError();
-  if (Error error = timer.timeCall(executable, *call, 1).moveInto(trial.milliseconds))
-    return error;
-  // The constant keeps a short call from being dropped for one disturbed sample.
-  if (best && *trial.milliseconds > kHopeless * *best + 0.01)
-    return trial;
-  unsigned repeats = request.repeats ? request.repeats
-                                     : Timer::repeatsFor(*trial.milliseconds, kBudgetMilliseconds);
-  if (Error error = timer.timeCall(executable, *call, repeats).moveInto(trial.milliseconds))
-    return error;
-  return trial;
+  Expected<std::vector<double>> times = timer.timeKernels(executable, *call, kFirstRepeats);
+  if (!times)
+    return times.takeError();
+  double estimate = sum_of(*times);
+  unsigned repeats =
+      request.repeats ? request.repeats : Timer::repeatsFor(estimate, kBudgetMilliseconds);
+  // The constant stands for the events between the kernels of a short call.
+  if (best && estimate > kHopeless * *best + 0.02)
+    repeats = 1;
+  Expected<double> whole = timer.timeCall(executable, *call, repeats);
+  if (!whole)
+    return whole.takeError();
+  return Trial{*whole, describeKernels(executable, *times)};
+}
+
+/// Rows appear as they are measured, so that they show how far a run got that hangs or faults.
+void Tuner::printRow(const Twine &row) {
+  progress.clear();
+  outs() << row << "\n";
+  outs().flush();
 }
 
 Expected<std::vector<Group>> Tuner::tuneGroup(const Group &group) {
   std::vector<Candidate> candidates = compileRanks(group);
-  std::vector<Trial> trials;
+  printRow(formatv("  {0} has {1} schedules\n    rank        ms  schedule", group.name,
+                   group.schedules.size()));
   choices.push_back({group.name});
   bestTime.reset();
+  double firstTime = 0;
   for (auto [rank, candidate] : enumerate(candidates)) {
     progress.show("timing " + group.name, static_cast<int64_t>(rank),
                   static_cast<int64_t>(candidates.size()));
+    const std::string &schedule = group.schedules[rank];
     Expected<Trial> trial = measure(candidate, bestTime);
     if (!trial) {
-      progress.clear();
-      std::string subject = formatv("{0}={1} ({2})", group.name, rank, group.schedules[rank]);
+      printRow(formatv("    {0,4}    failed  {1}", rank, schedule));
+      Error error =
+          about(formatv("{0}={1} ({2})", group.name, rank, schedule).str(), trial.takeError());
       // Without the first there is nothing to compare with, and after a fault nothing runs.
       if (rank == 0 || gpu.driver.cuStreamSynchronize(nullptr) != CUDA_SUCCESS)
-        return about(subject, trial.takeError());
-      warn("skipping " + toString(about(subject, trial.takeError())));
-      trials.emplace_back();
+        return error;
+      warn("skipping " + toString(std::move(error)));
       continue;
     }
-    trials.push_back(*trial);
-    if (bestTime && *trial->milliseconds >= kMargin * *bestTime)
+    printRow(formatv("    {0,4}{1,10:f4}  {2}  ({3})", rank, trial->milliseconds, schedule,
+                     trial->remark));
+    if (rank == 0)
+      firstTime = trial->milliseconds;
+    else if (trial->milliseconds >= kMargin * *bestTime)
       continue;
     bestTime = trial->milliseconds;
     defaultTime = defaultTime.value_or(*bestTime);
     ranks[group.name] = rank;
-    choices.back() = {group.name, *bestTime, group.schedules[rank]};
+    choices.back() = {group.name, *bestTime, schedule};
     if (Error error = save())
       return error;
   }
   progress.clear();
-  printTrials(group, trials);
-  return candidates[ranks[group.name]].groups;
+  size_t best = ranks[group.name];
+  outs() << formatv("  {0}: rank {1} is the best of {2} tried, {3:f4} ms against {4:f4} ms\n",
+                    group.name, best, candidates.size(), *bestTime, firstTime);
+  outs().flush();
+  return candidates[best].groups;
 }
 
 /// Called at each improvement, so that an interrupted run keeps what it measured.
@@ -189,22 +222,6 @@ Error Tuner::save() {
   if (Error error = files.add(request.outputs.front(), file.print()))
     return error;
   return files.commit();
-}
-
-void Tuner::printTrials(const Group &group, ArrayRef<Trial> trials) const {
-  size_t best = ranks.at(group.name);
-  outs() << formatv("  {0}: rank {1} is the best of {2} tried, {3:f4} ms against {4:f4} ms\n",
-                    group.name, best, trials.size(), *trials[best].milliseconds,
-                    *trials.front().milliseconds);
-  if (request.verbose) {
-    outs() << "    rank        ms   schedule\n";
-    for (auto [rank, trial] : enumerate(trials))
-      outs() << formatv("    {0,4}{1,10} {2} {3}{4}\n", rank,
-                        trial.milliseconds ? formatv("{0:f4}", *trial.milliseconds).str()
-                                           : "failed",
-                        rank == best ? '*' : ' ', group.schedules[rank], trial.remark);
-  }
-  outs().flush();
 }
 
 Error Tuner::run() {
