@@ -1,2 +1,3 @@
 add_subdirectory(lit)
+add_subdirectory(mock)
 add_subdirectory(unit)
