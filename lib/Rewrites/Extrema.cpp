@@ -1,12 +1,11 @@
 // A monotone function takes its extremes at the extremes of its operand: max f(x) is f(max x) if f
-// rises, f(min x) if it falls, and the larger of the two if which it does is not known.
+// rises, f(min x) if it falls, and the larger of the two if which it does is not known. A function
+// that falls and then rises has its maximum, though not its minimum, at one of the two as well.
 
 #include "Rewrites/Fold.h"
 #include "Rewrites/Rules.h"
 
 #include "llvm/ADT/StringExtras.h"
-
-#include <cmath>
 
 using namespace mlir;
 using namespace fusec::fuse;
@@ -22,13 +21,15 @@ Trend trendOf(const Level &level) {
     return trend;
   // A factor of zero or infinity makes NaN of elements that need not be the extreme one.
   std::optional<double> factor = constantOf(map.getOperand(1 - level.operand));
-  bool isKnown = factor && std::isnormal(static_cast<float>(*factor));
+  bool isKnown = factor && isNormalFloat(*factor);
   if (isKnown && *factor > 0)
     return Trend::Rising;
   if (trend == Trend::Sloped)
     return Trend::Unknown;
   return isKnown ? Trend::Falling : Trend::Scaled;
 }
+
+bool usesBothEnds(Trend trend) { return trend == Trend::Scaled || trend == Trend::Valley; }
 
 class ExtremumMover {
 public:
@@ -54,32 +55,44 @@ public:
       rewriter.replaceOp(merged);
       return;
     }
-    depth = chooseDepth();
+    chooseDepth();
     if (depth == 0)
       return;
     SmallVector<StringRef> functions;
     for (const Level &level : llvm::reverse(ArrayRef(fold.levels).take_front(depth)))
       functions.push_back(level.map().getFunction());
-    program.noteRewrite("monotone maps keep extremes: took " + fold.name() + " before " +
-                        llvm::join(functions, ", "));
+    program.noteRewrite(
+        Twine(keepsBoth ? "extremes lie at the ends of a range" : "monotone maps keep extremes") +
+        ": took " + fold.name() + " before " + llvm::join(functions, ", "));
     rewriter.replaceOp(extremeAt(0, monoid == "max"));
   }
 
 private:
-  size_t chooseDepth() {
-    double shrinkage = rewriter.usualCount(shapeOf(fold.levels[0].window.source)) /
-                       rewriter.usualCount(shapeOf(fold.op.getResult(0)));
-    if (!(shrinkage >= 2))
-      return 0;
-    // Keeping both extremes pays if it spares a computed tensor from waiting for its statistics.
-    size_t normalised = fold.firstNormalised();
-    if (normalised > 0 && shrinkage >= 4 && fold.levels[normalised].window.source.getDefiningOp())
-      return normalised;
-    size_t passed = 0;
-    while (passed + 1 < fold.levels.size() && fold.levels[passed].exclusive &&
-           trendOf(fold.levels[passed]) != Trend::Scaled)
-      ++passed;
-    return passed;
+  /// Passes the maps that leave the fewest instructions.
+  void chooseDepth() {
+    const Window &terms = fold.levels[0].window;
+    double results = rewriter.usualCount(shapeOf(fold.op.getResult(0)));
+    double elements =
+        std::min(rewriter.usualCount(shapeOf(terms.source)), rewriter.usualCount(terms.extents));
+    bool needsMax = fold.op.getMonoid() == "max", needsMin = !needsMax;
+    double saved = 0, best = 0;
+    for (auto [number, level] : llvm::enumerate(ArrayRef(fold.levels).drop_back())) {
+      Trend trend = trendOf(level);
+      if (!level.exclusive || elements < 2 * results || (trend == Trend::Valley && needsMin))
+        return;
+      if (trend == Trend::Falling)
+        std::swap(needsMax, needsMin);
+      if (usesBothEnds(trend))
+        needsMax = needsMin = true;
+      bool both = needsMax && needsMin;
+      saved += level.map().getScalarFunction().cost * (elements - (both ? 2 : 1) * results);
+      double gain = saved - (both ? rewriter.usualCount(terms.extents) + results : 0);
+      if (gain > best) {
+        best = gain;
+        depth = number + 1;
+        keepsBoth = both;
+      }
+    }
   }
 
   /// The maximum, or else the minimum, of the terms at a level.
@@ -89,8 +102,8 @@ private:
     const Level &level = fold.levels[number];
     Value result;
     if (number == depth) {
-      result = reduce(level.window, largest);
-    } else if (trendOf(level) == Trend::Scaled) {
+      result = reduce(largest);
+    } else if (usesBothEnds(trendOf(level))) {
       Value ends[] = {apply(level, extremeAt(number + 1, true)),
                       apply(level, extremeAt(number + 1, false))};
       result =
@@ -101,13 +114,23 @@ private:
     return extremes[largest][number] = result;
   }
 
-  Value reduce(Window window, bool largest) {
-    StringRef monoid = largest ? "max" : "min";
-    if (window.fill)
-      window.fill = findMonoid(monoid)->identity[0];
+  /// Two reductions would each compute the terms, so one finds both extremes.
+  Value reduce(bool largest) {
+    Window window = fold.levels[depth].window;
+    StringRef monoid = keepsBoth ? "extremes" : largest ? "max" : "min";
     rewriter.setLocation(fold.op.getLoc());
-    return rewriter.reduce(monoid, rewriter.view(window), fold.axes,
-                           typeOf(window.source).getElementType());
+    SmallVector<Value> inputs;
+    for (double identity : findMonoid(monoid)->identity) {
+      if (window.fill)
+        window.fill = identity;
+      if (window.fill || inputs.empty())
+        inputs.push_back(rewriter.view(window));
+    }
+    ValueRange state =
+        rewriter.reduceToState(monoid, inputs, fold.axes, typeOf(window.source).getElementType());
+    if (keepsBoth)
+      extremes[!largest][depth] = state[largest];
+    return state[keepsBoth && !largest];
   }
 
   Value apply(const Level &level, Value extreme) {
@@ -123,6 +146,7 @@ private:
   Fold fold;
   Rewriter &rewriter;
   size_t depth = 0;
+  bool keepsBoth = false;
   /// The minima and the maxima, by level.
   DenseMap<size_t, Value> extremes[2];
 };

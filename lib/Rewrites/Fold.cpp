@@ -28,16 +28,26 @@ Value underViews(Value value) {
   return value;
 }
 
+void noteUsers(Level &level) {
+  auto isMoments = [](Operation *user) {
+    return isa<ReduceOp>(user) && cast<ReduceOp>(user).getMonoid() == "moments";
+  };
+  Value source = level.window.source;
+  level.exclusive &= source.hasOneUse();
+  level.onlyMeasured &= !source.hasNUsesOrMore(kMaxSearch) &&
+                        llvm::count_if(source.getUsers(), std::not_fn(isMoments)) == 1;
+}
+
 /// Moves `level` through the views below it that pad with `allowedFill` or not at all.
 void passViews(Level &level, std::optional<double> allowedFill) {
-  level.exclusive &= level.window.source.hasOneUse();
+  noteUsers(level);
   while (auto view = level.window.source.getDefiningOp<ViewOp>()) {
     Window inner = Window::of(view);
     std::optional<Window> deeper = level.window.throughView();
     if (!deeper || (inner.fill && inner.fill != allowedFill))
       return;
     level.window = std::move(*deeper);
-    level.exclusive &= level.window.source.hasOneUse();
+    noteUsers(level);
   }
 }
 
@@ -75,15 +85,17 @@ Fold::Fold(ReduceOp op, OperandChooser canPass) : op(op) {
         collectReductions(other.get(), statistics);
     level.window.source = level.map().getOperand(level.operand);
     passViews(level, std::nullopt); // Padding below a map goes through that map.
-    level.normalised = llvm::any_of(statistics, [&](ReduceOp statistic) {
+    const ReduceOp *found = llvm::find_if(statistics, [&](ReduceOp statistic) {
       return underViews(statistic.getOperand(0)) == underViews(level.window.source);
     });
+    level.statistic = found == statistics.end() ? ReduceOp() : *found;
   }
   levels.push_back(level);
 }
 
 size_t Fold::firstNormalised() const {
-  const Level *found = llvm::find_if(levels, std::mem_fn(&Level::normalised));
+  const Level *found =
+      llvm::find_if(levels, [](const Level &level) { return level.statistic != nullptr; });
   return found == levels.end() ? 0 : found - levels.begin();
 }
 
@@ -97,6 +109,11 @@ AffineExpr countOf(const Window &window, ArrayRef<unsigned> axes) {
   for (unsigned axis : axes)
     count = count * window.extents[axis];
   return simplify(count);
+}
+
+Value multiply(Value value, AffineExpr count, Rewriter &rewriter) {
+  Exprs unit(typeOf(value).getRank(), getAffineConstantExpr(1, value.getContext()));
+  return count == 1 ? value : rewriter.map("mul", {value, rewriter.iota(count, unit)});
 }
 
 Value mergeFolds(StringRef monoid, const Window &window, ArrayRef<unsigned> axes,

@@ -10,8 +10,10 @@ struct Level {
   Window window;
   /// Only the chain uses the window's source, and each value between that and the reduction.
   bool exclusive = true;
-  /// The maps above take coefficients from another reduction of this tensor, as a norm's do.
-  bool normalised = false;
+  /// The same, except that moments may be taken of those values.
+  bool onlyMeasured = true;
+  /// The reduction of this tensor from which the maps above take coefficients, as a norm's do.
+  fuse::ReduceOp statistic;
   /// Which operand of `map()` the next level reads.
   unsigned operand = 0;
 
@@ -33,7 +35,7 @@ struct Fold {
   llvm::SmallVector<Level> levels;
   fuse::ReduceOp op;
 
-  /// The first level that is normalised, or 0.
+  /// The first level that has a statistic, or 0.
   size_t firstNormalised() const;
   /// For `--explain`: "mean", or "a reduction" if it has no name.
   std::string name() const;
@@ -42,14 +44,29 @@ struct Fold {
 /// How many terms a fold of `axes` has.
 mlir::AffineExpr countOf(const Window &window, llvm::ArrayRef<unsigned> axes);
 
+/// `value` times a number of terms.
+mlir::Value multiply(mlir::Value value, mlir::AffineExpr count, Rewriter &rewriter);
+
 /// The fold of `axes` of a window onto the result of the same monoid, as one reduction. Null if
 /// the source is no such result, or if the work would grow.
 mlir::Value mergeFolds(llvm::StringRef monoid, const Window &window, llvm::ArrayRef<unsigned> axes,
                        Rewriter &rewriter);
 
 /// The sum over `axes` of a window onto a contraction, with the sum taken of its operands. Null if
-/// the source is no contraction, or if that does not pay.
-mlir::Value sumOperandsFirst(const Window &window, llvm::ArrayRef<unsigned> axes,
+/// the source is no contraction, or if that does not pay. `stays` says that a norm's statistics
+/// still need the whole contraction.
+mlir::Value sumOperandsFirst(const Window &window, llvm::ArrayRef<unsigned> axes, bool stays,
                              Rewriter &rewriter);
+
+/// The sum over `axes` of a window onto the input of `moments`, from the means of a first stage of
+/// those moments, which it splits off. Null unless the sum runs over whole axes of theirs.
+mlir::Value sumFromMoments(const Window &window, llvm::ArrayRef<unsigned> axes,
+                           fuse::ReduceOp moments, Rewriter &rewriter);
+
+/// The sum over `variable` of the terms for which `margin >= 0`, if there is one; it may rule out
+/// only the variable's last value. Long windows that overlap almost wholly share one sum of what
+/// they have in common, and each adds its own border. Null for any other windows.
+mlir::Value sumWithBorders(const Window &window, unsigned variable, mlir::AffineExpr margin,
+                           Rewriter &rewriter);
 
 } // namespace fusec::rewrites

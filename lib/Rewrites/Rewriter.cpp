@@ -85,6 +85,12 @@ Value Rewriter::map(StringRef function, ValueRange operands, Type element) {
                               operands));
 }
 
+Value Rewriter::mask(Value value, AffineExpr margin, const Exprs &extents) {
+  Value slack = iota(margin, Window{value, extents, {margin}}.narrowed().extents);
+  Value zero = constant(0, extents.size());
+  return map("where", {map("ge", {slack, zero}), value, zero});
+}
+
 Value Rewriter::view(Window window, Type element) {
   if (!element)
     element = typeOf(window.source).getElementType();
@@ -116,8 +122,16 @@ Value Rewriter::view(Window window, Type element) {
 Value Rewriter::reduce(StringRef monoid, Value input, ArrayRef<unsigned> axes, Type element) {
   if (llvm::all_of(axes, [&](unsigned axis) { return typeOf(input).isUnit(axis); }))
     return input;
-  Type type = typeFor(resultShape(input, axes), element);
-  return record(ReduceOp::create(builder, location, type, monoid, input, ascending(axes)));
+  return reduceToState(monoid, input, axes, element).front();
+}
+
+ValueRange Rewriter::reduceToState(StringRef monoid, ValueRange inputs, ArrayRef<unsigned> axes,
+                                   Type element) {
+  SmallVector<Type> types(findMonoid(monoid)->components.size(),
+                          typeFor(resultShape(inputs, axes), element));
+  auto made = ReduceOp::create(builder, location, types, monoid, inputs, ascending(axes));
+  record(made);
+  return made.getResults();
 }
 
 Value Rewriter::contract(Value lhs, Value rhs, ArrayRef<unsigned> axes, ArrayRef<AffineExpr> live) {

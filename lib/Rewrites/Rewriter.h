@@ -6,10 +6,14 @@
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/SetVector.h"
 
+#include <cmath>
+
 namespace fusec::rewrites {
 
 /// The number in every element, if `value` is a constant.
 std::optional<double> constantOf(mlir::Value value);
+
+inline bool isNormalFloat(double value) { return std::isnormal(static_cast<float>(value)); }
 
 /// New tensors are `f32` unless said otherwise, since a sum may be past the range of 16 bits.
 class Rewriter {
@@ -27,11 +31,16 @@ public:
   mlir::Value constant(double value, llvm::ArrayRef<mlir::AffineExpr> shape);
   mlir::Value iota(mlir::AffineExpr index, llvm::ArrayRef<mlir::AffineExpr> shape);
   mlir::Value map(llvm::StringRef function, mlir::ValueRange operands, mlir::Type element = {});
+  /// `value` where `margin >= 0` and else 0, for variables that run over `extents`.
+  mlir::Value mask(mlir::Value value, mlir::AffineExpr margin, const Exprs &extents);
   /// Goes through the source's own views as far as it can. Keeps the source's element type.
   mlir::Value view(Window window, mlir::Type element = {});
   /// For a monoid of one component.
   mlir::Value reduce(llvm::StringRef monoid, mlir::Value input, llvm::ArrayRef<unsigned> axes,
                      mlir::Type element = {});
+  /// For any monoid, of elements or of states.
+  mlir::ValueRange reduceToState(llvm::StringRef monoid, mlir::ValueRange inputs,
+                                 llvm::ArrayRef<unsigned> axes, mlir::Type element = {});
   /// Each of `live` is not negative for the terms that exist.
   mlir::Value contract(mlir::Value lhs, mlir::Value rhs, llvm::ArrayRef<unsigned> axes,
                        llvm::ArrayRef<mlir::AffineExpr> live);

@@ -8,12 +8,11 @@ namespace fusec::rewrites {
 /// Views, constants, reductions of one element and whole powers: all that holds in every mode.
 void tidy(mlir::Operation *op, Rewriter &rewriter);
 
-/// The maps whose value reaches a function with jumps, such as `floor`, through maps and views.
-llvm::DenseSet<mlir::Operation *> findMapsBeforeJumps(fuse::ProgramOp program);
+/// Turns a division into a product. With `beforeJump`, only where that rounds no differently.
+void avoidDivision(fuse::MapOp op, bool beforeJump, Rewriter &rewriter);
 
-/// Turns a division into a product, and joins constant scales and offsets. With `beforeJump`, only
-/// where that rounds no differently.
-void foldArithmetic(fuse::MapOp op, bool beforeJump, Rewriter &rewriter);
+/// Joins a scale or an offset with those before it.
+void joinAffineSteps(fuse::MapOp op, Rewriter &rewriter);
 
 /// Moves a sum before the affine maps, the contraction or the other sum that it follows.
 void moveSum(fuse::ReduceOp op, Rewriter &rewriter);

@@ -41,11 +41,30 @@ void tidyAll(ProgramOp program) {
   removeDeadAndDuplicateOps(program);
 }
 
+/// The maps whose value reaches a function with jumps, such as `floor`, through maps and views.
+DenseSet<Operation *> findMapsBeforeJumps(ProgramOp program) {
+  DenseSet<Operation *> found;
+  for (Operation &op : llvm::reverse(*program.getBody())) {
+    auto map = dyn_cast<MapOp>(op);
+    if ((map && map.getScalarFunction().jumps) || found.contains(&op))
+      for (Value operand : op.getOperands())
+        if (isa_and_present<MapOp, ViewOp>(operand.getDefiningOp()))
+          found.insert(operand.getDefiningOp());
+  }
+  return found;
+}
+
 void foldAllArithmetic(ProgramOp program) {
   DenseSet<Operation *> beforeJumps = findMapsBeforeJumps(program);
   sweep<MapOp>(program, [&](MapOp op) {
     Rewriter rewriter(op);
-    foldArithmetic(op, beforeJumps.contains(op), rewriter);
+    avoidDivision(op, beforeJumps.contains(op), rewriter);
+  });
+  beforeJumps = findMapsBeforeJumps(program);
+  sweep<MapOp>(program, [&](MapOp op) {
+    Rewriter rewriter(op);
+    if (!beforeJumps.contains(op))
+      joinAffineSteps(op, rewriter);
   });
 }
 
@@ -83,11 +102,13 @@ public:
       tidyAll(program);
       if (!algebraic || program.getPrecision() == Precision::IEEE)
         continue;
-      foldAllArithmetic(program);
       sweep<ReduceOp>(program, [](ReduceOp op) { moveReduction(op); });
       tidyAll(program);
-      foldAllArithmetic(program);
-      tidyAll(program);
+      // The second round joins the coefficients that the first has built.
+      for (int round = 0; round < 2; ++round) {
+        foldAllArithmetic(program);
+        tidyAll(program);
+      }
     }
   }
 

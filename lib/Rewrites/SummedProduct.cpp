@@ -12,6 +12,8 @@ namespace {
 
 /// A tensor of up to this many elements is stored without a second thought.
 constexpr double kSmallTensor = 4 << 20;
+/// Storing an element and reading it again takes about as long as this many products.
+constexpr double kTermsPerStoredElement = 64;
 /// The most settings of a filter's and a pool's offsets that are looked at one by one.
 constexpr int64_t kMaxOffsets = 4096;
 
@@ -45,6 +47,18 @@ Value storageOf(Value value) {
   while (auto view = value.getDefiningOp<ViewOp>())
     value = view.getSource();
   return value;
+}
+
+/// The sum over `axes` of the terms for which no margin is negative.
+Value sumTerms(const Window &terms, const Axes &axes, const Exprs &margins, Rewriter &rewriter) {
+  if (axes.size() == 1 && rewriter.usualCount(terms.extents) > kSmallTensor)
+    if (Value sum =
+            sumWithBorders(terms, axes[0], margins.empty() ? nullptr : margins[0], rewriter))
+      return sum;
+  Value input = rewriter.view(terms);
+  for (AffineExpr margin : margins)
+    input = rewriter.mask(input, margin, terms.extents);
+  return rewriter.reduce("sum", input, axes);
 }
 
 } // namespace
@@ -314,17 +328,12 @@ bool SummedProduct::sumAxes(Side &side, const Axes &axes, double limit, Rewriter
     terms.index[axis] =
         covers ? getAffineDimExpr(folded.back(), context()) : side.index[axis].replaceDims(renamed);
   }
-  Value input = rewriter.view(terms);
-  for (const Crop &crop : llvm::make_filter_range(crops, isAbsorbed)) {
-    AffineExpr condition = crop.condition.replaceDims(renamed);
-    Value margin =
-        rewriter.iota(condition, Window{input, terms.extents, {condition}}.narrowed().extents);
-    Value none = rewriter.constant(0, terms.extents.size());
-    input = rewriter.map("where", {rewriter.map("ge", {margin, none}), input, none});
-  }
+  Exprs margins;
+  for (const Crop &crop : llvm::make_filter_range(crops, isAbsorbed))
+    margins.push_back(crop.condition.replaceDims(renamed));
   llvm::erase_if(crops, isAbsorbed);
   work += rewriter.usualCount(terms.extents);
-  side = {rewriter.reduce("sum", input, folded), index};
+  side = {sumTerms(terms, folded, margins, rewriter), index};
   for (unsigned variable : summed)
     extents[variable] = zero + 1;
   return true;
@@ -398,7 +407,8 @@ Value SummedProduct::build(Rewriter &rewriter) const {
   return rewriter.view(result);
 }
 
-Value sumOperandsFirst(const Window &window, ArrayRef<unsigned> axes, Rewriter &rewriter) {
+Value sumOperandsFirst(const Window &window, ArrayRef<unsigned> axes, bool stays,
+                       Rewriter &rewriter) {
   auto op = window.source.getDefiningOp<ContractOp>();
   std::optional<SummedProduct> plain = op ? SummedProduct::of(window, axes) : std::nullopt;
   if (!plain)
@@ -406,9 +416,11 @@ Value sumOperandsFirst(const Window &window, ArrayRef<unsigned> axes, Rewriter &
   // A wider filter leaves more products than a pooled input, but stores next to nothing.
   SummedProduct widened = *plain;
   widened.widenFilters();
-  double before = rewriter.usualCount(op.getTermShape());
+  double budget = rewriter.usualCount(op.getTermShape()) / 2;
+  if (stays)
+    budget = std::min(budget, kTermsPerStoredElement * rewriter.usualCount(shapeOf(op)));
   for (auto [product, smallSize] : {std::pair(&*plain, 0.0), std::pair(&widened, kSmallTensor)}) {
-    if (product->sumSides(smallSize, rewriter) && 2 * product->countWork(rewriter) <= before) {
+    if (product->sumSides(smallSize, rewriter) && product->countWork(rewriter) <= budget) {
       rewriter.setLocation(op.getLoc());
       return product->build(rewriter);
     }

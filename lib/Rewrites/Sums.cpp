@@ -27,11 +27,6 @@ Axes axesAfter(const Level &level, Axes axes) {
   return axes;
 }
 
-Value multiply(Value value, AffineExpr count, Rewriter &rewriter) {
-  Exprs unit(typeOf(value).getRank(), getAffineConstantExpr(1, value.getContext()));
-  return count == 1 ? value : rewriter.map("mul", {value, rewriter.iota(count, unit)});
-}
-
 /// The sum over `axes` of an operand that broadcasts to the source of `window`.
 Value sumOffset(const Window &window, Value offset, const Axes &axes, Rewriter &rewriter) {
   Window own = window.onto(offset).narrowed();
@@ -96,22 +91,36 @@ public:
   }
 
   void run() {
-    if (!fold.axes.empty() && !moveIntoProducer() && !moveBeforeNorm())
+    if (!fold.axes.empty() && !takeFromStatistics() && !moveIntoProducer() && !moveBeforeNorm())
       moveScalesOut();
   }
 
 private:
+  bool takeFromStatistics() {
+    size_t depth = fold.firstNormalised();
+    if (depth == 0 || depth >= movable.size())
+      return false;
+    const Level &above = fold.levels[depth - 1];
+    Window window = above.window;
+    window.source = above.map().getOperand(above.operand);
+    Value sum = sumFromMoments(window, movable[depth], fold.levels[depth].statistic, rewriter);
+    return sum && finish(depth, sum,
+                         "moments merge: took " + fold.name() +
+                             " from a first stage of the statistics, and normalised after");
+  }
+
   bool moveIntoProducer() {
     size_t depth = fold.levels.size() - 1;
     const Level &last = fold.levels.back();
-    if (depth >= movable.size() || !last.exclusive)
+    if (depth >= movable.size() || !last.onlyMeasured)
       return false;
     std::string producer = nameOf(last.window.source).str();
-    if (Value sum = sumOperandsFirst(last.window, movable[depth], rewriter))
+    if (Value sum = sumOperandsFirst(last.window, movable[depth], !last.exclusive, rewriter))
       return finish(depth, sum,
                     "sums are linear: moved " + fold.name() + " into an operand of " +
                         (producer.empty() ? "a product" : producer));
-    if (Value sum = mergeFolds("sum", last.window, movable[depth], rewriter))
+    if (Value sum =
+            last.exclusive ? mergeFolds("sum", last.window, movable[depth], rewriter) : Value())
       return finish(depth, sum,
                     "sums are associative: merged " + fold.name() + " with the sum before it");
     return false;

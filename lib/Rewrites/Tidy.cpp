@@ -77,6 +77,8 @@ void tidyOp(ReduceOp op, Rewriter &rewriter) {
     rewriter.replaceOp({one, x, rewriter.map("sub", {x, x})}); // NaN unless x is finite
   else if (op.getMonoid() == "logsumexp")
     rewriter.replaceOp({x, one});
+  else if (op.getMonoid() == "extremes")
+    rewriter.replaceOp({x, x});
 }
 
 } // namespace

@@ -16,6 +16,7 @@ enum class Trend : uint8_t {
   Falling, ///< Never increases.
   Scaled,  ///< Rises if the other operand is positive, and falls if it is negative.
   Sloped,  ///< Rises if the other operand is positive, and has no trend otherwise.
+  Valley,  ///< Falls and then rises, and may be NaN at -infinity.
 };
 
 /// How a function depends on its operands, as far as sums can move through it.

@@ -44,11 +44,23 @@ void addLogSumExp(double *state, double element) {
   mergeLogSumExp(state, single);
 }
 
+void mergeExtremes(double *state, const double *other) {
+  state[0] = maximum(state[0], other[0]);
+  state[1] = minimum(state[1], other[1]);
+}
+
+void addExtremes(double *state, double element) {
+  const double single[] = {element, element};
+  mergeExtremes(state, single);
+}
+
 constexpr llvm::StringLiteral kSum[] = {"sum"}, kMax[] = {"max"}, kMin[] = {"min"};
 constexpr llvm::StringLiteral kMoments[] = {"count", "mean", "m2"}, kLogSumExp[] = {"max", "sum"};
+constexpr llvm::StringLiteral kExtremes[] = {"max", "min"};
 
 constexpr double kEmptySum[] = {0}, kEmptyMax[] = {-kInfinity}, kEmptyMin[] = {kInfinity};
 constexpr double kEmptyMoments[] = {0, 0, 0}, kEmptyLogSumExp[] = {-kInfinity, 0};
+constexpr double kEmptyExtremes[] = {-kInfinity, kInfinity};
 
 constexpr Monoid kMonoids[] = {
     {.name = "sum",
@@ -69,6 +81,15 @@ constexpr Monoid kMonoids[] = {
      .add = [](double *state, double element) { *state = minimum(*state, element); },
      .merge = [](double *state, const double *other) { *state = minimum(*state, *other); },
      .join = "minimum"},
+    {.name = "extremes",
+     .components = kExtremes,
+     .identity = kEmptyExtremes,
+     .add = addExtremes,
+     .merge = mergeExtremes,
+     .join = "",
+     .deviceAdd = "addExtremes",
+     .deviceMerge = "mergeExtremes",
+     .cost = 2},
     {.name = "moments",
      .components = kMoments,
      .identity = kEmptyMoments,

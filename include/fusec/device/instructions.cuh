@@ -72,6 +72,13 @@ __device__ inline float reciprocalApprox(float x) {
   return result;
 }
 
+// tanh(x) to 2^-11, relative.
+__device__ inline float tanhApprox(float x) {
+  float result;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 // The nearest TF32 value, ties to even.
 __device__ inline float nearestTf32(float value) {
   unsigned result;

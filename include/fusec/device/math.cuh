@@ -121,7 +121,7 @@ __device__ inline float sinAfterHalfTurns(float x, float halfTurns, float sign) 
   r = fmaf(halfTurns, 3.43024902e-15f, fmaf(halfTurns, 8.74227766e-8f, r));
   const float s = r * r;
   const float p =
-      fmaf(fmaf(fmaf(2.60397792e-6f, s, -1.98088281e-4f), s, 8.33305623e-3f), s, -0.166666597f);
+      fmaf(fmaf(fmaf(2.60377328e-6f, s, -1.98087408e-4f), s, 8.33305623e-3f), s, -0.166666597f);
   return __uint_as_float(__float_as_uint(fmaf(r * s, p, r)) ^ __float_as_uint(sign) << 31);
 }
 
@@ -188,17 +188,17 @@ __device__ inline float mishExact(float x) { return x * tanhf(log1pExpExact(x));
 // 2^p is the normal distribution's tail beyond |x|, with p a minimax fit.
 __device__ inline float gelu(float x) {
   const float a = fabsf(x);
-  float p = fmaf(fmaf(-2.27595801e-6f, a, 3.29692105e-5f), a, -1.57285433e-4f);
-  p = fmaf(fmaf(fmaf(p, a, -2.02459778e-4f), a, 7.14275121e-3f), a, -5.25464091e-2f);
-  p = fmaf(fmaf(fmaf(p, a, -0.459193069f), a, -1.15110694f), a, -0.999999959f);
+  float p = fmaf(fmaf(-8e-7f, a, 3.86545835e-5f), a, -7.76077504e-4f);
+  p = fmaf(fmaf(p, a, 8.04912858e-3f), a, -5.33079281e-2f);
+  p = fmaf(fmaf(fmaf(p, a, -0.45888412f), a, -1.15115404f), a, -0.999998808f);
   return x * fabsf((x > 0 ? 1.f : 0.f) - exp2Approx(p));
 }
 
 // 2^p is the normal distribution's tail beyond |x|, with p a minimax fit of low degree.
 __device__ inline float geluCoarse(float x) {
   const float a = fabsf(x);
-  float p = fmaf(fmaf(-5.00260386e-4f, a, 7.28238281e-3f), a, -5.23432498e-2f);
-  p = fmaf(fmaf(fmaf(p, a, -0.459414068f), a, -1.15105205f), a, -1.00000186f);
+  float p = fmaf(fmaf(-4.81137191e-4f, a, 7.15042464e-3f), a, -5.20310514e-2f);
+  p = fmaf(fmaf(fmaf(p, a, -0.459709883f), a, -1.15095592f), a, -1.00000679f);
   return x * fabsf((x > 0 ? 1.f : 0.f) - exp2Approx(p));
 }
 

@@ -1,5 +1,14 @@
 // The reductions whose state is several numbers.
 
+__device__ inline void mergeExtremes(float &top, float &bottom, float otherTop, float otherBottom) {
+  top = maxNaN(top, otherTop);
+  bottom = minNaN(bottom, otherBottom);
+}
+
+__device__ inline void addExtremes(float &top, float &bottom, float x) {
+  mergeExtremes(top, bottom, x, x);
+}
+
 // x if it is finite, else 0.
 __device__ inline float finiteOrZero(float x) { return fabsf(x) <= 0x1.fffffep127f ? x : 0.f; }
 
@@ -38,8 +47,10 @@ __device__ inline void gatherTotal(float &count, float &total, float &, float x)
   total += x;
 }
 
+// The Newton step makes an exact mean come out exact, which a large offset needs.
 __device__ inline void totalToMean(float &count, float &mean, float &) {
-  mean = count == 0 ? 0.f : __fdividef(mean, count);
+  const float share = reciprocalApprox(fmaxf(count, 1.f)), rough = mean * share;
+  mean = fmaf(finiteOrZero(fmaf(-rough, count, mean)), share, rough);
 }
 
 __device__ inline void gatherSquares(float &, float &mean, float &m2, float x) {

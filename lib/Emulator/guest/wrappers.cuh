@@ -89,6 +89,8 @@ inline float reciprocalApprox(float x) {
   return fusec::emulator::flushed(1 / fusec::emulator::flushed(x));
 }
 
+inline float tanhApprox(float x) { return tanhf(x); }
+
 inline float nearestTf32(float value) {
   if (isnan(value))
     return __uint_as_float(0x7fffe000);

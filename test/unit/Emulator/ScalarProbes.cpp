@@ -92,9 +92,10 @@ Probe extremes() {
 /// The tolerances are those that the wrappers' comments state.
 Probe approximations() {
   Probe probe{{.body = R"(
-    y[3 * id] = exp2Approx(x[id]);
-    y[3 * id + 1] = log2Approx(x[id]);
-    y[3 * id + 2] = reciprocalApprox(x[id]);)",
+    y[4 * id] = exp2Approx(x[id]);
+    y[4 * id + 1] = log2Approx(x[id]);
+    y[4 * id + 2] = reciprocalApprox(x[id]);
+    y[4 * id + 3] = tanhApprox(x[id]);)",
                .x = awkwardFloats(),
                .threads = 1024,
                .name = "approximations"}};
@@ -110,6 +111,7 @@ Probe approximations() {
     probe.expect(power, power * 0x1p-22);
     probe.expect(logarithm, std::max(1.0, std::abs(logarithm)) * 0x1p-22);
     probe.expect(inverse, std::abs(inverse) * 0x1p-23);
+    probe.expect(std::tanh(double{value}), std::abs(std::tanh(value)) * 0x1p-11);
   }
   return probe;
 }

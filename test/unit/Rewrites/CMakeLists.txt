@@ -1,0 +1,1 @@
+fusec_unit_test(Rewrites MLIR LINK FusecRewrites FusecFrontend FusecInterpreter)

@@ -1,0 +1,28 @@
+// A spec before and after `fuse-simplify`, and the float64 comparison of the two.
+#pragma once
+
+#include "Frontend/Frontend.h"
+
+#include "llvm/ADT/StringMap.h"
+
+namespace fusec {
+
+class Rewritten {
+public:
+  /// Fails the test unless `mayBeRefused`, if the front end refuses the spec.
+  Rewritten(llvm::StringRef spec, const FrontendOptions &options, bool mayBeRefused = false);
+
+  bool isValid() const { return static_cast<bool>(written); }
+  /// What `--explain` would list, a line for each rewrite.
+  std::string notes() const;
+
+  /// Expects the same results, with and without algebraic rewrites, on signed random inputs and
+  /// with a NaN or infinities in the first parameter. `sizes` are those of the open dimensions.
+  /// With `saturates`, a later step may turn an infinity that was a NaN into a number.
+  void expectSameResults(const llvm::StringMap<int64_t> &sizes, bool saturates) const;
+
+private:
+  mlir::OwningOpRef<mlir::ModuleOp> written, tidied, rewritten;
+};
+
+} // namespace fusec
