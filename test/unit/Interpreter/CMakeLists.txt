@@ -1,0 +1,1 @@
+fusec_unit_test(Interpreter MLIR LINK FusecInterpreter MLIRParser)
