@@ -1,6 +1,7 @@
 #include "Emulator/HostCompiler.h"
 
 #include "Emulator/Sandbox.h"
+#include "Support/Failure.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/SmallString.h"
@@ -44,14 +45,17 @@ llvm::Expected<Command> findCompiler() {
   if (!chosen.empty()) {
     if (std::optional<Command> command = findCommand(chosen))
       return *command;
-    return llvm::createStringError("the emulator needs a host C++ compiler, but FUSEC_CXX is '" +
-                                   chosen + "', which is not a program");
+    return fail(
+        Fault::Unavailable,
+        "the emulator needs a host C++ compiler, but FUSEC_CXX is '{0}', which is not a program",
+        chosen);
   }
   const std::string usual = llvm::sys::Process::GetEnv("CXX").value_or("");
   for (const char *name : {usual.c_str(), "c++", "g++", "clang++"})
     if (std::optional<Command> command = findCommand(name))
       return *command;
-  return llvm::createStringError(
+  return fail(
+      Fault::Unavailable,
       "the emulator needs a host C++ compiler, and found none of c++, g++ and clang++; install "
       "one, or set FUSEC_CXX to its path");
 }
