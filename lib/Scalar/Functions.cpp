@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 namespace fusec {
@@ -14,7 +13,6 @@ namespace {
 
 using Operands = const double *;
 
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr double kSeluAlpha = 1.6732632423543772, kSeluScale = 1.0507009873554805;
 
 double truth(bool condition) { return condition ? 1 : 0; }
