@@ -16,13 +16,15 @@ from bench.accuracy import PRECISIONS
 from bench.chains import ROOT, Chain, select
 from bench.measure import Job, Settings, work
 from bench.pool import Failure, Limits, run_all
-from bench.report import failures, number, scores, write_report
+from bench.report import failures, means, progress, scores, write_report
 from bench.results import Results, Row
 
 USUAL_PRECISIONS = {
     "reference": ["f32", "tf32"],
     "suite": ["f32", "tf32", "bf16"],
     "memory": ["f32"],
+    "convolutions": ["f32", "tf32"],
+    "side": ["f32", "tf32"],
 }
 PEERS = ["eager", "compile"]
 
@@ -32,7 +34,8 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     # fmt: off
     add("chains", nargs="*", default=["reference"],
-        help="all, reference (the default), suite, memory, a name, a number or a range like 10-19")
+        help="all, reference (the default), suite, memory, convolutions, side, a name, a number"
+        " or a range like 10-19")
     add("-p", "--precision", nargs="+", choices=PRECISIONS,
         help="default: f32 and tf32, bf16 too for the suite, and only f32 for memory")
     add("-o", "--out", type=Path, default=ROOT / "build" / "bench", metavar="FOLDER",
@@ -80,7 +83,7 @@ def parse_arguments() -> argparse.Namespace:
 def plan_rows(chains: list[Chain], precisions: list[str] | None, batches: list[int]) -> list[Row]:
     """One precision after another, so that a run cut short has whole columns."""
     return [
-        Row(chain.name, chain.group, precision, batch, failure="it did not run")
+        Row(chain.name, chain.group, precision, batch, chain.baseline, failure="it did not run")
         for precision in precisions or PRECISIONS
         for batch in [None, *batches]
         for chain in chains
@@ -95,23 +98,6 @@ def borrow_peers(row: Row, earlier: Results) -> None:
             for name, measured in old.programs.items():
                 if name != "fusec":
                     row.programs.setdefault(name, replace(measured, borrowed=True))
-
-
-def progress(row: Row, bandwidth: float | None) -> str:
-    ours = row.of("fusec")
-    words = [f"{row.label} {row.precision}"]
-    if ours.ms:
-        words.append(number(ours.ms, " ms"))
-    if row.speedup:
-        words.append(number(row.speedup, "x"))
-    if ours.ms and bandwidth:
-        words.append(f"floor {number(row.floor_ms(bandwidth))}")
-    if ours.error is not None:
-        words.append(f"error {ours.error:.1e}")
-    words += [f"{name}={number(ms)}" for name, ms in row.kernel_ms.items()]
-    if row.failure:
-        words.append(f"FAILED: {row.failure.splitlines()[0][:160]}")
-    return "  ".join(words)
 
 
 def main() -> int:
@@ -152,7 +138,7 @@ def main() -> int:
                 rows[places[row.key]] = row
                 done += 1
                 clock = f"[{done}/{len(rows)} {time.monotonic() - start:.0f}s]"
-                print(clock, progress(row, results.bandwidth), flush=True)
+                print(clock, progress(row, results), flush=True)
             elif isinstance(answer, Results):
                 results = replace(answer, command=results.command, rows=rows)
             else:
@@ -163,7 +149,7 @@ def main() -> int:
     write_report(results, arguments.out)
     if arguments.earlier and arguments.earlier.device != results.device:
         print(f"warning: the borrowed times are from {arguments.earlier.device}")
-    print(*failures(rows)[:20], *scores(rows), sep="\n")
+    print(*failures(rows)[:20], *scores(rows), *means(rows, results), sep="\n")
     failed = sum(row.failure is not None for row in rows)
     print(f"{len(rows) - failed} of {len(rows)} passed; the tables are in {arguments.out}")
     return int(failed > 0)

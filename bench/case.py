@@ -14,6 +14,13 @@ from bench.layers import Builder, Model
 from bench.spec import Invocation, Spec
 
 
+def empty(shape: Sequence[int], dtype: torch.dtype, device: str, channels_last: bool) -> Tensor:
+    order = torch.contiguous_format
+    if channels_last:
+        order = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
+    return torch.empty(tuple(shape), dtype=dtype, device=device, memory_format=order)
+
+
 class Case:
     """Its tensors hold nothing until `randomise`, so making one runs no kernel."""
 
@@ -26,7 +33,7 @@ class Case:
         self.model = model.to(precision.dtype).to_empty(device=device).requires_grad_(False)
         self.model.train(chain.training)
         self.inputs = [
-            torch.empty(shape, dtype=precision.dtype, device=device)
+            empty(shape, precision.dtype, device, chain.input_channels_last)
             for shape in builder.input_shapes
         ]
         self.weights: dict[str, Tensor] = {
@@ -35,10 +42,7 @@ class Case:
             if tensor.is_floating_point()
         }
         self.statistics = [name for name in self.weights if ".running_" in name]
-        order = torch.channels_last if chain.channels_last else torch.contiguous_format
-        self.result = torch.empty(
-            builder.x.shape, dtype=precision.dtype, device="meta", memory_format=order
-        )
+        self.result = empty(builder.x.shape, precision.dtype, "meta", chain.channels_last)
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -64,11 +68,9 @@ class Case:
             else:
                 tensor.normal_(self.chain.bias if name.endswith("bias") else 0, 0.5)
 
-    def invocation(
-        self, fusec: Path, folder: Path, options: Sequence[str] = (), text: str | None = None
-    ) -> Invocation:
-        """`text` stands in for the chain's own spec."""
-        spec = Spec(self.precision.retype(text or self.chain.spec.read_text()), self.chain.kernel)
+    def invocation(self, fusec: Path, folder: Path, options: Sequence[str] = ()) -> Invocation:
+        text = self.chain.edit(self.chain.spec.read_text())
+        spec = Spec(self.precision.retype(text), self.chain.kernel)
         defines = spec.defines(spec.sizes(self.tensors) | self.constants) | dict(self.chain.defines)
         return Invocation(
             fusec, spec, folder, defines, ["--precision", self.precision.mode, *options]
@@ -90,12 +92,12 @@ class Case:
         """What `observe` should see, in float64."""
         weights = {name: tensor.double() for name, tensor in self.weights.items()}
         inputs = tuple(tensor.double() for tensor in self.inputs)
-        # Trying out every float64 algorithm would cost more than the best of them saves.
-        searching, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+        # Without cuDNN, a convolution is cuBLAS's float64 product, with no search for an algorithm.
+        enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
         try:
             result = torch.func.functional_call(self.model, weights, inputs)
         finally:
-            torch.backends.cudnn.benchmark = searching
+            torch.backends.cudnn.enabled = enabled
         return [result, *(weights[name] for name in self.statistics)]
 
     @contextmanager

@@ -1,9 +1,11 @@
 """Every chain that is measured: its spec, its module, and its full and reduced sizes."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,7 +22,7 @@ ROOT = Path(__file__).resolve().parent.parent
 class Chain:
     name: str
     group: str
-    """One of reference, suite and memory."""
+    """One of reference, suite, memory, convolutions and side."""
     spec: Path
     shape: Sequence[int]
     steps: Sequence[Step]
@@ -42,6 +44,12 @@ class Chain:
     """Reads dropout's mask off the result."""
     reference_arguments: Sequence[float] = ()
     """What the hand-written kernel's module is constructed from."""
+    baseline: str | None = None
+    """The chain that this one takes down a side path, and is compared with."""
+    edit: Callable[[str], str] = str
+    """Changes the spec's text."""
+    arch: str | None = None
+    input_channels_last: bool = False
 
     def at_batch(self, batch: int) -> "Chain":
         """A reference chain at another batch than 128. A flat input shrinks in proportion."""
@@ -135,11 +143,90 @@ def memory_chains() -> list[Chain]:
     ]
 
 
-CHAINS = {chain.name: chain for chain in reference_chains() + suite_chains() + memory_chains()}
+def convolution_chains() -> list[Chain]:
+    def chain(
+        name: str,
+        shape: list[int],
+        outputs: int,
+        size: int,
+        stride: int = 1,
+        dilation: int = 1,
+        groups: int = 1,
+    ) -> Chain:
+        padding = dilation * (size - 1) // 2
+        conv = layers.conv(outputs, size, stride, padding, dilation=dilation, groups=groups)
+        values = {"S": stride, "P": padding, "DILATION": dilation, "G": groups}
+        return Chain(
+            name,
+            "convolutions",
+            ROOT / "bench" / "convolutions.fuse",
+            [64, *shape],
+            [conv, F.relu],
+            kernel="image_conv" if len(shape) == 3 else "volume_conv",
+            defines={key: str(value) for key, value in values.items()},
+        )
+
+    return [
+        chain("stem_7x7_stride_2", [3, 224, 224], 64, 7, stride=2),
+        chain("3x3_stride_2", [64, 112, 112], 128, 3, stride=2),
+        chain("1x1_stride_2", [256, 56, 56], 512, 1, stride=2),
+        chain("5x5_stride_3", [16, 190, 190], 48, 5, stride=3),
+        chain("3x3x3_stride_2", [16, 16, 56, 56], 64, 3, stride=2),
+        chain("3x3_dilation_2", [64, 96, 96], 64, 3, dilation=2),
+        chain("3x3_dilation_6", [256, 33, 33], 256, 3, dilation=6),
+        chain("3x3_dilation_2_stride_2", [32, 128, 128], 96, 3, stride=2, dilation=2),
+        chain("3x3_in_2_groups", [128, 56, 56], 256, 3, groups=2),
+        chain("3x3_in_32_groups", [256, 56, 56], 256, 3, groups=32),
+        chain("1x1_in_4_groups", [240, 56, 56], 480, 1, groups=4),
+        chain("depthwise_5x5_stride_2", [144, 112, 112], 144, 5, stride=2, groups=144),
+    ]
+
+
+def open_space(spec: str) -> str:
+    """Turns the constants D, H and W into open dimensions of that usual size."""
+    extent = r"\b([DHW] = \d+), "
+    usual = ", ".join(re.findall(extent, spec))
+    return re.sub(extent, "", spec).replace("\ndim ", f"\ndim {usual}, ")
+
+
+def put_channels_last(spec: str) -> str:
+    """For the first parameter and the result."""
+    spec = re.sub(r"(\(x: \w+\[[^]]*\])", r"\1 channels_last", spec)
+    return re.sub(r"\s*\}\s*$", " |> channels_last\n}\n", spec)
+
+
+def side_chains(suite: Sequence[Chain]) -> list[Chain]:
+    """A dozen of the suite's chains down each path that the suite itself never takes."""
+
+    def down(path: str, numbers: Sequence[int], **changes: Any) -> list[Chain]:
+        return [
+            replace(c, name=f"{c.name}_{path}", group="side", baseline=c.name, **changes)
+            for c in suite
+            if int(c.name) in numbers
+        ]
+
+    images = [1, 2, 7, 10, 17, 21, 25, 35, 43, 57, 74, 82]
+    last = {"edit": put_channels_last, "channels_last": True, "input_channels_last": True}
+    return [
+        *down("open_space", images, edit=open_space),
+        *down("channels_last", images, **last),
+        *down("mma_sync", [*images[:8], 12, 30, 45, 59], arch="sm_80"),
+    ]
+
+
+CHAINS = {
+    chain.name: chain
+    for group in (reference_chains, suite_chains, memory_chains, convolution_chains)
+    for chain in group()
+}
+CHAINS |= {chain.name: chain for chain in side_chains(suite_chains())}
 
 
 def select(words: Sequence[str]) -> list[Chain]:
-    """Each word is `all`, a group, a chain's name or number, or a range such as 10-19."""
+    """Each word is `all`, a group, a chain's name or number, or a range such as 10-19.
+
+    A side path brings its baseline along.
+    """
     chosen: dict[str, Chain] = {}
     for word in words:
         first, _, last = word.partition("-")
@@ -151,5 +238,6 @@ def select(words: Sequence[str]) -> list[Chain]:
             ]
         if not names or not CHAINS.keys() >= set(names):
             raise ValueError(f"'{word}' names no chain")
-        chosen |= {name: CHAINS[name] for name in names}
+        for name in names:
+            chosen |= {n: CHAINS[n] for n in (CHAINS[name].baseline, name) if n}
     return list(chosen.values())

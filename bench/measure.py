@@ -1,5 +1,6 @@
 """What a worker does for one chain at one precision."""
 
+import functools
 import gc
 import math
 import tempfile
@@ -66,6 +67,13 @@ def describe(settings: Settings, turn: Turn) -> Results:
     return Results(name, f"{software}, CUDA {release}", bandwidth=bandwidth)
 
 
+@functools.cache
+def warm_up() -> None:
+    """Starts the libraries once, and not during a turn, which keeps every other worker waiting."""
+    x = torch.randn(1, 2, 8, 8, device="cuda").double()
+    relative_error(x.float(), x @ x)
+
+
 def finite(error: float) -> float | None:
     return error if math.isfinite(error) else None
 
@@ -76,6 +84,7 @@ class Trial:
         chain = CHAINS[row.chain]
         if row.batch:
             chain = chain.at_batch(row.batch)
+        self.arch = chain.arch or settings.arch
         gpu = settings.device == "cuda"
         precision = PRECISIONS[row.precision]
         self.case = Case(chain if gpu else chain.reduced(), precision, "cuda" if gpu else "cpu")
@@ -111,7 +120,7 @@ class Trial:
         case = self.case
         case.randomise()
         try:
-            invocation = self.invocation(self.settings.arch)
+            invocation = self.invocation(self.arch)
             with self.clock("run"):
                 seen = case.observe(lambda: invocation.run(case.tensors, self.settings.device)[0])
         except (ToolError, ValueError, OSError) as error:
@@ -121,11 +130,16 @@ class Trial:
         self.judge(seen)
 
     def on_gpu(self, turn: Turn) -> None:
-        torch.backends.cudnn.benchmark = True
+        # A side path is compared with its baseline, and needs no peer.
+        if self.row.baseline:
+            self.settings = replace(self.settings, peers=[])
+        # Where PyTorch only gives the bound on the error, its speed is not worth a search.
+        torch.backends.cudnn.benchmark = bool(self.settings.peers)
         # cuDNN's search takes all the memory that it can get, and other workers need some.
         torch.cuda.set_per_process_memory_fraction(0.6)
+        warm_up()
         try:
-            arch = self.settings.arch or current_arch()
+            arch = self.arch or current_arch()
             invocation = self.invocation(arch)
             with self.clock("emit"):
                 source = invocation.emit()

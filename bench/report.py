@@ -1,6 +1,7 @@
 """Turns results into Markdown tables and SVG charts: python -m bench.report RESULTS.json..."""
 
 import argparse
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -11,6 +12,8 @@ TITLES = {
     "reference": "The reference chains",
     "suite": "KernelBench Level 2",
     "memory": "Memory-bound kernels",
+    "convolutions": "Strided, dilated and grouped convolutions",
+    "side": "Side paths",
 }
 
 
@@ -35,14 +38,7 @@ def milliseconds(row: Row, program: str) -> str:
     return number(measured.ms, "*" * measured.borrowed)
 
 
-def table(rows: Sequence[Row], bandwidth: float | None) -> list[str]:
-    def floor(row: Row) -> float | None:
-        return row.floor_ms(bandwidth) if bandwidth and row.least_bytes else None
-
-    def over_floor(row: Row) -> str:
-        ours, least = row.of("fusec").ms, floor(row)
-        return number(ours / least) if ours and least else ""
-
+def table(rows: Sequence[Row], results: Results) -> list[str]:
     columns: dict[str, Callable[[Row], str]] = {
         "chain": lambda row: row.label,
         "precision": lambda row: row.precision,
@@ -51,8 +47,9 @@ def table(rows: Sequence[Row], bandwidth: float | None) -> list[str]:
         "compile": lambda row: milliseconds(row, "compile"),
         "hand-written": lambda row: milliseconds(row, "reference"),
         "speedup": lambda row: number(row.speedup, "\N{MULTIPLICATION SIGN}"),
-        "floor": lambda row: number(floor(row)),
-        "over floor": over_floor,
+        "floor": lambda row: number(results.floor_ms(row)),
+        "over floor": lambda row: number(results.over_floor(row)),
+        "over baseline": lambda row: number(results.over_baseline(row)),
         "error": lambda row: error(row.of("fusec").error),
         "eager's error": lambda row: error(row.of("eager").error),
         "workspace MB": lambda row: megabytes(row.workspace_bytes),
@@ -83,6 +80,44 @@ def scores(rows: Sequence[Row]) -> list[str]:
     return lines
 
 
+def summarise(row: Row, results: Results) -> tuple[str, float | None] | None:
+    """What the row counts towards, and its figure there."""
+    if row.baseline:
+        path = row.chain.removeprefix(f"{row.baseline}_")
+        return f"{path}, {row.precision}, time over baseline", results.over_baseline(row)
+    if row.group == "convolutions":
+        return f"convolutions, {row.precision}, speedup", row.speedup
+    if row.group == "memory":
+        ratio = None if row.failure else results.over_floor(row)
+        return f"memory-bound, {row.precision}, share of the bandwidth", ratio and 1 / ratio
+    return None
+
+
+def means(rows: Sequence[Row], results: Results) -> list[str]:
+    """Of the groups that have no score."""
+    figures: dict[str, list[float | None]] = {}
+    for title, figure in filter(None, (summarise(row, results) for row in rows)):
+        figures.setdefault(title, []).append(figure)
+    return [
+        f"- {title}: {statistics.geometric_mean(known):.2f} by geometric mean over {len(known)} of"
+        f" {len(wanted)} chains, from {min(known):.2f} to {max(known):.2f}."
+        for title, wanted in figures.items()
+        if (known := list(filter(None, wanted)))
+    ]
+
+
+def progress(row: Row, results: Results) -> str:
+    ours = row.of("fusec")
+    words = [f"{row.label} {row.precision}", number(ours.ms, " ms"), number(row.speedup, "x")]
+    words.append(number(results.over_floor(row), " floors"))
+    if ours.error is not None:
+        words.append(f"error {ours.error:.1e}")
+    words += [f"{name}={number(ms)}" for name, ms in row.kernel_ms.items()]
+    if row.failure:
+        words.append(f"FAILED: {row.failure.splitlines()[0][:160]}")
+    return "  ".join(filter(None, words))
+
+
 def failures(rows: Sequence[Row]) -> list[str]:
     lines = []
     for row in rows:
@@ -110,9 +145,9 @@ def markdown(results: Results) -> str:
     for group, title in TITLES.items():
         if rows := [row for row in results.rows if row.group == group]:
             lines += ["", f"### {title}", ""]
-            if summary := scores(rows):
+            if summary := scores(rows) + means(rows, results):
                 lines += [*summary, ""]
-            lines += table(rows, results.bandwidth)
+            lines += table(rows, results)
     if failed := failures(results.rows):
         lines += ["", "### Failures", "", *failed]
     return "\n".join(lines) + "\n"
@@ -127,6 +162,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.report", description=__doc__)
     parser.add_argument("results", type=Path, nargs="+", help="later files' rows replace earlier")
     parser.add_argument("-o", "--out", type=Path, help="the folder (default: the first file's)")
+    parser.add_argument("--worst", action="store_true", help="list the rows by time over floor")
     arguments = parser.parse_args()
     try:
         results, *later = map(Results.load, arguments.results)
@@ -137,6 +173,9 @@ def main() -> None:
         write_report(results, folder)
     except (OSError, ValueError) as problem:
         parser.exit(1, f"error: {problem}\n")
+    if arguments.worst:
+        for row in sorted(results.rows, key=lambda row: -(results.over_floor(row) or 0)):
+            print(progress(row, results))
 
 
 if __name__ == "__main__":

@@ -34,6 +34,8 @@ class Row:
     precision: str
     batch: int | None = None
     """Set if the chain ran at a small batch, with every call replayed from a CUDA graph."""
+    baseline: str | None = None
+    """Set if the chain takes a side path, to the chain that does not."""
     failure: str | None = None
     bound: float | None = None
     flops: int = 0
@@ -68,10 +70,6 @@ class Row:
         ours, theirs = self.of("fusec").ms, self.pytorch_ms
         return theirs / ours if ours and theirs and not self.failure else None
 
-    def floor_ms(self, bandwidth: float) -> float:
-        """Before any rewrite, so a chain whose product shrinks can beat it."""
-        return 1000 * max(self.least_bytes / bandwidth, self.flops / PEAK_FLOPS[self.precision])
-
 
 @dataclass
 class Results:
@@ -81,6 +79,25 @@ class Results:
     bandwidth: float | None = None
     """Of a large copy, in bytes read and written per second."""
     rows: list[Row] = field(default_factory=list)
+
+    def floor_ms(self, row: Row) -> float | None:
+        """Before any rewrite, so a chain whose product shrinks can beat it."""
+        if not self.bandwidth or not row.least_bytes:
+            return None
+        return 1000 * max(row.least_bytes / self.bandwidth, row.flops / PEAK_FLOPS[row.precision])
+
+    def over_floor(self, row: Row) -> float | None:
+        ours, floor = row.of("fusec").ms, self.floor_ms(row)
+        return ours / floor if ours and floor else None
+
+    def over_baseline(self, row: Row) -> float | None:
+        """A side path's time over that of the usual one. A wrong result has none."""
+        for other in self.rows:
+            if other.key == (row.baseline, row.precision, None):
+                ours, usual = row.of("fusec").ms, other.of("fusec").ms
+                if ours and usual and not row.failure and not other.failure:
+                    return ours / usual
+        return None
 
     def save(self, path: Path) -> None:
         partial = path.with_suffix(".partial")

@@ -75,11 +75,15 @@ def peak_bytes(work: Work) -> int:
 
 def kernel_ms(work: Work) -> dict[str, float]:
     """Each kernel's share of a call, by name."""
+
+    def name(signature: str) -> str:
+        return signature.replace("(anonymous namespace)::", "").partition("(")[0].split()[-1]
+
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         work()
         torch.cuda.synchronize()
     return {
-        event.key.partition("(")[0].removeprefix("void "): event.device_time_total / 1000
+        name(event.key): event.device_time_total / 1000
         for event in profile.key_averages()
         if event.device_time_total > 0
     }

@@ -1,6 +1,7 @@
 """The options and fixtures that the Python tests share."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -89,15 +90,15 @@ def check_chain(fusec, tmp_path, request):
     from bench.case import Case
 
     def check(chain, precision="f32", edit=None, prepare=None):
+        if edit:
+            text = chain.spec.read_text()
+            assert edit(text) != text, "the spec no longer holds what this test edits"
+            chain = replace(chain, edit=edit)
         case = Case(chain, PRECISIONS[precision], "cpu")
         case.randomise()
         if prepare:
             prepare(case)
-        text = chain.spec.read_text()
-        if edit:
-            assert edit(text) != text, "the spec no longer holds what this test edits"
-            text = edit(text)
-        invocation = case.invocation(fusec, tmp_path, text=text)
+        invocation = case.invocation(fusec, tmp_path, ["--arch", chain.arch] if chain.arch else [])
         device = request.config.getoption("device")
         seen = case.observe(lambda: invocation.run(case.tensors, device)[0])
         verdict = case.check(seen)

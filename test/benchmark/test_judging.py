@@ -12,7 +12,7 @@ import torch
 from bench.accuracy import PRECISIONS, judge, pytorch_at, relative_error
 from bench.case import Case
 from bench.chains import CHAINS, ROOT, select
-from bench.report import write_report
+from bench.report import means, write_report
 from bench.results import Measurement, Results, Row, Score
 
 
@@ -75,6 +75,30 @@ def test_select():
     for word in ("0", "101", "5-3", "gemm"):
         with pytest.raises(ValueError, match="names no chain"):
             select([word])
+
+
+@pytest.mark.parametrize("chain", select(["side"]), ids=lambda chain: chain.name)
+def test_a_side_path_is_what_its_name_says(fusec, tmp_path, chain):
+    invocation = Case(chain, PRECISIONS["f32"], "meta").invocation(fusec, tmp_path)
+    assert not invocation.defines
+    assert ({"H", "W"} <= invocation.spec.dims.keys()) == chain.name.endswith("open_space")
+    assert invocation.spec.text.count("channels_last") == 2 * chain.name.endswith("channels_last")
+
+
+def test_a_side_path_is_compared_with_its_baseline():
+    def row(name, ms, **more):
+        return Row(name, "side", "f32", programs={"fusec": Measurement(ms)}, **more)
+
+    results = Results(rows=[row("001", 2), row("002", 1), row("007", 1)])
+    results.rows += [
+        row("001_mma_sync", 2, baseline="001"),
+        row("002_mma_sync", 4, baseline="002"),
+        row("007_mma_sync", 0.1, baseline="007", failure="wrong"),
+    ]
+    assert means(results.rows, results) == [
+        "- mma_sync, f32, time over baseline: 2.00 by geometric mean over 2 of 3 chains,"
+        " from 1.00 to 4.00."
+    ]
 
 
 def made_up_rows(group):

@@ -1,4 +1,4 @@
-"""The 100 suite chains and the memory-bound kernels, against their nn.Modules."""
+"""The 100 suite chains and the benchmark's other kernels, against their nn.Modules."""
 
 import pytest
 
@@ -7,7 +7,12 @@ from bench.case import Case
 from bench.chains import select
 from bench.spec import execute
 
-every_chain = pytest.mark.parametrize("chain", select(["suite", "memory"]), ids=lambda c: c.name)
+SWEPT = [chain for chain in select(["convolutions", "side"]) if chain.group != "suite"]
+every_chain = pytest.mark.parametrize(
+    "chain",
+    [*select(["suite", "memory"]), *(pytest.param(c, marks=pytest.mark.sweep) for c in SWEPT)],
+    ids=lambda c: c.name,
+)
 
 
 def precisions(*swept):
@@ -19,7 +24,7 @@ def precisions(*swept):
 @every_chain
 def test_compiles_at_full_size(fusec, tmp_path, chain, precision):
     case = Case(chain, PRECISIONS[precision], "meta")
-    invocation = case.invocation(fusec, tmp_path, ["--arch", "sm_90"])
+    invocation = case.invocation(fusec, tmp_path, ["--arch", chain.arch or "sm_90"])
     if chain.group == "suite":
         assert not invocation.defines, "the spec's own sizes are the full ones"
     cubin = tmp_path / "kernel.cubin"
