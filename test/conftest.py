@@ -32,6 +32,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU, and is skipped without one")
+    config.addinivalue_line("markers", "emulated: uses the emulator even outside a sweep")
     config.addinivalue_line("markers", "sweep: runs only with --sweep")
 
 

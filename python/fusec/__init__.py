@@ -1,0 +1,62 @@
+"""Compiles chains of PyTorch-like operators to fused CUDA kernels.
+
+    kernel = fusec.compile("kernel twice(x: f32[...]) { return 2 * x }")
+    y = kernel(x)
+
+`torch.compile(model, backend="fusec")` needs no import.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from fusec import _native
+from fusec._nvrtc import find_nvrtc as _find_nvrtc
+from fusec.errors import (
+    ArgumentError,
+    DeviceError,
+    Error,
+    InternalError,
+    SpecError,
+    UnavailableError,
+    UnsupportedError,
+)
+from fusec.kernel import Kernel, compile, load
+
+__all__ = [
+    "ArgumentError",
+    "DeviceError",
+    "Error",
+    "InternalError",
+    "Kernel",
+    "SpecError",
+    "UnavailableError",
+    "UnsupportedError",
+    "compile",
+    "export",
+    "load",
+]
+
+__version__ = _native.version()
+
+if _nvrtc_path := _find_nvrtc():
+    _native.add_nvrtc_path(os.fsencode(_nvrtc_path))
+
+
+def export(
+    model: Callable[..., Any],
+    example_inputs: Any,
+    *,
+    name: str | None = None,
+    open_batch: bool = True,
+) -> str:
+    """The spec of a PyTorch module or function, for inputs like the examples.
+
+    The kernel takes the inputs, then the weights and buffers that it uses in the order of the
+    model's `state_dict`. With `open_batch`, the first axis of the inputs is left open if the model
+    allows. The model is traced and not run. Raises UnsupportedError if it does not fit one spec.
+    """
+    # PyTorch is optional, and slow to import.
+    from fusec.pytorch.export import export_spec
+
+    return export_spec(model, example_inputs, name, open_batch)

@@ -1,0 +1,38 @@
+"""The C API, function for function. include/fusec/fusec.h is its manual."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NewType
+
+Kernel = NewType("Kernel", object)
+Plan = NewType("Plan", object)
+Tensors = NewType("Tensors", object)
+
+def version() -> str: ...
+def add_nvrtc_path(path: bytes, /) -> None: ...
+def compile(source: str | bytes, options: dict[str, str], defines: dict[str, str], /) -> Kernel: ...
+def signature(kernel: Kernel, /) -> tuple[str, tuple[tuple[str, int], ...]]:
+    """The kernel's name, and the name and `fusec_param_kind` of each parameter."""
+
+def text(code: Kernel | Plan, which: int, /) -> str: ...
+def view(arrays: Sequence[Any], export: Callable[[Any], object] | None, /) -> Tensors:
+    """Without `export`, which makes a DLPack capsule, it uses the C exchange API."""
+
+def key(tensors: Tensors, /) -> bytes:
+    """Equal for two lists of tensors just if one plan serves both."""
+
+def plan(
+    kernel: Kernel, params: Tensors, /
+) -> tuple[Plan, tuple[tuple[tuple[int, ...], tuple[int, ...], str], ...], int | None, bool]:
+    """The plan, its results' shapes, strides and types, its GPU, and whether it reads a seed."""
+
+def workspace_bytes(plan: Plan, params: Tensors, results: Tensors, /) -> int: ...
+def launch(
+    plan: Plan,
+    params: Tensors,
+    results: Tensors,
+    seed: int,
+    workspace: int,
+    workspace_bytes: int,
+    stream: int,
+    /,
+) -> None: ...

@@ -1,0 +1,235 @@
+"""Specs compiled in a running program, and calls of them on arrays."""
+
+from __future__ import annotations
+
+import operator
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from fusec import _native
+from fusec._libraries import Layout, Library, is_number, library_of
+from fusec._literals import literal
+from fusec.errors import ArgumentError
+
+Precision: TypeAlias = Literal["f32", "tf32", "ieee"]
+StrPath: TypeAlias = str | os.PathLike[str]
+
+_MOST_PLANS = 256
+
+
+class _Kind(IntEnum):
+    TENSOR, MUT_TENSOR, SCALAR = range(3)
+
+
+class _Text(IntEnum):
+    CUDA, HEADER, EXPLANATION = range(3)
+
+
+class Plan:
+    """A kernel for arrays of given shapes, types and library, on one device."""
+
+    def __init__(self, kernel: _native.Kernel, params: _native.Tensors, library: Library) -> None:
+        self.handle, results, self.gpu, self.seeded = _native.plan(kernel, params)
+        self.library = library
+        self.results = [Layout(*result) for result in results]
+        self.allocators = [library.allocator(result, self.gpu) for result in self.results]
+
+    def launch(self, params: _native.Tensors, out: Sequence[Any], seed: int | None = None) -> None:
+        library, gpu = self.library, self.gpu
+        results = _native.view(out, library.export)
+        if seed is None:
+            seed = library.seed() if self.seeded else 0
+        if gpu is None:
+            _native.launch(self.handle, params, results, seed, 0, 0, 0)
+            return
+        size = _native.workspace_bytes(self.handle, params, results)
+        _owner, workspace = library.workspace(size, gpu) if size else (None, 0)
+        stream = library.stream(gpu)
+        _native.launch(self.handle, params, results, seed, workspace, size, stream)
+        library.finish(stream)
+
+
+class _Convention(NamedTuple):
+    """How arguments of certain types are passed."""
+
+    library: Library
+    converted: list[int]
+    """The positions of numbers that are neither Python's own nor arrays."""
+    plans: dict[bytes, Plan]
+
+
+class Kernel:
+    """A spec's kernel, as `compile` and `load` return it. Threads may share one."""
+
+    name: str
+    parameters: tuple[str, ...]
+
+    def __init__(
+        self, source: str | bytes, options: Mapping[str, object], constants: Mapping[str, object]
+    ) -> None:
+        if not isinstance(source, str | bytes):
+            raise TypeError(
+                f"found {type(source).__name__}, expected a spec's text; fusec.load reads a file"
+            )
+        settings = {name: str(value) for name, value in options.items() if value is not None}
+        defines = {name: _spell_constant(name, value) for name, value in constants.items()}
+        self._recipe = source, settings, defines
+        self.handle = _native.compile(source, settings, defines)
+        self.name, parameters = _native.signature(self.handle)
+        self.parameters = tuple(name for name, _ in parameters)
+        self._kinds = [kind for _, kind in parameters]
+        self._mut = [i for i, kind in enumerate(self._kinds) if kind == _Kind.MUT_TENSOR]
+        self._conventions: dict[tuple[type, ...], _Convention] = {}
+        self._latest: _native.Kernel | _native.Plan = self.handle
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        """Runs the kernel on its parameters, given in order or by name.
+
+        Returns the result, a tuple of several, or None. Unless parameters have these names, `out`
+        gives the array or arrays to write the results to, and `seed` fixes the random numbers.
+        """
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self.__call__)(*arguments, **named)
+        out: Sequence[Any] = ()
+        seed = None
+        if named or len(arguments) != len(self.parameters):
+            arguments, out, seed = self._bind(arguments, named)
+        types = tuple(map(type, (*arguments, *out)))
+        library, converted, plans = self._conventions.get(types) or self._convention(arguments, out)
+        if converted:
+            arguments = tuple(float(a) if i in converted else a for i, a in enumerate(arguments))
+        for position in self._mut:
+            library.will_write(arguments[position], self.parameters[position])
+        for array in out:
+            library.will_write(array, "out")
+
+        try:
+            params = _native.view(library.resolved(arguments), library.export)
+        except (BufferError, RuntimeError):
+            self._find_unreadable(arguments, library)
+            raise
+        key = _native.key(params)
+        plan = plans.get(key)
+        if plan is None:
+            if len(plans) >= _MOST_PLANS:
+                plans.clear()
+            plan = plans[key] = Plan(self.handle, params, library)
+        self._latest = plan.handle
+        results = tuple(out or map(operator.call, plan.allocators))
+        plan.launch(params, results, seed)
+        return results[0] if len(results) == 1 else results or None
+
+    @property
+    def cuda_source(self) -> str:
+        """The code that the latest call ran; before any, the `.cu` file that `fusec` writes."""
+        return _native.text(self._latest, _Text.CUDA)
+
+    @property
+    def header(self) -> str:
+        """The C header of the launcher in `cuda_source`."""
+        return _native.text(self._latest, _Text.HEADER)
+
+    @property
+    def explanation(self) -> str:
+        """What `--explain` prints for `cuda_source`."""
+        return _native.text(self._latest, _Text.EXPLANATION)
+
+    def __repr__(self) -> str:
+        return f"<fusec.Kernel {self.name}({', '.join(self.parameters)})>"
+
+    def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[object, ...]]:
+        return Kernel, self._recipe
+
+    def _bind(
+        self, arguments: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], Sequence[Any], int | None]:
+        def refuse(problem: str) -> TypeError:
+            return TypeError(f"{self.name}({', '.join(self.parameters)}): {problem}")
+
+        if len(arguments) > len(self.parameters):
+            raise refuse(f"found {len(arguments)} arguments, expected {len(self.parameters)}")
+        for name in named:
+            if name in self.parameters[: len(arguments)]:
+                raise refuse(f"'{name}' is given twice")
+            if name not in self.parameters and name not in ("out", "seed"):
+                raise refuse(f"there is no parameter '{name}'")
+        try:
+            arguments += tuple(named.pop(name) for name in self.parameters[len(arguments) :])
+        except KeyError as missing:
+            raise refuse(f"{missing} is missing") from None
+        out, seed = named.get("out"), named.get("seed")
+        if not isinstance(out, tuple | list):
+            out = () if out is None else (out,)
+        return arguments, out, None if seed is None else operator.index(seed)
+
+    def _find_unreadable(self, arguments: Sequence[Any], library: Library) -> None:
+        for name, argument in zip(self.parameters, arguments, strict=True):
+            try:
+                _native.view([argument], library.export)
+            except (BufferError, RuntimeError) as error:
+                reason = str(error).partition("\n")[0]
+                raise ArgumentError(f"{library.name} cannot share '{name}': {reason}") from None
+
+    def _convention(self, arguments: Sequence[Any], out: Sequence[Any]) -> _Convention:
+        arrays, converted = [("out", array) for array in out], []
+        for position, (name, argument) in enumerate(zip(self.parameters, arguments, strict=True)):
+            if self._kinds[position] != _Kind.SCALAR or hasattr(argument, "__dlpack__"):
+                arrays.append((name, argument))
+            elif not is_number(argument):
+                raise TypeError(f"found {type(argument).__name__} for '{name}', expected a number")
+            elif not isinstance(argument, int | float):
+                converted.append(position)
+        convention = _Convention(library_of(arrays), converted, {})
+        self._conventions[tuple(map(type, (*arguments, *out)))] = convention
+        return convention
+
+
+def _spell_constant(name: str, value: object) -> str:
+    text = value if isinstance(value, str) else literal(value)
+    if text is None:
+        raise TypeError(
+            f"found {type(value).__name__} for the constant '{name}', "
+            "expected a number, a list of numbers, an element type or a spec's text"
+        )
+    return text
+
+
+def compile(
+    source: str,
+    precision: Precision = "f32",
+    device: object = None,
+    *,
+    kernel: str | None = None,
+    arch: str | None = None,
+    tuning: StrPath | None = None,
+    **constants: object,
+) -> Kernel:
+    """Checks a spec, and returns its kernel. Code is made when a call shows the sizes.
+
+    `device` is "cuda", "cuda:N", "emulator" or "reference". By default a call runs where its arrays
+    are, and on the emulator for host arrays. `kernel` chooses among several in the spec, `tuning`
+    is a file from `fusec tune`, and each other keyword acts as `-D NAME=VALUE`.
+    """
+    options = {"kernel": kernel, "arch": arch, "tuning": tuning and os.fspath(tuning)}
+    return Kernel(source, {"precision": precision, "device": device, **options}, constants)
+
+
+def load(
+    path: StrPath,
+    precision: Precision = "f32",
+    device: object = None,
+    *,
+    kernel: str | None = None,
+    arch: str | None = None,
+    tuning: StrPath | None = None,
+    **constants: object,
+) -> Kernel:
+    """As `compile`, for the spec in a file."""
+    name = os.fsencode(path).decode(errors="replace")
+    options = {"file_name": name, "precision": precision, "device": device, "kernel": kernel}
+    options |= {"arch": arch, "tuning": tuning and os.fspath(tuning)}
+    return Kernel(Path(path).read_bytes(), options, constants)

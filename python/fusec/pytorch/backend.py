@@ -1,0 +1,119 @@
+"""torch.compile(model, backend="fusec")."""
+
+import operator
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from torch.fx import Graph, GraphModule, Node
+
+from fusec.errors import ArgumentError, UnsupportedError
+from fusec.pytorch import rewrites
+from fusec.pytorch.calls import own_name
+from fusec.pytorch.group import Group
+from fusec.pytorch.options import Options
+from fusec.pytorch.partition import partition
+from fusec.pytorch.region import Launch, Region
+from fusec.pytorch.support import find_refusals, first_error
+from fusec.pytorch.values import (
+    example_bindings,
+    is_call,
+    is_ever_written,
+    is_tensor,
+    memory_of,
+    size_inputs,
+    tensors_of,
+    value_of,
+)
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[object],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """The entry point that PyTorch calls with each graph."""
+    if mode not in (None, "default"):
+        raise ArgumentError(f"fusec has no mode {mode!r}; it takes only options")
+    settings = Options.parse(options or {})
+    graph = Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+
+    rewrites.simplify(graph)
+    refusals = find_refusals(graph, settings.device_type)
+    left = list_refusals({n: why for n, why in refusals.items() if rewrites.is_arithmetic(n)})
+    if settings.strict and left:
+        raise UnsupportedError("\n".join(["strict is set, but PyTorch would have to run:", *left]))
+    if any(tensor.requires_grad for tensor in tensors_of(*filter(is_call, graph.nodes))):
+        rewrites.expose_masks(graph, refusals)
+    rewrites.make_out_of_place(graph, refusals)
+    steps = [
+        Region(step, settings) if isinstance(step, Group) else step
+        for step in partition(graph, refusals)
+    ]
+
+    launches = _compile_all(graph, [step for step in steps if isinstance(step, Region)])
+    if settings.explain:
+        print(_explanation(launches, left), file=sys.stderr)
+    return GraphModule(module, _assemble(graph, steps)).forward
+
+
+def list_refusals(refusals: Mapping[Node, str]) -> list[str]:
+    """A line for each call, with its place in the model's code."""
+    lines = []
+    for node, reason in refusals.items():
+        places = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
+        place = " at {}:{}".format(*places[-1]) if places else ""
+        lines.append(f"  {own_name(node)}{place}: {reason}")
+    return lines
+
+
+def _compile_all(graph: Graph, regions: Sequence[Region]) -> list[Launch | Exception]:
+    bindings = example_bindings(graph)
+
+    def compile_one(region: Region) -> Launch | Exception:
+        return region.launch_for(tuple(bindings[symbol] for symbol in region.symbols))
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return list(pool.map(compile_one, regions))
+
+
+def _explanation(launches: Sequence[Launch | Exception], left: Sequence[str]) -> str:
+    specs = [launch.spec for launch in launches if isinstance(launch, Launch)]
+    errors = [launch for launch in launches if isinstance(launch, Exception)]
+    left = [*left, *(f"  a whole spec: {first_error(error)}" for error in errors)]
+    ending = ["Left to PyTorch:", *left] if left else ["No arithmetic is left to PyTorch."]
+    return "\n".join([f"fusec: specs for this graph: {len(specs)}\n", *specs, *ending])
+
+
+def _assemble(old: Graph, steps: Sequence[Node | Region]) -> Graph:
+    graph, sizes = Graph(), size_inputs(old)
+    copies: dict[Node, Node] = {}
+    for index, step in enumerate(steps):
+        if isinstance(step, Node):
+            copies[step] = graph.node_copy(step, copies.__getitem__)
+            continue
+        # A gradient needs the inputs as they were, whatever PyTorch later writes to them.
+        later = [node for node in steps[index:] if isinstance(node, Node) and node.op != "output"]
+        exposed = memory_of(*(a for node in later for a in node.all_input_nodes))
+        inputs = [
+            graph.call_method("clone", (copies[node],))
+            if step.has_gradient and _may_change(node, step.group) and memory_of(node) & exposed
+            else copies[node]
+            for node in step.group.parameters
+        ]
+        values = tuple(copies[sizes[symbol]] for symbol in step.symbols)
+        results = graph.call_function(step.run, (values, *inputs))
+        for position, node in enumerate(step.group.results):
+            copies[node] = graph.call_function(operator.getitem, (results, position))
+    rewrites.erase_unused(graph)
+    return graph
+
+
+def _may_change(node: Node, group: Group) -> bool:
+    return is_tensor(node) and node not in group.updated and is_ever_written(value_of(node))

@@ -1,0 +1,38 @@
+"""The part of a graph that becomes one spec."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.fx import Node
+
+from fusec.pytorch.calls import is_constant, product_kind, translate
+from fusec.pytorch.values import is_tensor, tensors_of, value_of
+
+
+class Group:
+    def __init__(self, nodes: Sequence[Node], results: Sequence[Node]) -> None:
+        """Keeps those of `nodes` that lead to `results`, or that update running statistics."""
+        self.results = list(results)
+        calls = {node: translate(node) for node in nodes}
+        needed = {*results, *(node for node, call in calls.items() if call.updates)}
+        for node in reversed(nodes):
+            if node in needed:
+                needed.update(node.all_input_nodes)
+        self.calls = {node: call for node, call in calls.items() if node in needed}
+        self.updated = {node for call in self.calls.values() for node in call.updates}
+
+        used = [argument for node in self.calls for argument in node.all_input_nodes] + self.results
+        self.inputs = [node for node in dict.fromkeys(used) if node not in self.calls]
+        # Sizes and constants are written into the spec instead.
+        self.parameters = [
+            node
+            for node in self.inputs
+            if (is_tensor(node) and not is_constant(node))
+            or isinstance(value_of(node), torch.SymFloat)
+        ]
+        self.device = next((t.device for t in tensors_of(*self.calls)), torch.device("cpu"))
+        self.product_kind = next(filter(None, map(product_kind, self.calls)), None)
+
+    def is_passed_by_value(self, parameter: Node) -> bool:
+        """A number is, and so is a CPU tensor of one element among tensors on a GPU."""
+        return not is_tensor(parameter) or value_of(parameter).device != self.device

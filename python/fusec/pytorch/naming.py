@@ -1,0 +1,88 @@
+"""The names and sizes that a written spec uses."""
+
+import re
+from collections.abc import Iterable
+from enum import IntEnum
+from itertools import count
+
+import sympy
+from torch import Tensor
+from torch.utils._sympy.functions import FloorDiv
+
+from fusec.pytorch.values import Bindings, Size, evaluate, expression_of
+
+_RESERVED = """
+    and bf16 bfloat16 channels_last const def dim elif else F f16 f32 False false float16 float32
+    functional if inf is kernel math mut nan nn None not or pi return special torch True true
+"""
+_LONGEST_NAME = 100
+
+
+def identifier(text: str) -> str:
+    """`layer0_weight` for `0.weight`."""
+    name = "_".join(re.findall("[A-Za-z0-9]+", text))[-_LONGEST_NAME:].strip("_") or "x"
+    return f"layer{name}" if name[0].isdigit() else name
+
+
+class Names:
+    def __init__(self) -> None:
+        self.taken = set(_RESERVED.split())
+
+    def fresh(self, wish: str) -> str:
+        stem = identifier(wish)
+        gap = "_" if stem[-1].isdigit() else ""
+        candidates = (f"{stem}{gap}{number}" if number > 1 else stem for number in count(1))
+        name = next(name for name in candidates if name not in self.taken)
+        self.taken.add(name)
+        return name
+
+
+class Open(IntEnum):
+    """Which of the sizes that vary in a graph also vary in a spec. The others are numbers."""
+
+    NONE, BATCH, ALL = range(3)
+
+
+class Sizes:
+    def __init__(
+        self, parameters: Iterable[Tensor], bindings: Bindings, which: Open, names: Names
+    ) -> None:
+        self.bindings = bindings
+        self.names: dict[sympy.Expr, str] = {}
+        self.usual: dict[str, int] = {}
+        axes = [
+            (size, _axis_name(axis, tensor.ndim))
+            for tensor in parameters
+            for axis, size in enumerate(tensor.shape)
+            if which == Open.ALL or (which == Open.BATCH and axis == 0)
+        ]
+        # A size such as `H - 2` gets a name of its own only where no parameter shows `H`.
+        for size, wish in sorted(axes, key=lambda axis: not expression_of(axis[0]).is_Symbol):
+            expression = expression_of(size)
+            if expression not in self.names and expression.free_symbols - self.names.keys():
+                name = self.names[expression] = names.fresh(wish)
+                self.usual[name] = evaluate(size, bindings)
+
+    def spell(self, size: Size) -> str:
+        return self._spell(expression_of(size))
+
+    def _spell(self, expression: sympy.Expr) -> str:
+        if expression in self.names:
+            return self.names[expression]
+        if expression.has(*self.names):
+            parts = [self._spell(part) for part in reversed(expression.args)]
+            if expression.is_Add:
+                return " + ".join(parts).replace("+ -", "- ")
+            parts = [f"({part})" if " " in part else part for part in reversed(parts)]
+            if expression.is_Mul:
+                return " * ".join(parts)
+            if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
+                return " * ".join(parts[:1] * int(expression.exp))
+            if isinstance(expression, FloorDiv):
+                return " // ".join(parts)
+        return str(int(expression.xreplace(self.bindings)))
+
+
+def _axis_name(axis: int, rank: int) -> str:
+    names = {2: "NK", 3: "NLK", 4: "NCHW", 5: "NCDHW"}.get(rank, "N" + "S" * rank)
+    return names[axis]

@@ -1,0 +1,193 @@
+"""A group as a function of tensors, with its gradient."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, GraphModule, Interpreter, Node
+
+from fusec import _native
+from fusec._libraries import Layout
+from fusec.errors import ArgumentError, InternalError, SpecError
+from fusec.kernel import Kernel, Plan
+from fusec.pytorch.calls import OUT_OF_PLACE, is_constant
+from fusec.pytorch.group import Group
+from fusec.pytorch.naming import Open
+from fusec.pytorch.options import Options
+from fusec.pytorch.rewrites import MASK
+from fusec.pytorch.support import describe, first_error, make_plan
+from fusec.pytorch.values import Bindings, evaluate, formula, is_tensor, symbols_of, value_of
+from fusec.pytorch.writer import stored_type, write_spec
+
+_MOST_LAUNCHES = 256
+
+
+@lru_cache(maxsize=1024)
+def _kernel(spec: str, precision: str, device: str) -> Kernel:
+    return Kernel(spec, {"precision": precision, "device": device}, {})
+
+
+@dataclass(frozen=True)
+class Launch:
+    spec: str
+    plan: Plan
+    allocators: Sequence[Callable[[], Tensor]]
+    """They give the results the strides that PyTorch would."""
+
+
+class Region:
+    """Takes the values of `symbols` and the group's parameters, and gives its results."""
+
+    def __init__(self, group: Group, options: Options) -> None:
+        self.group, self.options = group, options
+        self.symbols = sorted(symbols_of([*group.inputs, *group.calls]), key=str)
+        self.in_pytorch, self.masks = self._copy_graph()
+        self.switch = options.tf32_switch(group.device, group.product_kind)
+        self.open = Open.ALL if self.symbols else Open.NONE
+        self.launches: dict[tuple[object, ...], Launch | Exception] = {}
+        self.has_truths = any(map(_is_truth, group.parameters + group.results))
+        self.has_gradient = any(value_of(node).requires_grad for node in group.results)
+
+    def _copy_graph(self) -> tuple[GraphModule, dict[int, Node]]:
+        """The same function in PyTorch, and its nodes for those results that are masks."""
+        graph, group = Graph(), self.group
+        sizes = graph.placeholder("sizes")
+        copies = {node: graph.placeholder(f"in{i}") for i, node in enumerate(group.parameters)}
+        for node in group.inputs:
+            if is_constant(node):
+                copies[node] = graph.node_copy(node)
+            elif node not in copies:
+                copies[node] = graph.call_function(formula(node, self.symbols), (sizes,))
+        for node in group.calls:
+            copy = copies[node] = graph.node_copy(node, copies.__getitem__)
+            if OUT_OF_PLACE in node.meta:
+                with graph.inserting_before(copy):
+                    copy.update_arg(0, graph.call_method("clone", copy.args[:1]))
+        graph.output([copies[node] for node in group.results])
+        masks = {i: copies[node] for i, node in enumerate(group.results) if MASK in node.meta}
+        return GraphModule(torch.nn.Module(), graph), masks
+
+    def precision(self) -> str:
+        """Dynamo does not notice a change of every switch, so each call reads it."""
+        allowed = self.switch is not None and self.switch.fp32_precision in ("tf32", "bf16")
+        return "tf32" if allowed else self.options.precision or "f32"
+
+    def launch_for(self, sizes: tuple[int, ...]) -> Launch | Exception:
+        """Compiles if need be. A spec that the compiler refuses gives its error."""
+        key = sizes, self.precision()
+        launch = self.launches.get(key)
+        if launch is None:
+            if len(self.launches) >= _MOST_LAUNCHES:
+                self.launches.clear()
+            bindings = dict(zip(self.symbols, sizes, strict=True))
+            launch = self.launches[key] = self._compile(bindings, key[1])
+        return launch
+
+    def _compile(self, bindings: Bindings, precision: str) -> Launch | Exception:
+        group = self.group
+        layouts = [
+            Layout(
+                tuple(evaluate(size, bindings) for size in value_of(node).shape),
+                tuple(evaluate(stride, bindings) for stride in value_of(node).stride()),
+                str(stored_type(node)).removeprefix("torch."),
+            )
+            for node in group.results
+        ]
+        # An operator may need to know a size, or treat an open one unlike PyTorch.
+        while True:
+            spec = write_spec(group, bindings, self.open)
+            try:
+                kernel = _kernel(spec, precision, self.options.device_for(group.device))
+                plan = make_plan(kernel, describe(group, bindings, group.device))
+                if [found.shape for found in plan.results] != [each.shape for each in layouts]:
+                    raise InternalError("the results' shapes differ from PyTorch's")
+                return Launch(spec, plan, [plan.library.allocator(x, plan.gpu) for x in layouts])
+            except (SpecError, ArgumentError, InternalError) as error:
+                if self.open > Open.NONE:
+                    self.open = Open(self.open - 1)
+                    continue
+                error.add_note(f"The spec was:\n{spec}")
+                if self.options.strict:
+                    raise
+                warnings.warn(f"fusec leaves a part to PyTorch: {first_error(error)}", stacklevel=2)
+                return error
+
+    def run(self, sizes: tuple[int, ...], *inputs: Any) -> Sequence[Tensor]:
+        launch = self.launch_for(sizes)
+        if not isinstance(launch, Launch):
+            results: Sequence[Tensor] = self.in_pytorch(sizes, *inputs)
+            return results
+        if self.has_gradient and torch.is_grad_enabled():
+            return _Recomputed.apply(self, launch, sizes, *inputs)  # type: ignore
+        return self.forward(launch, inputs)
+
+    def forward(self, launch: Launch, inputs: Sequence[Any]) -> Sequence[Tensor]:
+        if self.has_truths:
+            pairs = zip(self.group.parameters, inputs, strict=True)
+            inputs = [value.float() if _is_truth(node) else value for node, value in pairs]
+        results = [allocate() for allocate in launch.allocators]
+        launch.plan.launch(_native.view(inputs, launch.plan.library.export), results)
+        if self.has_truths:
+            pairs = zip(self.group.results, results, strict=True)
+            return [value.bool() if _is_truth(node) else value for node, value in pairs]
+        return results
+
+    def with_copied_statistics(self, inputs: Sequence[Any]) -> list[Any]:
+        pairs = zip(self.group.parameters, inputs, strict=True)
+        return [value.clone() if node in self.group.updated else value for node, value in pairs]
+
+
+def _is_truth(node: Node) -> bool:
+    return is_tensor(node) and bool(value_of(node).dtype == torch.bool)
+
+
+class _Recomputed(torch.autograd.Function):
+    """Keeps only a region's inputs and masks. PyTorch runs it again to find the gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, region: Region, launch: Launch, sizes: tuple[int, ...], *inputs: Any
+    ) -> tuple[Tensor, ...]:
+        kept = region.with_copied_statistics(inputs)
+        results = region.forward(launch, inputs)
+        tensors = [value if isinstance(value, Tensor) else None for value in kept]
+        ctx.save_for_backward(*tensors, *(results[position] for position in region.masks))
+        ctx.numbers = [None if isinstance(value, Tensor) else value for value in kept]
+        ctx.region, ctx.sizes = region, sizes
+        device = region.group.device.type
+        ctx.autocast = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
+        pairs = zip(region.group.results, results, strict=True)
+        ctx.mark_non_differentiable(*(t for node, t in pairs if not value_of(node).requires_grad))
+        ctx.set_materialize_grads(False)
+        return tuple(results)
+
+    @staticmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        region: Region = ctx.region
+        saved, needs = ctx.saved_tensors, ctx.needs_input_grad
+        masks = dict(zip(region.masks.values(), saved[len(ctx.numbers) :], strict=True))
+        is_recorded = torch.is_grad_enabled()
+        with torch.enable_grad(), torch.autocast(*ctx.autocast):
+            # A view gives each input its own gradient, even if one was computed from another.
+            inputs = [
+                number if tensor is None else tensor.view_as(tensor)
+                for tensor, number in zip(saved, ctx.numbers, strict=False)
+            ]
+            arguments = region.with_copied_statistics(inputs)
+            results = Interpreter(region.in_pytorch).run(ctx.sizes, *arguments, initial_env=masks)
+
+        pairs = zip(results, gradients, strict=True)
+        flowing = [(y, dy) for y, dy in pairs if dy is not None and y.requires_grad]
+        wanted = [x for x, need in zip(inputs, needs[-len(inputs) :], strict=True) if need]
+        if not flowing:
+            return (None,) * len(needs)
+        ys, dys = zip(*flowing, strict=True)
+        found = iter(
+            torch.autograd.grad(ys, wanted, dys, create_graph=is_recorded, allow_unused=True)
+        )
+        return tuple(next(found) if need else None for need in needs)

@@ -1,0 +1,130 @@
+"""What Dynamo knows about a node. It records each result as a tensor without data."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import sympy
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensor
+from torch.fx import Graph, Node
+
+Size: TypeAlias = int | torch.SymInt
+Bindings: TypeAlias = Mapping[sympy.Symbol, int]
+
+SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
+
+
+def value_of(node: Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def with_value(node: Node, value: object) -> Node:
+    node.meta["example_value"] = value
+    return node
+
+
+def items_of(node: Node) -> Sequence[Any]:
+    value = value_of(node)
+    return value if isinstance(value, tuple | list) else [value]
+
+
+def tensors_of(*nodes: Node) -> list[Tensor]:
+    return [item for node in nodes for item in items_of(node) if isinstance(item, Tensor)]
+
+
+def is_tensor(argument: object) -> bool:
+    return isinstance(argument, Node) and isinstance(value_of(argument), Tensor)
+
+
+def is_tuple(node: Node) -> bool:
+    """Whether the node gives several tensors."""
+    return not is_tensor(node) and bool(tensors_of(node))
+
+
+def is_scalar(node: Node) -> bool:
+    """Whether the node gives a Python number, or a list of them such as a shape."""
+    return all(isinstance(item, SYMBOLIC | int | float) for item in items_of(node))
+
+
+def is_call(node: Node) -> bool:
+    return node.op.startswith("call_")
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its shape and strides say where its elements are."""
+    return (
+        type(tensor) is FakeTensor
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_neg())
+    )
+
+
+def memory_of(*nodes: Node) -> set[torch.UntypedStorage]:
+    """Nodes whose memory overlaps are views of one tensor."""
+    return {tensor.untyped_storage() for tensor in tensors_of(*nodes) if is_plain(tensor)}
+
+
+def is_ever_written(tensor: Tensor) -> bool:
+    """Whether the graph may change it in place."""
+    return tensor.is_inference() or tensor._version > 0
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    """Whether axis 1 lies last in memory, and that makes a difference."""
+    axes = [axis for axis in range(tensor.ndim) if hint(tensor.shape[axis]) > 1]
+    order = sorted(axes, key=lambda axis: -hint(tensor.stride()[axis]))
+    return order != axes and order == sorted(axes, key=lambda axis: axis == 1) and tensor.ndim > 2
+
+
+def expression_of(size: Size) -> sympy.Expr:
+    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def hint(size: Size) -> int:
+    """The size in the example. Unlike `int(size)`, this does not tie the graph to it."""
+    return int(size.node.hint) if isinstance(size, torch.SymInt) else size
+
+
+def evaluate(size: Size, bindings: Bindings) -> int:
+    return int(expression_of(size).xreplace(bindings)) if isinstance(size, torch.SymInt) else size
+
+
+def symbols_of(nodes: Iterable[Node]) -> set[sympy.Symbol]:
+    """The symbols in the nodes' integers, shapes and strides."""
+    sizes: list[object] = []
+    for item in (item for node in nodes for item in items_of(node)):
+        plain = isinstance(item, Tensor) and is_plain(item)
+        sizes += [*item.shape, *item.stride()] if plain else [item]
+    symbolic = (size for size in sizes if isinstance(size, torch.SymInt))
+    return {symbol for size in symbolic for symbol in expression_of(size).free_symbols}
+
+
+def size_inputs(graph: Graph) -> dict[sympy.Symbol, Node]:
+    """The graph's inputs that give the symbols their values."""
+    inputs = {}
+    for node in graph.find_nodes(op="placeholder"):
+        value = value_of(node)
+        is_known = isinstance(value, torch.SymInt) and value.node.hint is not None
+        if is_known and expression_of(value).is_Symbol:
+            inputs[expression_of(value)] = node
+    return inputs
+
+
+def example_bindings(graph: Graph) -> Bindings:
+    return {symbol: hint(value_of(node)) for symbol, node in size_inputs(graph).items()}
+
+
+def formula(node: Node, symbols: Sequence[sympy.Symbol]) -> Callable[[tuple[int, ...]], Any]:
+    """Computes the node's integer or shape from the values of `symbols`."""
+    value = value_of(node)
+
+    @lru_cache(maxsize=256)
+    def size_from_symbols(sizes: tuple[int, ...]) -> Any:
+        bindings = dict(zip(symbols, sizes, strict=True))
+        if isinstance(value, tuple | list):
+            return type(value)(evaluate(size, bindings) for size in value)
+        return evaluate(value, bindings)
+
+    return size_from_symbols

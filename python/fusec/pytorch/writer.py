@@ -1,0 +1,230 @@
+"""A group of nodes as the text of a spec."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import torch
+from torch.fx import Node
+
+from fusec._literals import literal
+from fusec.errors import UnsupportedError
+from fusec.pytorch.calls import Call, is_constant, operator_name, translate
+from fusec.pytorch.group import Group
+from fusec.pytorch.naming import Names, Open, Sizes
+from fusec.pytorch.values import Bindings, is_channels_last, is_tensor, is_tuple, value_of
+
+_LINE = 100
+_SHORT = 48
+"""A longer expression becomes a pipeline, or gets a name."""
+
+
+class _Binds(IntEnum):
+    COMPARISON, OR, AND, SUM, PRODUCT, SIGN, POWER, ATOM = range(8)
+
+
+# fmt: off
+_INFIX = {
+    "add": ("+", _Binds.SUM), "sub": ("-", _Binds.SUM),
+    "mul": ("*", _Binds.PRODUCT), "div": ("/", _Binds.PRODUCT), "matmul": ("@", _Binds.PRODUCT),
+    "pow": ("**", _Binds.POWER), "logical_and": ("&", _Binds.AND), "logical_or": ("|", _Binds.OR),
+    "lt": ("<", _Binds.COMPARISON), "le": ("<=", _Binds.COMPARISON),
+    "gt": (">", _Binds.COMPARISON), "ge": (">=", _Binds.COMPARISON),
+    "eq": ("==", _Binds.COMPARISON), "ne": ("!=", _Binds.COMPARISON),
+}
+# fmt: on
+
+
+@dataclass(frozen=True)
+class _Expression:
+    nested: str
+    binds: _Binds = _Binds.ATOM
+    stages: Sequence[str] = ()
+    """The same as a pipeline: what goes in, and then each step."""
+    wish: str = "y"
+    """Its name, should it need one."""
+
+    def within(self, binds: int) -> str:
+        return self.nested if self.binds >= binds else f"({self.nested})"
+
+    @property
+    def pipeline(self) -> Sequence[str]:
+        return self.stages or [self.nested]
+
+
+def write_spec(
+    group: Group,
+    bindings: Bindings,
+    which: Open = Open.NONE,
+    *,
+    name: str | None = None,
+    parameters: Mapping[Node, str] | None = None,
+) -> str:
+    """`parameters` gives their order and names. With it, open sizes get their usual values too.
+
+    Without it the text depends only on the group's structure, so equal layers share their code.
+    """
+    wishes = parameters or {node: _role(node) for node in group.parameters}
+    writer = _Writer(group, wishes, bindings, which)
+    operators = list(dict.fromkeys(map(operator_name, group.calls)))
+    head = f"kernel {name or '_'.join(['fused', *operators[:4]])}("
+    lines = _wrapped(head, [f"{writer.declaration(node)}," for node in wishes], " " * len(head))
+    lines[-1] = lines[-1].removesuffix(",") + ") {"
+    if parameters and writer.sizes.usual:
+        usual = ", ".join(f"{name} = {size}" for name, size in writer.sizes.usual.items())
+        lines[:0] = [f"dim {usual}", ""]
+    return "\n".join([*lines, *writer.body(), "}", ""])
+
+
+def stored_type(node: Node) -> torch.dtype:
+    """A truth value is an f32 to the language."""
+    dtype: torch.dtype = value_of(node).dtype
+    return torch.float32 if dtype == torch.bool else dtype
+
+
+def _role(node: Node) -> str:
+    """`weight` for the input that Dynamo calls `L_self_modules_conv_parameters_weight_`."""
+    found = re.fullmatch(r".*_(?:parameters|buffers)_(\w+)", str(node.target))
+    return found[1] if found else "x" if is_tensor(node) else "number"
+
+
+def _variable(node: Node) -> str:
+    """Dynamo names a node after the variable that it was assigned to, or else its function."""
+    name = re.sub(r"_\d+$", "", node.name)
+    return "y" if name == "input" or name.endswith(operator_name(node)) else name
+
+
+def _wrapped(head: str, words: Sequence[str], indent: str) -> list[str]:
+    lines = [head + "".join(words[:1])]
+    for word in words[1:]:
+        if len(lines[-1]) + len(word) + 3 > _LINE:
+            lines.append(indent + word)
+        else:
+            lines[-1] += f" {word}"
+    return lines
+
+
+class _Writer:
+    def __init__(
+        self, group: Group, wishes: Mapping[Node, str], bindings: Bindings, which: Open
+    ) -> None:
+        self.group = group
+        self.names = Names()
+        self.known = {node: _Expression(self.names.fresh(wish)) for node, wish in wishes.items()}
+        tensors = [value_of(node) for node in wishes if is_tensor(node)]
+        self.sizes = Sizes(tensors, bindings, which, self.names)
+        self.lines: list[str] = []
+
+    def declaration(self, node: Node) -> str:
+        name = self.known[node].nested
+        if self.group.is_passed_by_value(node):
+            return f"{name}: f32"
+        tensor = value_of(node)
+        shape = ", ".join(map(self.sizes.spell, tensor.shape))
+        mut = "mut " if node in self.group.updated else ""
+        order = " channels_last" if is_channels_last(tensor) else ""
+        return f"{mut}{name}: {literal(stored_type(node))}[{shape}]{order}"
+
+    def body(self) -> list[str]:
+        group = self.group
+        uses = Counter(node for call in group.calls.values() for node in call.nodes())
+        uses.update(group.results)
+        # Writing a value where it is used moves it past others, which an update could notice.
+        keeps_order = any(uses[node] > 1 for node in group.updated)
+        for node, call in group.calls.items():
+            value = self._call(call, _variable(node))
+            named = keeps_order or uses[node] != 1 or (is_tuple(node) and len(node.users) > 1)
+            self.known[node] = self._named(value) if named else value
+
+        results = [
+            self._call(Call("channels_last", [node]))
+            if is_channels_last(value_of(node))
+            else self._value(node)
+            for node in group.results
+        ]
+        if len(results) == 1:
+            self._statement("return", results[0])
+        elif results:
+            self._statement("return", _Expression(", ".join(map(self._operand, results))))
+        return self.lines
+
+    def _statement(self, start: str, value: _Expression) -> None:
+        first, *steps = value.pipeline
+        words = [first, *(f"|> {step}" for step in steps)]
+        self.lines += _wrapped(f"  {start} ", words, "    ")
+
+    def _named(self, value: _Expression) -> _Expression:
+        if value.nested.isidentifier():
+            return value
+        name = self.names.fresh(value.wish)
+        self._statement(f"{name} =", value)
+        return _Expression(name)
+
+    def _short(self, value: _Expression) -> _Expression:
+        return value if len(value.nested) <= _SHORT or not value.stages else self._named(value)
+
+    def _operand(self, argument: object) -> str:
+        return self._short(self._value(argument)).nested
+
+    def _call(self, call: Call, wish: str = "y") -> _Expression:
+        if call.name == "getitem":
+            subject, index = call.arguments
+            parts = map(self._index, index if isinstance(index, tuple) and index else [index])
+            subject = self._short(self._value(subject)).within(_Binds.ATOM)
+            return _Expression(f"{subject}[{', '.join(parts)}]", wish=wish)
+        values = [self._value(argument) for argument in call.arguments]
+        if not call.name:
+            return values[0]
+        is_infix = call.name in _INFIX and len(values) == 2 and not call.keywords
+        lengths = [len(value.nested) for value in values]
+        if is_infix and call.name in ("add", "mul") and lengths[1] > max(lengths[0], _SHORT):
+            values.reverse()
+        values[1:] = map(self._short, values[1:])
+        words = [value.nested for value in values]
+        words += [f"{name}={self._operand(value)}" for name, value in call.keywords.items()]
+        nested, binds = f"{call.name}({', '.join(words)})", _Binds.ATOM
+        if is_infix:
+            sign, binds = _INFIX[call.name]
+            associates = binds not in (_Binds.COMPARISON, _Binds.POWER)
+            left = values[0].within(binds if associates else binds + 1)
+            nested = f"{left} {sign} {values[1].within(binds + 1)}"
+
+        # A chain of layers reads best as a pipeline, and a short formula as it stands.
+        flows = bool(values) and (bool(values[0].stages) or words[0].isidentifier())
+        is_layer = not is_infix and flows and (len(words) > 1 or len(values[0].stages) > 1)
+        if not values or (len(nested) <= _SHORT and not is_layer and len(values[0].stages) < 3):
+            return _Expression(nested, binds, [nested], wish)
+        step = f"{call.name}({', '.join(words[1:])})" if words[1:] else call.name
+        before = values[0].stages if len(values[0].stages) > 1 else [values[0].within(_Binds.SIGN)]
+        return _Expression(nested, binds, [*before, step], wish)
+
+    def _index(self, index: object) -> str:
+        if isinstance(index, slice):
+            bounds = [index.start, index.stop, *([] if index.step is None else [index.step])]
+            return ":".join("" if bound is None else self._operand(bound) for bound in bounds)
+        if isinstance(index, bool):
+            raise UnsupportedError("an index is a truth value")
+        return "..." if index is ... else self._operand(index)
+
+    def _value(self, argument: object) -> _Expression:
+        if isinstance(argument, _Expression):
+            return argument
+        if isinstance(argument, Node):
+            if argument in self.known:
+                return self.known[argument]
+            return self._value(translate(argument) if is_constant(argument) else value_of(argument))
+        if isinstance(argument, Call):
+            return self._call(argument)
+        if isinstance(argument, list | tuple):
+            return _Expression(f"[{', '.join(map(self._operand, argument))}]")
+        if isinstance(argument, str) and argument.isidentifier():
+            return _Expression(f'"{argument}"')
+        text = (
+            self.sizes.spell(argument) if isinstance(argument, torch.SymInt) else literal(argument)
+        )
+        if text is None:
+            raise UnsupportedError(f"the language has no value such as {argument!r}")
+        binds = _Binds.SUM if " " in text else _Binds.SIGN if text[0] == "-" else _Binds.ATOM
+        return _Expression(text, binds)

@@ -1,0 +1,198 @@
+// fusec._native: the C API, function for function. fusec/_native.pyi describes each.
+
+#include "Tensors.h"
+
+#include <cstring>
+
+namespace fusec::python {
+namespace {
+
+void destroyTensors(Tensors *tensors) { delete tensors; }
+
+constexpr Handle<fusec_kernel, fusec_kernel_destroy> kKernel{"fusec.kernel"};
+constexpr Handle<fusec_plan, fusec_plan_destroy> kPlan{"fusec.plan"};
+constexpr Handle<Tensors, destroyTensors> kTensors{"fusec.tensors"};
+
+/// Messages quote the user's text, which may be cut within a character.
+Object decode(const char *text) {
+  return own(PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "replace"));
+}
+
+void check(fusec_status status) {
+  if (status == FUSEC_OK)
+    return;
+  Object message = decode(fusec_last_error());
+  Object errors = own(PyImport_ImportModule("fusec.errors"));
+  Object type = own(PyObject_CallMethod(errors.get(), "for_status", "i", status));
+  PyErr_SetObject(type.get(), message.get());
+  throw Raised();
+}
+
+Object none() { return build(""); }
+
+Object version(PyObject *) { return decode(fusec_version()); }
+
+Object addNvrtcPath(PyObject *arguments) {
+  const char *path = nullptr;
+  parse(arguments, "y", &path);
+  check(fusec_add_nvrtc_path(path));
+  return none();
+}
+
+void setEach(fusec_options *options, PyObject *dictionary, decltype(fusec_options_set) set) {
+  Object items = own(PyDict_Items(dictionary));
+  for (Py_ssize_t index = 0; index < PyList_Size(items.get()); ++index) {
+    const char *name = nullptr, *value = nullptr;
+    parse(PyList_GetItem(items.get(), index), "ss", &name, &value);
+    check(set(options, name, value));
+  }
+}
+
+Object compile(PyObject *arguments) {
+  const char *source = nullptr;
+  Py_ssize_t length = 0;
+  PyObject *settings = nullptr, *defines = nullptr;
+  parse(arguments, "s#O!O!", &source, &length, &PyDict_Type, &settings, &PyDict_Type, &defines);
+  fusec_options *options = nullptr;
+  check(fusec_options_create(&options));
+  std::unique_ptr<fusec_options, decltype(&fusec_options_destroy)> owner(options,
+                                                                         fusec_options_destroy);
+  setEach(options, settings, fusec_options_set);
+  setEach(options, defines, fusec_options_define);
+  fusec_kernel *kernel = nullptr;
+  check(unlocked([&] { return fusec_compile(source, length, options, &kernel); }));
+  return kKernel.wrap(kernel);
+}
+
+Object signature(PyObject *arguments) {
+  PyObject *handle = nullptr;
+  parse(arguments, "O", &handle);
+  const fusec_kernel *kernel = kKernel.unwrap(handle);
+  Object params = tupleOf(fusec_kernel_param_count(kernel), [&](size_t index) {
+    const fusec_param *param = fusec_kernel_param(kernel, index);
+    return build("si", param->name, param->kind);
+  });
+  return build("sO", fusec_kernel_name(kernel), params.get());
+}
+
+Object text(PyObject *arguments) {
+  PyObject *handle = nullptr;
+  fusec_text which{};
+  parse(arguments, "Oi", &handle, &which);
+  const fusec_plan *plan = kPlan.holds(handle) ? kPlan.unwrap(handle) : nullptr;
+  fusec_kernel *kernel = plan ? nullptr : kKernel.unwrap(handle);
+  const char *result = nullptr;
+  check(unlocked([&] {
+    return plan ? fusec_plan_text(plan, which, &result) : fusec_kernel_text(kernel, which, &result);
+  }));
+  return decode(result);
+}
+
+Object view(PyObject *arguments) {
+  PyObject *arrays = nullptr, *exporter = nullptr;
+  parse(arguments, "OO", &arrays, &exporter);
+  return kTensors.wrap(new Tensors(arrays, exporter));
+}
+
+Object key(PyObject *arguments) {
+  PyObject *tensors = nullptr;
+  parse(arguments, "O", &tensors);
+  return kTensors.unwrap(tensors)->key();
+}
+
+Object describe(const DLTensor &result) {
+  auto sizes = [&](const int64_t *values) {
+    return tupleOf(result.ndim, [&](size_t axis) { return own(PyLong_FromLong(values[axis])); });
+  };
+  const char *dtype = result.dtype.code == kDLBfloat ? "bfloat16"
+                      : result.dtype.bits == 16      ? "float16"
+                                                     : "float32";
+  return build("OOs", sizes(result.shape).get(), sizes(result.strides).get(), dtype);
+}
+
+Object plan(PyObject *arguments) {
+  PyObject *kernelHandle = nullptr, *paramsHandle = nullptr;
+  parse(arguments, "OO", &kernelHandle, &paramsHandle);
+  fusec_kernel *kernel = kKernel.unwrap(kernelHandle);
+  const Tensors &params = *kTensors.unwrap(paramsHandle);
+  fusec_plan *made = nullptr;
+  check(unlocked([&] { return fusec_plan_create(kernel, params.data(), params.size(), &made); }));
+  Object handle = kPlan.wrap(made);
+
+  size_t count = fusec_plan_result_count(made);
+  Object results = tupleOf(count, [&](size_t i) { return describe(*fusec_plan_result(made, i)); });
+  DLDevice device = count > 0 ? fusec_plan_result(made, 0)->device : params.device();
+  bool onGpu = device.device_type == kDLCUDA || device.device_type == kDLCUDAManaged;
+  return build("OOOO", handle.get(), results.get(),
+               (onGpu ? build("i", device.device_id) : none()).get(),
+               fusec_plan_is_seeded(made) ? Py_True : Py_False);
+}
+
+Object workspaceBytes(PyObject *arguments) {
+  PyObject *planHandle = nullptr, *paramsHandle = nullptr, *resultsHandle = nullptr;
+  parse(arguments, "OOO", &planHandle, &paramsHandle, &resultsHandle);
+  const Tensors &params = *kTensors.unwrap(paramsHandle),
+                &results = *kTensors.unwrap(resultsHandle);
+  size_t bytes = 0;
+  check(fusec_workspace_bytes(kPlan.unwrap(planHandle), params.data(), params.size(),
+                              results.data(), results.size(), &bytes));
+  return own(PyLong_FromSize_t(bytes));
+}
+
+void *addressOf(PyObject *integer) {
+  void *address = PyLong_AsVoidPtr(integer);
+  return PyErr_Occurred() ? throw Raised() : address;
+}
+
+Object launch(PyObject *arguments) {
+  PyObject *planHandle = nullptr, *paramsHandle = nullptr, *resultsHandle = nullptr;
+  PyObject *workspaceAddress = nullptr, *streamAddress = nullptr;
+  unsigned long long seed = 0;
+  Py_ssize_t bytes = 0;
+  parse(arguments, "OOOKOnO", &planHandle, &paramsHandle, &resultsHandle, &seed, &workspaceAddress,
+        &bytes, &streamAddress);
+  const fusec_plan *made = kPlan.unwrap(planHandle);
+  const Tensors &params = *kTensors.unwrap(paramsHandle),
+                &results = *kTensors.unwrap(resultsHandle);
+  void *workspace = addressOf(workspaceAddress), *stream = addressOf(streamAddress);
+  check(unlocked([&] {
+    return fusec_launch(made, params.data(), params.size(), results.data(), results.size(), seed,
+                        workspace, bytes, stream);
+  }));
+  return none();
+}
+
+template <Object (*Function)(PyObject *)>
+constexpr PyMethodDef method(const char *name) {
+  PyCFunction entry = [](PyObject *, PyObject *arguments) -> PyObject * {
+    try {
+      return Function(arguments).release();
+    } catch (const Raised &) {
+      return nullptr;
+    } catch (const std::bad_alloc &) {
+      return PyErr_NoMemory();
+    }
+  };
+  return {name, entry, METH_VARARGS, nullptr};
+}
+
+} // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming, bugprone-reserved-identifier): Python's name
+PyMODINIT_FUNC PyInit__native() {
+  static PyMethodDef methods[] = {method<version>("version"),
+                                  method<addNvrtcPath>("add_nvrtc_path"),
+                                  method<compile>("compile"),
+                                  method<signature>("signature"),
+                                  method<text>("text"),
+                                  method<view>("view"),
+                                  method<key>("key"),
+                                  method<plan>("plan"),
+                                  method<workspaceBytes>("workspace_bytes"),
+                                  method<launch>("launch"),
+                                  {}};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fusec._native", nullptr, 0, methods};
+  return PyModuleDef_Init(&definition);
+}
+
+} // namespace fusec::python

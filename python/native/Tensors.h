@@ -1,0 +1,35 @@
+// Python's arrays and numbers, seen as DLPack tensors.
+#pragma once
+
+#include "Object.h"
+
+#include <fusec/fusec.h>
+#include <vector>
+
+namespace fusec::python {
+
+class Tensors {
+public:
+  /// `exporter` makes a DLPack capsule of an array. If it is None, the arrays offer
+  /// DLPack's C exchange API.
+  Tensors(PyObject *arrays, PyObject *exporter);
+
+  const DLTensor *data() const { return tensors.data(); }
+  size_t size() const { return tensors.size(); }
+
+  /// Bytes that are equal for two lists of tensors just if one plan serves both.
+  Object key() const;
+
+  /// Where the first tensor outside host memory is, or else the host.
+  DLDevice device() const;
+
+private:
+  DLTensor view(PyObject *array, PyObject *exporter);
+  DLTensor viewNumber(PyObject *number);
+
+  std::vector<DLTensor> tensors;
+  std::vector<double> numbers;
+  std::vector<Object> owners;
+};
+
+} // namespace fusec::python

@@ -1,0 +1,332 @@
+"""torch.compile(backend="fusec") against eager: results, strides, inputs, buffers and gradients."""
+
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+from torch._dynamo.exc import BackendCompilerFailed
+from torch.nn import functional as F
+
+import fusec.pytorch.region
+
+
+def by_name(cases):
+    return pytest.mark.parametrize("function", cases.values(), ids=cases.keys())
+
+
+either_mode = pytest.mark.parametrize("grad", [False, True], ids=["inference", "autograd"])
+
+# Each takes two tensors of shape [4, 6].
+SPELLINGS = {
+    "precedence": lambda x, y: (x - (y - x)) / (2 + y * y) - (-2) ** 2 * (-x) ** 2 - -1.5,
+    "reflected": lambda x, y: 1 - 2**x + 1 / (y.abs() + 1) + x % 2,
+    "keywords": lambda x, y: torch.add(input=x, other=y, alpha=2).softmax(dim=-1),
+    "methods": lambda x, y: x.where(y > 0, y).clamp(min=-0.5).sum(1, keepdim=True),
+    "truth values": lambda x, y: ((x > 0) & ~(y > 0), torch.where((x > 1) | (y < 0), x, 0.0)),
+    "infinities": lambda x, y: x.masked_fill(y > 1, float("-inf")).softmax(1),
+    "values of max": lambda x, y: x.max(1)[0] + torch.min(y, dim=1).values + torch.max(x, y).max(),
+    "tuples": lambda x, y: torch.var_mean(x.chunk(2, 1)[0] * y.split([3, 3], 1)[1], 1),
+    "slices": lambda x, y: x[1:, None, ::2] + y[..., -1, :3],
+    "products": lambda x, y: torch.addmm(x[:, :4], x, y.T, beta=0.5) @ x,
+    "joins": lambda x, y: torch.cat([x, F.pad(y, (1, 0))[:, :6]]) + torch.stack((x, y)).view(8, 6),
+    "constants": lambda x, y: torch.minimum(x, torch.tensor(0.25, device=x.device)) + y,
+    "new tensors": lambda x, y: x + torch.arange(6, dtype=x.dtype, device=x.device) * y.size(0),
+    "special": lambda x, y: (
+        torch.special.expit(x) + F.logsigmoid(y) + F.gelu(x, approximate="tanh")
+    ),
+    "transposed result": lambda x, y: x.T * 2 + y.T,
+    "views of results": lambda x, y: ((z := x * y).T, z[1], z),
+    "one result twice": lambda x, y: (z := x * y, z, x),
+    "in place": lambda x, y: F.relu((x + 1).mul_(y), inplace=True),
+    "idle dropout": lambda x, y: F.dropout(x, 0.5, training=False) * y,
+    "broadcast result": lambda x, y: (x.sum(0) + y[0]).expand(3, 6),
+}
+
+
+@either_mode
+@by_name(SPELLINGS)
+def test_one_spec_covers(compare, target, function, grad):
+    x, y = (target.randn(4, 6, requires_grad=grad) for _ in range(2))
+    assert compare(function)(x, y) == 1
+
+
+def write_through_a_view(x, y):
+    z = x * 2
+    z[1].add_(y[0])
+    return z + 1
+
+
+def read_an_old_view(x, y):
+    z = x * 2
+    row = z[0]
+    z.mul_(y)
+    return row + 1, z
+
+
+def assign_to_a_slice(x, y):
+    z = x * y
+    before = z + 1
+    z[:, :2] = y[:, 2:4].exp()
+    return before, z * 2
+
+
+def pytorch_writes_between_reads(x, y):
+    z = x.clone()
+    before = z + y
+    z.cumsum_(1)
+    return before + z
+
+
+def change_a_shape_in_place(x, y):
+    z = x + y
+    before = z.sum(0)
+    z.t_()
+    return before * y, z * 2
+
+
+def pause_autograd(x, y):
+    with torch.no_grad():
+        scale = (x * y).abs().amax()
+    return x / scale + y
+
+
+def branch_on_data(x, y):
+    z = x * y
+    return z.exp() if z.sum() > 0 else z.sin()
+
+
+MIXED = {
+    function.__name__: function
+    for function in [
+        write_through_a_view,
+        read_an_old_view,
+        assign_to_a_slice,
+        pytorch_writes_between_reads,
+        change_a_shape_in_place,
+        pause_autograd,
+        branch_on_data,
+    ]
+} | {
+    "detach": lambda x, y: (x * y).detach() * x + y.data,
+    "unknown operator": lambda x, y: (x * y).cumsum(1).tanh() + x,
+    "indices of max": lambda x, y: y.gather(1, (x * 2).max(1, keepdim=True)[1]) + 1,
+    "sum of truths": lambda x, y: ((x > 0) + (y > 0)) * x,
+    "float64": lambda x, y: (x.double() * 3).to(y.dtype) + y,
+    "sized by data": lambda x, y: (x * 2)[y > 0].exp(),
+}
+
+
+@either_mode
+@by_name(MIXED)
+def test_shares_the_work_with_pytorch(compare, target, function, grad):
+    x, y = (target.randn(4, 6, requires_grad=grad) for _ in range(2))
+    assert compare(function, strict=False)(x, y) >= 1
+
+
+def test_updates_inputs_in_place(compare, target):
+    def step(x, y):
+        before = x * 2
+        x += y
+        y[0].relu_()
+        return before, x * y, x
+
+    assert compare(step)(target.randn(4, 6), target.randn(4, 6)) >= 1
+
+
+def test_inputs_that_overlap(target):
+    def step(x, y):
+        x.mul_(2)
+        return y + 1
+
+    x = target.randn(8)
+    expected = step(*(lambda x: (x[:6], x[2:]))(x.clone()))
+    assert torch.equal(target.compile(step)(x[:6], x[2:]), expected)
+
+
+def block():
+    return nn.Sequential(
+        nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.MaxPool2d(2)
+    )
+
+
+@pytest.mark.emulated
+def test_trains_and_then_evaluates(compare, target):
+    model = block()
+    # A bias before a norm has no gradient but rounding errors.
+    model[0].bias = None
+    check = compare(model)
+    for _ in range(2):
+        assert check(target.randn(2, 3, 6, 6)) == 1
+    assert model[1].num_batches_tracked == 2
+    for each in (check.model, check.eager, check.exact):
+        each.eval()
+    assert check(target.randn(2, 3, 6, 6)) == 1
+
+
+NORMS = {
+    "momentum": lambda: nn.BatchNorm1d(3, eps=0.1, momentum=0.7),
+    "no statistics": lambda: nn.BatchNorm1d(3, track_running_stats=False),
+    "tracked instances": lambda: nn.InstanceNorm1d(3, affine=True, track_running_stats=True),
+    "one norm twice": lambda: nn.Sequential(norm := nn.BatchNorm1d(3), nn.Tanh(), norm),
+}
+
+
+@by_name(NORMS)
+def test_buffers_update_as_in_eager(compare, target, function):
+    check = compare(function())
+    for _ in range(3):
+        assert check(target.randn(4, 3, 5)) >= 1
+
+
+@pytest.mark.parametrize("weights_too", [False, True])
+def test_channels_last(compare, target, weights_too):
+    order = torch.channels_last if weights_too else torch.contiguous_format
+    x = target.randn(2, 3, 6, 6).contiguous(memory_format=torch.channels_last)
+    assert compare(block().eval().to(memory_format=order))(x) == 1
+
+
+def test_strided_inputs(compare, target):
+    x = target.randn(6, 4, 10)[:, :, ::2].permute(2, 0, 1)
+    assert compare(lambda x, y: x.tanh() + y)(x, target.randn(4).expand(6, 4)) == 1
+
+
+@pytest.fixture
+def specs(monkeypatch):
+    """The distinct specs that have been compiled to run."""
+    seen, compile_spec = set(), fusec.pytorch.region._kernel
+
+    def record(spec, *options):
+        seen.add((spec, *options))
+        return compile_spec(spec, *options)
+
+    monkeypatch.setattr(fusec.pytorch.region, "_kernel", record)
+    return seen
+
+
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.features, self.head = block().eval(), nn.LayerNorm(4 * 3 * 3)
+
+    def forward(self, x):
+        return self.head(self.features(x).view(x.size(0), -1)) / x.shape[0]
+
+
+@pytest.mark.emulated
+def test_batch_sizes_share_a_spec(compare, target, specs):
+    check = compare(Classifier())
+    for batch in (2, 3, 4, 7):
+        assert check(target.randn(batch, 3, 6, 6)) == 1
+    # Dynamo takes the first size to be fixed.
+    assert len(specs) == 2
+
+
+@either_mode
+def test_every_size_dynamic(compare, target, grad):
+    check = compare(block().eval().requires_grad_(grad), dynamic=True)
+    for shape in [(2, 3, 6, 8), (5, 3, 9, 7), (1, 3, 4, 4)]:
+        assert check(target.randn(*shape)) == 1
+
+
+def test_numbers_that_change(compare, target):
+    check = compare(lambda x, scale, count: x[:count] * scale + count)
+    for scale, count in [(0.5, 2), (-1.25, 3), (3.0, 4), (0.1, 5)]:
+        assert check(target.randn(6, 3), scale, count) == 1
+
+
+def test_empty_batch(compare, target):
+    assert compare(nn.Linear(3, 4).requires_grad_(False))(target.randn(0, 3)) == 1
+
+
+@pytest.mark.parametrize("precision", ["bf16", "f16"])
+def test_16_bits(compare, target, precision):
+    dtype = {"bf16": torch.bfloat16, "f16": torch.float16}[precision]
+    model = nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.LayerNorm(24)).to(dtype)
+    assert compare(model, precision=precision)(target.randn(8, 16, dtype=dtype)) == 1
+
+
+def test_autocast(compare, target):
+    def model(x, w):
+        with torch.autocast(target.tensors, torch.bfloat16):
+            y = F.linear(x, w).relu()
+        return y, y + x
+
+    x, w = (target.randn(16, 16, requires_grad=True) for _ in range(2))
+    assert compare(model, precision="bf16")(x, w) >= 1
+
+
+def test_inference_mode(compare, target):
+    check = compare(block().eval())
+    with torch.inference_mode():
+        compiled, x = check.compiled, target.randn(2, 3, 6, 6)
+        torch.testing.assert_close(compiled(x), check.eager(x))
+    assert len(check.launches) == 1
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_the_gradient_uses_dropouts_own_mask(target, inplace):
+    x = target.randn(40, 50, requires_grad=True)
+    y = target.compile(lambda x: F.dropout(x * 3, 0.25, inplace=inplace))(x)
+    y.sum().backward()
+    assert 0.2 < (y == 0).float().mean() < 0.3
+    torch.testing.assert_close(x.grad, 4.0 * (y != 0))
+    torch.testing.assert_close(y, x * x.grad)
+
+
+def test_second_derivatives(target):
+    x = target.randn(5, requires_grad=True)
+    (slope,) = torch.autograd.grad(target.compile(torch.sin)(x).sum(), x, create_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(slope.sum(), x)[0], -x.sin())
+
+
+def test_follows_the_tf32_switches(target, specs, request):
+    backends = torch.backends
+    switch = backends.cuda.matmul if target.tensors == "cuda" else backends.mkldnn.matmul
+    request.addfinalizer(partial(setattr, switch, "fp32_precision", switch.fp32_precision))
+    x, product = target.randn(8, 8), target.compile(lambda x: x @ x)
+    for setting, precision in [("ieee", "f32"), ("tf32", "tf32")]:
+        switch.fp32_precision = setting
+        specs.clear()
+        product(x)
+        assert [used for _, used, _ in specs] == [precision]
+
+
+def with_a_scan(x):
+    return x.relu().cumsum(0)
+
+
+def test_strict_names_the_call_and_its_line(target):
+    line = with_a_scan.__code__.co_firstlineno + 1
+    with pytest.raises(BackendCompilerFailed, match=rf"cumsum at .*py:{line}: the language has no"):
+        target.compile(with_a_scan)(target.randn(4))
+
+
+def test_explains_on_request(target, capsys):
+    target.compile(with_a_scan, strict=False)(target.randn(4))
+    assert not capsys.readouterr().err
+    target.compile(with_a_scan, strict=False, explain=True)(target.randn(4))
+    explanation = capsys.readouterr().err
+    assert "return relu(x)" in explanation
+    assert "Left to PyTorch:\n  cumsum at" in explanation
+
+
+def test_cpu_tensors_stay_with_pytorch_by_default(launches):
+    x = torch.randn(4)
+    assert torch.equal(torch.compile(with_a_scan, backend="fusec")(x), with_a_scan(x))
+    assert not launches
+    with pytest.raises(BackendCompilerFailed, match='"device": "emulator"'):
+        torch.compile(with_a_scan, backend="fusec", options={"strict": True})(x)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"options": {"strcit": True}}, "no option 'strcit'"),
+        ({"options": {"device": "cpu"}}, "found 'cpu' for 'device'"),
+        ({"mode": "max-autotune"}, "no mode 'max-autotune'"),
+    ],
+)
+def test_refuses_unknown_settings(settings, message):
+    with pytest.raises(BackendCompilerFailed, match=message):
+        torch.compile(with_a_scan, backend="fusec", **settings)(torch.ones(2))
