@@ -8,6 +8,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 using namespace mlir;
 using namespace fusec::fuse;
@@ -99,6 +100,11 @@ void addProducts(ArrayRef<Row> rows, int64_t length, int64_t step, Sum *sums) {
       sum = static_cast<Sum>(sum + lhs[i] * rhs[i]);
     *sums = sum;
   }
+}
+
+/// PyTorch's formula in float32, which cancels for negative operands.
+double geluInFloat32(const double *x) {
+  return x[0] * 0.5 * (1 + roundToF32(std::erf(x[0] / std::numbers::sqrt2)));
 }
 
 LazyTensor roundElementsToTf32(LazyTensor tensor) {
@@ -197,7 +203,9 @@ LazyTensor Evaluator::compute(RandomOp op) const {
 
 LazyTensor Evaluator::compute(MapOp op) const {
   Extents shape = extentsOf(op);
-  auto *function = op.getScalarFunction().evaluate;
+  auto *function = arithmetic == Arithmetic::Mode && op.getFunction() == "gelu"
+                       ? geluInFloat32
+                       : op.getScalarFunction().evaluate;
   ElementType element = elementTypeOf(op.getType());
   auto apply = [&](const double *operands) { return narrow(function(operands), element); };
   return LazyTensor::dense(shape, mapElements(shape, operandsOf(op), apply));

@@ -53,6 +53,13 @@ TEST_F(Compare, AllowsTwiceTheErrorOf16Bits) {
   EXPECT_FALSE(check(program, call, {292, 1}).passed());
 }
 
+TEST_F(Compare, AllowsWhatPyTorchLosesInTheTailOfGelu) {
+  HostCall call = callWith({-4, -4});
+  constexpr double kExact = -1.2668496733e-4;
+  EXPECT_TRUE(check(parseMap("gelu"), call, {kExact, kExact * 1.0001}).passed());
+  EXPECT_FALSE(check(parseMap("gelu"), call, {kExact, kExact * 1.01}).passed());
+}
+
 TEST_F(Compare, NonFiniteValuesMustMatch) {
   auto program = parseMap("neg");
   HostCall call = callWith({kInfinity, kNaN});

@@ -7,8 +7,10 @@
 
 #include <gtest/gtest.h>
 
+#include <fstream>
 #include <functional>
 #include <random>
+#include <regex>
 
 namespace fusec {
 namespace {
@@ -106,41 +108,27 @@ TEST(DeviceForms, AgreeWithTheTableOnSpecialValues) {
   }
 }
 
-/// What the manual promises of one form.
+/// A row of the manual's table of cheap forms.
 struct Promise {
-  const char *function, *form;
+  std::string function, form;
   /// |error| / max(1, |y|), for every float.
   double absolute;
   /// |error| / |y|, for x from `from` to `to` and |y| above 1e-35.
   double relative;
-  float from = -kInfinity, to = kInfinity;
-  float parameters[2] = {1, 20};
+  float from, to;
 };
 
-const Promise kPromises[] = {
-    {"exp", "expFast", 3e-6, 3e-6},
-    {"exp", "expCoarse", 5e-6, 5e-6},
-    {"expm1", "expm1Fast", 5e-6, 5e-6},
-    {"sin", "sinFast", 3e-7, 3e-7, -1e5, 1e5},
-    {"cos", "cosFast", 3e-7, 3e-7, -1e5, 1e5},
-    {"reciprocal", "reciprocal", 2e-7, 2e-7},
-    {"sigmoid", "sigmoid", 3e-7, 5e-6},
-    {"logsigmoid", "logSigmoid", 5e-7, 5e-6},
-    {"tanh", "tanhFast", 5e-7, 2e-6},
-    {"tanh", "tanhApprox", 5e-4, 5e-4},
-    {"silu", "silu", 4e-7, 5e-6},
-    {"mish", "mish", 5e-7, 5e-6},
-    {"gelu", "gelu", 3e-7, 1.5e-6, -1.5},
-    {"gelu", "geluCoarse", 1e-6, 1e-5, -1.5},
-    {"gelu_tanh", "geluTanh", 4e-7, 3e-6, -4},
-    {"hardsigmoid", "hardsigmoid", 1e-7, 2e-7, -2},
-    {"hardswish", "hardswish", 2e-7, 3e-7, -2},
-    {"elu", "elu", 2e-7, 1e-6},
-    {"celu", "celu", 4e-7, 1e-6, -kInfinity, kInfinity, {1.7F}},
-    {"selu", "selu", 4e-7, 1e-6},
-    {"softplus", "softplus", 5e-7, 5e-6},
-    {"softsign", "softsign", 3e-7, 3e-7},
-};
+std::vector<Promise> readPromises() {
+  const std::regex row(R"(\| `(\w+)` \| `(\w+)` \|.*\| (\S+) \| (\S+) \| (all|(\S+) to (\S+)) \|)");
+  std::vector<Promise> promises;
+  std::ifstream manual(FUSEC_SOURCE_DIR "/docs/numerics.md");
+  for (std::string line; std::getline(manual, line);)
+    if (std::smatch cells; std::regex_match(line, cells, row))
+      promises.push_back({cells[1], cells[2], std::stod(cells[3]), std::stod(cells[4]),
+                          cells[6].matched ? std::stof(cells[6]) : -kInfinity,
+                          cells[7].matched ? std::stof(cells[7]) : kInfinity});
+  return promises;
+}
 
 /// Tries every 65,521st float, or every FUSEC_SWEEP_STEP-th, and more of those near 1.
 template <class Visitor>
@@ -155,13 +143,15 @@ void sweepFloats(Visitor visit) {
 }
 
 TEST(DeviceForms, KeepTheirPromisesOverTheWholeRange) {
-  for (const Promise &promise : kPromises) {
+  std::vector<Promise> promises = readPromises();
+  ASSERT_EQ(promises.size(), 22);
+  for (const Promise &promise : promises) {
     const ScalarFunction &function = *findScalarFunction(promise.function);
     const DeviceForm &form = deviceForms().at(promise.form);
     double absolute = 0, relative = 0;
     int64_t nonFinite = 0;
     sweepFloats([&](float first) {
-      const float x[] = {first, promise.parameters[0], promise.parameters[1]};
+      const float x[] = {first, promise.function == "celu" ? 1.7F : 1, 20};
       double expected = define(function, x);
       device::forEachBias([&] {
         float found = form(x);
@@ -174,7 +164,7 @@ TEST(DeviceForms, KeepTheirPromisesOverTheWholeRange) {
           relative = std::max(relative, error / size);
       });
     });
-    std::printf("%-12s absolute %.2e, relative %.2e\n", promise.form, absolute, relative);
+    std::printf("%-12s absolute %.2e, relative %.2e\n", promise.form.c_str(), absolute, relative);
     EXPECT_EQ(nonFinite, 0) << promise.form;
     EXPECT_LE(absolute, promise.absolute) << promise.form;
     EXPECT_LE(relative, promise.relative) << promise.form;
