@@ -3,7 +3,7 @@
 #include "fusec/fusec.h"
 
 #include "Jit/JitKernel.h"
-#include "Runtime/Nvrtc.h"
+#include "Runtime/NvrtcFile.h"
 #include "Support/Failure.h"
 
 #include "llvm/Support/ErrorHandling.h"
@@ -117,7 +117,7 @@ const char *fusec_version() { return FUSEC_VERSION; }
 
 fusec_status fusec_add_nvrtc_path(const char *path) {
   return guard({FUSEC_GIVEN(path)}, [&] {
-    suggestNvrtc(path);
+    NvrtcFile::suggest(path);
     return Error::success();
   });
 }

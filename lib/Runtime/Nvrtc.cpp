@@ -1,16 +1,14 @@
 #include "Runtime/Nvrtc.h"
 
-#include "Runtime/CudaDriver.h"
+#include "Runtime/NvrtcFile.h"
 #include "Runtime/SharedLibrary.h"
 #include "Support/Failure.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
-#include <mutex>
 #include <nvrtc.h>
 
 using namespace llvm;
@@ -41,96 +39,59 @@ struct Nvrtc {
 #undef FUSEC_DECLARE
   int major = 0, minor = 0;
   std::vector<int> archs;
-  std::vector<std::string> options;
-  std::string identity;
+  std::vector<const char *> options;
 };
 
-struct Loader {
-  std::mutex mutex;
-  std::vector<std::string> suggestions;
-  std::optional<Nvrtc> loaded;
-};
+/// Each with the first version that takes it, counted as the driver's is.
+constexpr std::pair<StringLiteral, int> kOptions[] = {
+    {"--std=c++17", 0},
+    {"--ptxas-options=-v", 0},
+    // The driver's own cache would swallow the assembler's log, and initialise the driver.
+    {"--no-cache", 12090},
+    // Otherwise the symbols of an unnamed namespace hold the process's ID.
+    {"--frandom-seed=1", 13000}};
 
-Loader &loader() {
-  static auto *instance = new Loader;
-  return *instance;
-}
-
-std::vector<std::string> listCandidates(std::vector<std::string> paths) {
-  if (const char *chosen = std::getenv("FUSEC_NVRTC"); chosen && *chosen)
-    return {chosen};
-  // The empty folder stands for the dynamic loader's search, which finds a loaded NVRTC first.
-  std::vector<std::string> folders = {""};
-  for (const char *variable : {"CUDA_HOME", "CUDA_PATH"})
-    if (const char *root = std::getenv(variable); root && *root)
-      for (const char *folder : {"/lib64/", "/lib/"})
-        folders.push_back(std::string(root) + folder);
-  folders.insert(folders.end(), {FUSEC_CUDA_LIBRARY_DIR "/", "/usr/local/cuda/lib64/"});
-  // A driver loads the cubins of its own major version and of older ones.
-  int driver = CudaDriver::versionInUse();
-  bool oldDriver = driver != 0 && driver < 13000;
-  for (int major : {oldDriver ? 12 : 13, oldDriver ? 13 : 12})
-    for (const std::string &folder : folders)
-      paths.push_back(folder + "libnvrtc.so." + std::to_string(major));
-  return paths;
-}
-
-std::optional<Nvrtc> open(const std::string &path) {
+Error load(const std::string &path, Nvrtc &nvrtc) {
+  auto refuse = [&](StringRef cause) {
+    return fail(Fault::Unavailable,
+                "'{0}' is not NVRTC 12 or later ({1}); set FUSEC_NVRTC to a library that is", path,
+                cause);
+  };
   void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library)
-    return std::nullopt;
-  Nvrtc nvrtc;
+    return refuse(dlerror());
 #define FUSEC_LOAD(function)                                                                       \
   if (!findSymbol(library, FUSEC_SYMBOL_NAME(function), nvrtc.function))                           \
-    return std::nullopt;
+    return refuse("it lacks " #function);
   FUSEC_NVRTC_FUNCTIONS(FUSEC_LOAD)
 #undef FUSEC_LOAD
   int count = 0;
   if (nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor) != NVRTC_SUCCESS || nvrtc.major < 12 ||
       nvrtc.nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS)
-    return std::nullopt;
+    return refuse("it is too old");
   nvrtc.archs.resize(count);
   nvrtc.nvrtcGetSupportedArchs(nvrtc.archs.data());
+  for (auto [option, version] : kOptions)
+    if (1000 * nvrtc.major + 10 * nvrtc.minor >= version)
+      nvrtc.options.push_back(option.data());
 
-  nvrtc.options = {"--std=c++17", "--ptxas-options=-v"};
-  // The driver's own cache would swallow the assembler's log, and initialise the driver.
-  if (std::pair(nvrtc.major, nvrtc.minor) >= std::pair(12, 9))
-    nvrtc.options.emplace_back("--no-cache");
-  // Otherwise the symbols of an unnamed namespace hold the process's ID.
-  if (nvrtc.major >= 13)
-    nvrtc.options.emplace_back("--frandom-seed=1");
-
-  uint64_t fileBytes = 0;
-  if (Dl_info info; dladdr(reinterpret_cast<void *>(nvrtc.nvrtcVersion), &info)) {
-    // NVRTC asks for its companion by name alone, which fails outside the loader's search path.
-    std::string builtins =
-        formatv("{0}/libnvrtc-builtins.so.{1}.{2}", sys::path::parent_path(info.dli_fname),
-                nvrtc.major, nvrtc.minor);
-    dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
-    // NVRTC does not report its patch level, but each one differs in size.
-    sys::fs::file_size(info.dli_fname, fileBytes);
-  }
-  nvrtc.identity =
-      formatv("{0}.{1} {2} {3}", nvrtc.major, nvrtc.minor, fileBytes, join(nvrtc.options, " "));
-  return nvrtc;
+  // NVRTC asks for its companion by name alone, which fails outside the loader's search path.
+  std::string builtins = formatv("{0}/libnvrtc-builtins.so.{1}.{2}", sys::path::parent_path(path),
+                                 nvrtc.major, nvrtc.minor);
+  dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
+  return Error::success();
 }
 
 Expected<const Nvrtc &> getNvrtc() {
-  Loader &state = loader();
-  std::lock_guard lock(state.mutex);
-  if (state.loaded)
-    return *state.loaded;
-  std::vector<std::string> candidates = listCandidates(state.suggestions);
-  for (const std::string &path : candidates)
-    if ((state.loaded = open(path)))
-      return *state.loaded;
-  if (candidates.size() == 1)
-    return fail(Fault::Unavailable, "FUSEC_NVRTC names '{0}', which is not NVRTC 12 or later",
-                candidates.front());
-  return fail(
-      Fault::Unavailable,
-      "NVRTC (libnvrtc.so.13 or libnvrtc.so.12) was not found; install the CUDA Toolkit or "
-      "pip's nvidia-cuda-nvrtc, and set FUSEC_NVRTC to the library if it is not found then");
+  Expected<const NvrtcFile &> file = NvrtcFile::find();
+  if (!file)
+    return file.takeError();
+  // Never destroyed: another thread may compile while the process exits.
+  static auto *nvrtc = new Nvrtc;
+  static const auto *problem = new std::string(toString(load(file->path, *nvrtc)));
+  if (!problem->empty())
+    return fail(Fault::Unavailable, "{0}", *problem);
+  return *nvrtc;
 }
 
 Error checkArch(const Nvrtc &nvrtc, StringRef arch) {
@@ -177,8 +138,7 @@ Expected<DeviceCode> compileWithNvrtc(StringRef source, ArrayRef<std::string> fu
 
   std::string target = "--gpu-architecture=" + arch.str();
   SmallVector<const char *> options = {target.c_str()};
-  for (const std::string &option : nvrtc->options)
-    options.push_back(option.c_str());
+  append_range(options, nvrtc->options);
   result = nvrtc->nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
 
   DeviceCode code;
@@ -204,15 +164,10 @@ Expected<DeviceCode> compileWithNvrtc(StringRef source, ArrayRef<std::string> fu
 }
 
 Expected<std::string> nvrtcIdentity() {
-  Expected<const Nvrtc &> nvrtc = getNvrtc();
-  if (!nvrtc)
-    return nvrtc.takeError();
-  return nvrtc->identity;
-}
-
-void suggestNvrtc(StringRef path) {
-  std::lock_guard lock(loader().mutex);
-  loader().suggestions.push_back(path.str());
+  Expected<const NvrtcFile &> file = NvrtcFile::find();
+  if (!file)
+    return file.takeError();
+  return file->identity + " " + join(make_first_range(kOptions), " ");
 }
 
 } // namespace fusec

@@ -25,10 +25,7 @@ llvm::Expected<DeviceCode> compileWithNvrtc(llvm::StringRef source,
                                             llvm::ArrayRef<std::string> functions,
                                             llvm::StringRef arch, CodeFormat format);
 
-/// Tells apart the NVRTCs and options that may give different code.
+/// Tells apart the NVRTCs and options that may give different code. It does not load NVRTC.
 llvm::Expected<std::string> nvrtcIdentity();
-
-/// Names a library file to try before the usual places, unless NVRTC is loaded already.
-void suggestNvrtc(llvm::StringRef path);
 
 } // namespace fusec

@@ -261,7 +261,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     faulted = true;
   runKernel(*kernel, arguments);
   if (launchWatcher)
-    launchWatcher({kernel->symbol, contextStack.back(), config->hStream, arguments});
+    launchWatcher({kernel->symbol, contextStack.back(), *config, arguments});
   return CUDA_SUCCESS;
 }
 

@@ -21,7 +21,7 @@ namespace mock {
 struct Launch {
   const std::string &symbol;
   CUcontext context;
-  CUstream stream;
+  const CUlaunchConfig &config;
   void **arguments;
 };
 

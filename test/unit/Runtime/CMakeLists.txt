@@ -1,0 +1,1 @@
+fusec_unit_test(Runtime LINK FusecRuntime MockDriver)
