@@ -117,9 +117,12 @@ set_up_python() {
   PATH=$venv/bin:$PATH
 }
 
-# build target...
-build() {
-  say "Building into build/"
-  [[ -e build/build.ninja ]] || cmake --preset default --log-level=WARNING
-  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
+# build_preset preset folder target...
+build_preset() {
+  say "Building into $2/"
+  [[ -e $2/build.ninja ]] || cmake --preset "$1" --log-level=WARNING
+  cmake --build "$2" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:3}"
 }
+
+# build target...
+build() { build_preset default build "$@"; }
