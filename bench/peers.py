@@ -17,14 +17,12 @@ class Compiled(Exception):
     """Stops the first call between compiling and running."""
 
 
-def compile_module(case: Case) -> Callable[[], Tensor]:
-    """torch.compile with Inductor's defaults. Its kernels tune themselves in the first call."""
-    from torch._inductor.compile_fx import compile_fx
-
+def compile_module(case: Case, name: str = "inductor", **settings: Any) -> Callable[[], Tensor]:
+    """torch.compile with this backend. Inductor's kernels tune themselves in the first call."""
     may_run = False
 
-    def inductor(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-        program: Any = compile_fx(graph, inputs)
+    def backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        program: Any = torch._dynamo.lookup_backend(name)(graph, inputs, **settings)
 
         def run(*arguments: Any) -> Any:
             if not may_run:
@@ -35,7 +33,7 @@ def compile_module(case: Case) -> Callable[[], Tensor]:
 
     # All the chains share one forward function, which would soon reach its limit of recompiles.
     torch.compiler.reset()
-    module = torch.compile(case.model, backend=inductor, fullgraph=True, dynamic=False)
+    module = torch.compile(case.model, backend=backend, fullgraph=True, dynamic=False)
     with suppress(Compiled):
         module(*case.inputs)
     may_run = True

@@ -1,0 +1,161 @@
+"""Times the Python package on the GPU. The package must be installed, or on PYTHONPATH."""
+
+import argparse
+import importlib
+import importlib.util
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import fusec
+from bench.accuracy import PRECISIONS, pytorch_at, relative_error
+from bench.case import Case
+from bench.chains import CHAINS, select
+from bench.peers import compile_module
+from bench.pool import Failure, Limits, Turn, run_all
+from bench.timing import Work, captured, median_ms
+from fusec.pytorch.support import make_plan
+
+MODELS = ["densenet121", "mobilenet_v2", "resnet18"]
+BATCH = 32
+
+
+def wall_ms(work: Work, calls: int) -> tuple[float, float]:
+    """Per call, in the best of five rounds: until it is queued, and until it is done."""
+    rounds = []
+    for _ in range(5):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        queued = time.perf_counter()
+        torch.cuda.synchronize()
+        rounds.append((queued - start, time.perf_counter() - start))
+    queued, done = (1000 * min(times) / calls for times in zip(*rounds, strict=True))
+    return queued, done
+
+
+def time_calls(_: str, precision: str, turn: Turn) -> str:
+    kernel = fusec.compile("kernel axpy(a: f32, x: f32[N], y: f32[N]) { return a * x + y }")
+    with turn():
+        x = torch.ones(1024, device="cuda")
+        compiled = torch.compile(lambda a, x, y: a * x + y, backend="fusec")
+        works: dict[str, Work] = {
+            "PyTorch": partial(kernel, 2, x, x),
+            "torch.compile": partial(compiled, 2, x, x),
+        }
+        for name, module in [("CuPy", "cupy"), ("JAX", "jax.numpy")]:
+            if importlib.util.find_spec(module.partition(".")[0]):
+                array = importlib.import_module(module).ones(1024, "float32")
+                works[name] = partial(kernel, 2, array, array)
+        return ", ".join(f"{n} {1000 * wall_ms(w, 300)[0]:.1f} µs" for n, w in works.items())
+
+
+def time_chain(name: str, precision: str, turn: Turn) -> str:
+    case = Case(CHAINS[name], PRECISIONS[precision], "cuda")
+    invocation = case.invocation(Path(), Path())
+    options = {"kernel": invocation.spec.kernel, "precision": case.precision.mode}
+    kernel = fusec.Kernel(invocation.spec.text, options, invocation.defines)
+    make_plan(kernel, [(tuple(x.shape), x.dtype, x.device) for x in case.tensors])
+    works: list[Work] = [
+        partial(kernel, *case.tensors),
+        compile_module(case, "fusec", options={"strict": True}),
+    ]
+    with turn():
+        case.randomise()
+        for work in works:
+            work()
+        spec, backend = map(median_ms, works)
+    verdict = "" if backend <= max(1.05 * spec, spec + 0.03) else ": slower"
+    return f"spec {spec:.3f} ms, backend {backend:.3f} ms{verdict}"
+
+
+def time_model(name: str, precision: str, turn: Turn, backend: str) -> str:
+    model = importlib.import_module("torchvision").models.get_model(name).eval().cuda()
+    for norm in model.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.momentum = 1
+            norm.bias.normal_(0, 0.5)
+    x = torch.randn(BATCH, 3, 224, 224, device="cuda")
+    # Without statistics of real activations, an untrained network's results vanish.
+    model.train()(x)
+    model.eval()
+    options: Any = {"strict": True} if backend == "fusec" else None
+    call = model if backend == "eager" else torch.compile(model, backend=backend, options=options)
+    start = time.monotonic()
+    result = call(x)
+    first = time.monotonic() - start
+    with turn():
+        whole = wall_ms(partial(call, x), 10)[1]
+        replayed = median_ms(captured(partial(call, x)))
+        error = relative_error(result, model.double()(x.double()))
+    return (
+        f"{whole:.2f} ms, as a graph {replayed:.2f} ms, error {error:.1e}, first call {first:.0f} s"
+    )
+
+
+Timer = Callable[[str, str, Turn], str]
+TIMERS: dict[str, Timer] = {
+    "host time": time_calls,
+    "chain": time_chain,
+    **{name: partial(time_model, backend=name) for name in ["inductor", "fusec", "eager"]},
+}
+
+
+def work(job: tuple[str, str, str], turn: Turn) -> str:
+    timer, name, precision = job
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    try:
+        with pytorch_at(PRECISIONS[precision], "cuda"):
+            return TIMERS[timer](name, precision, turn)
+    finally:
+        torch.compiler.reset()
+        torch.cuda.empty_cache()
+
+
+def jobs_for(word: str, precision: str) -> Iterator[tuple[str, str, str]]:
+    if word == "calls":
+        yield "host time", word, precision
+    elif word in ("models", *MODELS):
+        for name in MODELS if word == "models" else [word]:
+            yield from ((backend, name, precision) for backend in ["inductor", "fusec", "eager"])
+    else:
+        yield from (("chain", chain.name, precision) for chain in select([word]))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.package", description=__doc__)
+    parser.add_argument("what", nargs="+", help="calls, models, a model's name, or chains")
+    parser.add_argument("-p", "--precision", choices=["f32", "tf32"], default="tf32")
+    parser.add_argument(
+        "-j", "--workers", type=int, default=max(1, len(os.sched_getaffinity(0)) * 3 // 4)
+    )
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="when to give up")
+    arguments = parser.parse_args()
+    try:
+        jobs = [job for word in arguments.what for job in jobs_for(word, arguments.precision)]
+    except ValueError as error:
+        parser.error(str(error))
+    if not torch.cuda.is_available():
+        parser.error("this needs a GPU")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {arguments.precision}")
+    done = 0
+    with closing(run_all(work, jobs, arguments.workers, Limits(arguments.seconds))) as answers:
+        for (timer, name, _), answer in answers:
+            done += not isinstance(answer, Failure)
+            print(f"{name} ({timer}): {answer}", flush=True)
+    print(f"{done} of {len(jobs)} were measured")
+    return done < len(jobs)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,56 @@
+"""The package as pip installs it, used from outside the checkout.
+
+To spare a second build of the compiler, the wheel takes it from an installed copy of build/.
+"""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from bench.chains import ROOT
+from bench.spec import execute
+
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-cache-dir"]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    prefix = folder / "prefix"
+    execute("cmake", "--install", ROOT / "build", "--prefix", prefix)
+    settings = ["-Ccmake.source-dir=python", f"-Ccmake.args=-DCMAKE_PREFIX_PATH={prefix}"]
+    offline = ["--no-index", "--no-deps"]
+    execute(*PIP, "wheel", ROOT, "--no-build-isolation", *offline, *settings, "-w", folder)
+    prefix.rename(folder / "moved")
+    (wheel,) = folder.glob("fusec-*-cp311-abi3-*.whl")
+    assert {"fusec/py.typed", "fusec/_native.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
+    execute(*PIP, "install", wheel, *offline, "--target", folder / "site")
+    return folder / "site"
+
+
+def test_the_module_the_backend_and_the_command(site, tmp_path, request):
+    def run(*command, status=0):
+        environment = os.environ | {"PYTHONPATH": str(site)}
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == status, done.stderr
+        return done.stdout
+
+    device, command = request.config.getoption("device"), site / "bin" / "fusec"
+    spec = run(sys.executable, ROOT / "examples" / "python" / "three_ways.py", device)
+    assert "kernel pooled_features(" in spec
+    (tmp_path / "model.fuse").write_text(spec)
+    run(command, "run", "model.fuse", "--device", device, "--check")
+    run(command, "--no-such-flag", status=2)
+    if device != "reference":
+        run(command, "model.fuse", "--emit", "cubin", "-o", "model.cubin")
+        assert (tmp_path / "model.cubin").read_bytes().startswith(b"\x7fELF")
+
+    maps = run(sys.executable, "-c", "import fusec; print(open('/proc/self/maps').read())")
+    assert str(site / "fusec" / "lib" / "libfusec.so") in maps
+    for unwanted in ["LLVM", "MLIR", "libtorch"]:
+        assert unwanted not in maps
