@@ -89,6 +89,12 @@ Object layout(const Call &, Arguments arguments) {
   return result;
 }
 
+Object paired(const Call &, Arguments arguments) {
+  Tensor result = arguments[0].tensor();
+  result.paired = true;
+  return result;
+}
+
 Object update(const Call &call, Arguments arguments) {
   const Tensor &parameter = arguments[0].tensor();
   if (!parameter.slot)
@@ -162,7 +168,7 @@ constexpr Primitive kPrimitives[] = {
     {"_reduced", reduced}, {"_full", full},     {"_iota", iota},     {"_random", random},
     {"_typed", typed},     {"_layout", layout}, {"_update", update}, {"_check", check},
     {"_require", require}, {"_known", known},   {"_kind", kind},     {"_range", range},
-    {"len", length},       {"int", toInteger},  {"_float", toFloat},
+    {"len", length},       {"int", toInteger},  {"_float", toFloat}, {"_paired", paired},
 };
 
 } // namespace
@@ -171,6 +177,8 @@ ArrayRef<Primitive> basicPrimitives() { return kPrimitives; }
 
 Object store(const Call &call, unsigned slot, const Object &value) {
   Tensor &parameter = call.graph.slots[slot];
+  if (!call.isUnpaired(value))
+    return {};
   if (!value.isValue())
     return call.error({"cannot store ", call.describe(value), " in ", parameter});
   if (value.is<Tensor>()) {

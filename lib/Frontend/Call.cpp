@@ -210,14 +210,28 @@ bool Call::broadcasts(const Tensor &a, const Tensor &b, int64_t skipA, int64_t s
   return true;
 }
 
+bool Call::isUnpaired(const Object &value) const {
+  for (const Object &item : value.items()) {
+    if (!item.isPaired())
+      continue;
+    diagnostics.error(item.tensor().origin,
+                      "with a dim, max and min give indices too, and indices are not supported; "
+                      "write amax(x, dim=...) or amin(x, dim=...) for the values, or maximum(x, y) "
+                      "or minimum(x, y) to compare elements");
+    return false;
+  }
+  return true;
+}
+
 bool Call::isShape(ArrayRef<Size> shape) const {
   if (shape.size() > kMaxRank) {
     error({"a tensor would have ", shape.size(), " axes; the limit is ", kMaxRank});
     return false;
   }
-  return llvm::all_of(shape, [&](Size size) {
-    return require(size, {"found the size ", size, ", expected at least 0"});
-  });
+  graph.checkShape(shape);
+  return graph.excess().empty() && llvm::all_of(shape, [&](Size size) {
+           return require(size, {"found the size ", size, ", expected at least 0"});
+         });
 }
 
 } // namespace fusec::frontend

@@ -35,6 +35,8 @@ struct Call {
                                               StringRef what) const;
   /// Checks that `a` and `b` broadcast, apart from their last `skipA` and `skipB` axes.
   bool broadcasts(const Tensor &a, const Tensor &b, int64_t skipA = 0, int64_t skipB = 0) const;
+  /// Checks that `value` holds no tensor that is still `paired`.
+  bool isUnpaired(const Object &value) const;
   /// Checks that a size or shape that the user gave can be a tensor's.
   bool isShape(ArrayRef<Size> shape) const;
 

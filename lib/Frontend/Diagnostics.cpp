@@ -89,16 +89,25 @@ std::string Diagnostics::render() const {
   return StringRef(join(make_second_range(sorted), "")).rtrim('\n').str();
 }
 
+constexpr size_t kMaxEdits = 4;
+
 /// Edits between two names, where swapping neighbours is one edit and case is free.
 static size_t distance(StringRef a, StringRef b) {
-  size_t edits = a.edit_distance_insensitive(b);
+  size_t shared = std::ranges::mismatch(a, b).in1 - a.begin();
+  a = a.drop_front(shared);
+  b = b.drop_front(shared);
+  size_t edits = a.edit_distance_insensitive(b, /*AllowReplacements=*/true, kMaxEdits);
   bool swapped = edits == 2 && std::ranges::is_permutation(a, b);
   return swapped ? 1 : edits;
 }
 
 std::string suggest(StringRef name, ArrayRef<StringRef> candidates) {
+  // Comparing takes time in the square of the length.
+  constexpr size_t kLongest = 40;
+  if (name.size() > kLongest)
+    return "";
   // Any one letter is one edit from any other, so short names must be nearer.
-  std::pair<size_t, StringRef> best = {(name.size() + 1) / 3 + 1, ""};
+  std::pair<size_t, StringRef> best = {std::min((name.size() + 1) / 3, kMaxEdits) + 1, ""};
   for (StringRef candidate : candidates)
     if (candidate != name)
       best = std::min(best, {distance(name, candidate), candidate});

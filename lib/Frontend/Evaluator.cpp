@@ -44,12 +44,10 @@ Object Evaluator::evaluate(const Expr &expr, Frame &frame) {
     if (depth > kMaxEvaluationDepth)
       diagnostics.fatal(loc, "defs and consts are nested too deeply; the limit is " +
                                  Twine(kMaxEvaluationDepth) + " levels of expressions");
-    if (++steps > kMaxSteps)
-      diagnostics.fatal(loc, "expanding the defs takes too long; the limit is " + Twine(kMaxSteps) +
-                                 " steps");
-    if (diagnostics.isStopped())
+    if (!withinLimits(loc))
       return {};
     value = evaluateLink(*link, value, frame);
+    graph.spendOn(value);
   }
   return value;
 }
@@ -207,22 +205,25 @@ void Evaluator::assign(const Statement &statement, const Object &value, Frame &f
     values[0] = value;
   else if (value.isList() && value.items().size() == targets.size())
     llvm::copy(value.items(), values.begin());
-  else if (Call call = callAt(statement.loc, frame); !value.failed())
+  else if (value.isPaired() && targets.size() == 2 && targets[1].name == "_")
+    values = {value.tensor().unpaired(), Object::none()};
+  else if (Call call = callAt(statement.loc, frame); !value.failed() && call.isUnpaired(value))
     call.error({"found ", call.describe(value), ", expected ", targets.size(), " values"});
 
   for (auto [target, item] : llvm::zip_equal(targets, values)) {
+    Object &variable = frame.variables[target.name];
+    bool updates = frame.isKernel && variable.is<Tensor>() && variable.tensor().slot;
     if (item.is<Tensor>()) {
       Tensor tensor = item.tensor();
       // The variable keeps this value, whatever later happens to a `mut` parameter it came from.
       tensor.slot.reset();
-      if (!frame.outer)
+      if (!frame.outer && !updates)
         tensor.name = target.name;
       if (!frame.outer || target.name.size() > 1)
         graph.rename(tensor, target.name, !frame.outer);
       item = tensor;
     }
-    Object &variable = frame.variables[target.name];
-    if (!frame.isKernel || !variable.is<Tensor>() || !variable.tensor().slot) {
+    if (!updates) {
       variable = item;
     } else if (!item.failed()) {
       graph.label = target.name;

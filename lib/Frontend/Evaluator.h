@@ -68,7 +68,7 @@ private:
   /// Empty while the global is being evaluated.
   llvm::DenseMap<StringRef, std::optional<Object>> globals;
   SmallVector<const Function *> activeDefs;
-  unsigned depth = 0, steps = 0;
+  unsigned depth = 0;
 };
 
 } // namespace fusec::frontend

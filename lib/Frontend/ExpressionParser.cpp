@@ -40,6 +40,8 @@ StringRef hintFor(const Token &token) {
       .Case("/", token.startsLine ? "; a comment starts with '#'" : "")
       .Case(">", "; the pipe is written '|>'")
       .Case("->", "; results have no declared type, and the pipe is written '|>'")
+      .Case("*", "; a list of sizes is passed as it is, without '*'")
+      .Case("for", "; there are no loops")
       .Cases({"import", "from"}, "; operators need no import")
       .Case("class",
             "; write a module's forward method as a kernel, with its weights as parameters")
@@ -75,6 +77,9 @@ std::nullptr_t ExpressionParser::expected(const Twine &what, ArrayRef<Diagnostic
   const Token &token = peek();
   if (token.kind == Token::End)
     diagnostics.error(token.loc(), "found the end of the file, expected " + what, notes);
+  else if (isCutShort())
+    diagnostics.error(SMLoc::getFromPointer(tokens[position - 1].text.end()),
+                      "found the end of the line, expected " + what, notes);
   else
     diagnostics.error(token.loc(), "found '" + token.text + "', expected " + what + hintFor(token),
                       notes);
@@ -188,11 +193,8 @@ const Expr *ExpressionParser::binary(int lowest) {
 }
 
 const Expr *ExpressionParser::prefix(int lowest) {
-  if (atLineEnd() && position > 0 && tokens[position - 1].kind == Token::Sign &&
-      !is_contained({")", "]", "{", "}", ";"}, tokens[position - 1].text))
-    return fail(SMLoc::getFromPointer(tokens[position - 1].text.end()),
-                "found the end of the line, expected a value; to continue a line, put the "
-                "expression in brackets");
+  if (isCutShort())
+    return expected("a value; to continue a line, put the expression in brackets");
   bool isNot = peek().is("not") && lowest <= Not;
   if (!isNot && !is_contained({"-", "+", "~"}, peek().text))
     return postfix();
@@ -208,7 +210,7 @@ const Expr *ExpressionParser::postfix() {
     if (at("[")) {
       chain = operands(make(Expr::Subscript, peek(), chain), "]", &ExpressionParser::subscript);
     } else if (accept(".")) {
-      if (!atName())
+      if (!atName() || atLineEnd())
         return expected("a name after '.'");
       Expr *member = make(Expr::Attribute, take(), chain);
       member->dotted = true;
@@ -230,8 +232,9 @@ const Expr *ExpressionParser::postfix() {
 
 Expr *ExpressionParser::qualifiedName() {
   bool dotted = false;
-  while (is_contained({"torch", "nn", "functional", "F", "special", "math"}, peek().text) &&
-         peek(1).is(".") && peek(2).kind == Token::Name && !variables.contains(peek().text)) {
+  while (
+      is_contained({"torch", "nn", "functional", "F", "special", "linalg", "math"}, peek().text) &&
+      peek(1).is(".") && peek(2).kind == Token::Name && !variables.contains(peek().text)) {
     position += 2;
     dotted = true;
   }

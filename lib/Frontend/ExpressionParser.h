@@ -26,6 +26,8 @@ protected:
   const Token &take();
   /// Whether the statement's line has ended.
   bool atLineEnd() const { return peek().startsLine && brackets == 0; }
+  /// The same, once the statement has begun.
+  bool isCutShort() const { return atLineEnd() && position > statementStart; }
   bool at(llvm::StringRef spelling) const { return !atLineEnd() && peek().is(spelling); }
   bool accept(llvm::StringRef spelling);
   bool atName() const;
@@ -47,7 +49,7 @@ protected:
   llvm::ArrayRef<Token> tokens;
   File &file;
   Diagnostics &diagnostics;
-  size_t position = 0;
+  size_t position = 0, statementStart = 0;
   unsigned brackets = 0, nesting = 0;
   /// The current function's variables so far, which hide modules of the same name.
   llvm::DenseSet<llvm::StringRef> variables;

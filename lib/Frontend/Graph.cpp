@@ -7,11 +7,25 @@ using namespace mlir;
 namespace fusec::frontend {
 namespace {
 
-/// Counts the nodes of `expr` down from `budget`; false once that runs out.
-bool spend(Size expr, int &budget) {
-  auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
-  return --budget >= 0 &&
-         (!binary || (spend(binary.getLHS(), budget) && spend(binary.getRHS(), budget)));
+/// The numbers, names and signs in `size`. The count stops once it is past `most`.
+int64_t countTerms(Size size, int64_t most = kMaxSizeTerms) {
+  auto binary = dyn_cast<AffineBinaryOpExpr>(size);
+  if (!binary || most < 1)
+    return 1;
+  int64_t left = 1 + countTerms(binary.getLHS(), most - 1);
+  return left + countTerms(binary.getRHS(), most - left);
+}
+
+/// The addends of the number of elements in `shape`, once that is multiplied out.
+int64_t countAddends(ArrayRef<Size> shape) {
+  int64_t product = 1;
+  for (Size size : shape) {
+    int64_t addends = 1;
+    for (; size.getKind() == AffineExprKind::Add; ++addends)
+      size = cast<AffineBinaryOpExpr>(size).getLHS();
+    product = std::min<int64_t>(product * addends, kMaxSizeTerms + 1);
+  }
+  return product;
 }
 
 /// The shape that tensors of one rank broadcast to.
@@ -71,11 +85,13 @@ Shape Graph::indices(int64_t rank) const {
   return llvm::map_to_vector<6>(llvm::seq(rank), [&](int64_t axis) { return index(axis); });
 }
 
-Size Graph::product(ArrayRef<Size> sizes) const {
+Size Graph::product(ArrayRef<Size> sizes) {
   Size total = size(1);
   for (Size factor : sizes)
     total = total * factor;
-  return fuse::simplify(total);
+  total = fuse::simplify(total);
+  spendOn(total);
+  return total;
 }
 
 std::optional<Size> Graph::findDim(StringRef name) const {
@@ -101,10 +117,29 @@ void Graph::exceed(const Twine &message) {
     firstExcess = message.str();
 }
 
+void Graph::spend(int64_t count) {
+  if ((steps += count) > kMaxSteps)
+    exceed("expanding the defs takes too long; the limit is " + Twine(kMaxSteps) + " steps");
+}
+
+void Graph::spendOn(const Object &value) {
+  spend(std::max<int64_t>(std::ssize(value.items()), 1));
+  for (const Object &item : value.items()) {
+    // Simplifying a size takes time in the square of its length.
+    int64_t terms = item.is<Size>() ? countTerms(item.get<Size>(), 10 * kMaxSizeTerms) : 0;
+    spend(terms + terms * terms / 64);
+  }
+}
+
+void Graph::checkTerms(int64_t count) {
+  if (count > kMaxSizeTerms)
+    exceed("an open size has grown past " + Twine(kMaxSizeTerms) + " terms; fix its names with -D");
+}
+
 void Graph::checkSize(Size size) {
-  if (int budget = kMaxSizeTerms; !spend(size, budget))
-    return exceed("an open size has grown past " + Twine(kMaxSizeTerms) +
-                  " terms; fix its names with -D");
+  checkTerms(countTerms(size));
+  if (!firstExcess.empty())
+    return;
   size.walk([&](Size part) {
     std::optional<int64_t> value = fuse::asConstant(part);
     if (value && (*value > kMaxElements || *value < -kMaxElements))
@@ -113,6 +148,7 @@ void Graph::checkSize(Size size) {
 }
 
 void Graph::checkShape(ArrayRef<Size> shape) {
+  checkTerms(countAddends(shape));
   SmallVector<int64_t> usual;
   for (const OpenDim &dim : dims)
     usual.push_back(std::max<int64_t>(dim.usual, 1));
@@ -199,6 +235,8 @@ Tensor Graph::view(const Tensor &source, ArrayRef<Size> shape, ArrayRef<Size> in
                    std::optional<double> fill) {
   fuse::TensorType type = typeFor(shape, fuse::typeOf(source.value).getElementType());
   shape = type.getShape();
+  // Even a view that changes nothing takes a few steps for each axis.
+  spend(4 * std::ssize(shape));
   AffineMap map = mapOver(shape, index);
   if (shape == source.shape() && map == mapOver(shape, indices(source.rank())))
     return source;

@@ -35,7 +35,7 @@ public:
   /// The index along `axis`, and those along the first `rank` axes.
   Size index(int64_t axis) const { return mlir::getAffineDimExpr(axis, context()); }
   Shape indices(int64_t rank) const;
-  Size product(ArrayRef<Size> sizes) const;
+  Size product(ArrayRef<Size> sizes);
 
   std::optional<Size> findDim(StringRef name) const;
   Size addDim(StringRef name, int64_t usual);
@@ -75,6 +75,8 @@ public:
   const std::string &excess() const { return firstExcess; }
   /// Notes it in `excess` if `size` is too large or too long.
   void checkSize(Size size);
+  /// Counts the making of `value` towards `kMaxSteps`. Lists and long sizes count as several.
+  void spendOn(const Object &value);
   void checkShape(ArrayRef<Size> shape);
 
   /// The name of new ops.
@@ -85,6 +87,8 @@ public:
   SmallVector<Tensor> slots;
 
 private:
+  void spend(int64_t count);
+  void checkTerms(int64_t count);
   mlir::Location location();
   fuse::TensorType typeFor(ArrayRef<Size> shape, mlir::Type element = {});
   mlir::AffineMap mapOver(ArrayRef<Size> shape, ArrayRef<Size> index);
@@ -94,6 +98,7 @@ private:
   mlir::OpBuilder builder;
   llvm::DenseSet<mlir::Operation *> settled, named;
   unsigned ops = 0, streams = 0;
+  int64_t steps = 0;
   std::string firstExcess;
 };
 

@@ -92,8 +92,13 @@ private:
       diagnostics.fatal(token.loc(), "found the control character " + code + ", expected text");
       return token;
     }
-    return invalid(text, "unexpected character '" + text + "' (" + code + ")" +
-                             (isASCII(rest[0]) ? "" : "; outside comments, a spec is ASCII"));
+    // One error is enough for a word with several accents.
+    StringRef tail = rest.drop_front(text.size()).drop_while([](char c) {
+      return !isASCII(c) || isNamePart(c);
+    });
+    return invalid(rest.drop_back(tail.size()),
+                   "unexpected character '" + text + "' (" + code + ")" +
+                       (isASCII(rest[0]) ? "" : "; outside comments, a spec is ASCII"));
   }
 
   Diagnostics &diagnostics;

@@ -27,6 +27,9 @@ struct Tensor {
   DType dtype = DType::F32;
   /// Axis 0 is one real axis even if its size is that of `...`, as after `flatten`.
   bool flat = false;
+  /// It is the values of `max` or `min` over a dim, which PyTorch pairs with their indices. Only
+  /// `[0]`, `.values` and `values, _ =` take it.
+  bool paired = false;
   /// Whether, as a result, it is stored channels last. Empty until an operator chooses.
   std::optional<bool> channelsLast;
   /// Which `mut` parameter this is, if any.
@@ -36,6 +39,11 @@ struct Tensor {
   StringRef name;
 
   ArrayRef<Size> shape() const { return fuse::typeOf(value).getShape(); }
+  Tensor unpaired() const {
+    Tensor values = *this;
+    values.paired = false;
+    return values;
+  }
   int64_t rank() const { return std::ssize(shape()); }
 };
 
@@ -72,6 +80,7 @@ public:
 
   bool failed() const { return is<std::monostate>(); }
   bool isNone() const { return is<std::nullopt_t>(); }
+  bool isPaired() const { return is<Tensor>() && tensor().paired; }
   bool isList() const { return is<List>(); }
   /// As in Python, a truth value is an integer too.
   bool isInteger() const { return is<int64_t>() || is<bool>(); }

@@ -27,8 +27,11 @@ Object Evaluator::operate(const Expr &expr, StringRef label, ArrayRef<Object> op
   if (llvm::any_of(operands, std::mem_fn(&Object::failed)))
     return {};
   Call call = callAt(expr.loc, frame, expr.kind == Expr::Subscript ? "" : expr.text);
-  if (!frame.outer)
+  if (!frame.outer) {
+    if (!llvm::all_of(operands, [&](const Object &operand) { return call.isUnpaired(operand); }))
+      return {};
     graph.label = label;
+  }
   Object result = body(call);
   if (!withinLimits(call.loc))
     return {};
@@ -90,6 +93,10 @@ Object Evaluator::evaluateAttribute(const Expr &expr, const Object &subject, Fra
     return call.error(
         {"found ", call.describe(subject), " before '.", expr.text, "', expected a tensor"});
   const Tensor &tensor = subject.tensor();
+  if (tensor.paired && expr.text == "values")
+    return tensor.unpaired();
+  if (!call.isUnpaired(subject))
+    return {};
   if (expr.text == "shape")
     return tensor.shape();
   if (expr.text == "ndim")
@@ -124,6 +131,9 @@ Object Evaluator::evaluateSubscript(const Expr &expr, const Object &subject, Fra
       if (part)
         operands.push_back(*field = evaluate(*part, frame));
   }
+  if (subject.isPaired() && subscripts.size() == 1 && subscripts[0].kind == Subscript::Index &&
+      subscripts[0].start == 0)
+    return subject.tensor().unpaired();
   return operate(expr, "slice", operands, frame,
                  [&](const Call &call) { return applySubscripts(call, subject, subscripts); });
 }
@@ -138,6 +148,9 @@ Object Evaluator::evaluateCall(const Expr &expr, const Object &subject, Frame &f
     arguments.push_back(
         {value, callAt(operand->loc, frame).loc, isKeyword ? operand->text : StringRef()});
   }
+  // After an unknown prefix, as in `self.conv(x)`, the rest is no mistake of its own.
+  if (expr.method && subject.failed() && expr.subject->kind == Expr::Name)
+    return {};
   // The one method of PyTorch whose receiver is not the function's first argument.
   if (expr.method && expr.text == "where" && arguments.size() > 1) {
     if (arguments[1].keyword.empty())

@@ -19,7 +19,7 @@ public:
 
   void declarations() {
     while (peek().kind != Token::End && !diagnostics.isStopped()) {
-      size_t start = position;
+      size_t start = statementStart = position;
       if (declaration() && endOfStatement())
         continue;
       position = start;
@@ -145,11 +145,11 @@ private:
       return failure(expected(peek().is(":") ? "'{'; a body goes between braces" : "'{'"));
     SMLoc opener = take().loc();
     while (!peek().is("}")) {
+      size_t start = statementStart = position;
       if (!checkNesting())
         return false;
       if (peek().kind == Token::End || atFunction())
         return failure(expected("'}'", {{opener, "the '{' is here"}}));
-      size_t start = position;
       if (!statement(statements.emplace_back()) || !endOfStatement())
         skipStatement(start);
     }

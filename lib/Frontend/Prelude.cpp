@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace fusec::frontend {
 namespace {
@@ -64,6 +65,8 @@ std::string hintForUnknownOperator(StringRef name, ArrayRef<StringRef> defs) {
       known.push_back(operatorName);
   if (name.ends_with("_") && llvm::is_contained(known, name.drop_back()))
     return ("; nothing works in place, so write x = " + name.drop_back() + "(x, ...)").str();
+  if (llvm::is_contained(known, (name + "2d").str()))
+    return llvm::formatv("; did you mean '{0}1d', '{0}2d' or '{0}3d'?", name);
   for (size_t suffix : {0, 2}) {
     if (suffix > 0 && (name.size() < 3 || !name.ends_with("d") || !llvm::isDigit(name.end()[-2])))
       break;
@@ -71,22 +74,28 @@ std::string hintForUnknownOperator(StringRef name, ArrayRef<StringRef> defs) {
       if (stemOf(candidate) == stemOf(name.drop_back(suffix)))
         return ("; did you mean '" + candidate + "'?").str();
   }
-  StringRef hint = llvm::StringSwitch<StringRef>(name)
-                       .Case("swish", "; did you mean 'silu'?")
-                       .Cases({"deconv2d", "convT2d"}, "; did you mean 'conv_transpose2d'?")
-                       .Cases({"deconv3d", "convT3d"}, "; did you mean 'conv_transpose3d'?")
-                       .Cases({"einsum", "tensordot"}, "; write it with matmul and permute")
-                       .Cases({"avg", "average", "reduce_mean"}, "; did you mean 'mean'?")
-                       .Cases({"cast", "astype", "type"}, "; did you mean 'to'?")
-                       .Cases({"tensor", "Tensor", "Parameter", "randn"},
-                              "; data comes in as a kernel's parameter")
-                       .Cases({"cuda", "cpu", "item", "numpy"},
-                              "; a kernel's tensors are on the GPU, and stay there")
-                       .Cases({"argmax", "argmin", "sort", "topk", "gather", "scatter", "embedding",
-                               "index_select"},
-                              "; there are no tensors of indices")
-                       .Default("");
-  return hint.empty() ? suggest(name, known) : hint.str();
+  StringRef hint =
+      llvm::StringSwitch<StringRef>(name)
+          .Case("swish", "; did you mean 'silu'?")
+          .Cases({"deconv2d", "convT2d"}, "; did you mean 'conv_transpose2d'?")
+          .Cases({"deconv3d", "convT3d"}, "; did you mean 'conv_transpose3d'?")
+          .Cases({"einsum", "tensordot"}, "; write it with matmul and permute")
+          .Case("scaled_dot_product_attention", "; write softmax(q @ k.mT * scale, dim=-1) @ v")
+          .Cases({"interpolate", "upsample"},
+                 "; to repeat pixels, use repeat_interleave on each axis")
+          .Cases({"movedim", "moveaxis"}, "; write it with permute")
+          .Cases({"avg", "average", "reduce_mean"}, "; did you mean 'mean'?")
+          .Cases({"cast", "astype", "type"}, "; did you mean 'to'?")
+          .Cases({"tensor", "Tensor", "Parameter", "randn"},
+                 "; data comes in as a kernel's parameter")
+          .Cases({"cuda", "cpu", "item", "numpy"},
+                 "; a kernel's tensors are on the GPU, and stay there")
+          .Cases({"argmax", "argmin", "sort", "topk", "gather", "scatter", "embedding",
+                  "index_select"},
+                 "; there are no tensors of indices")
+          .Default("");
+  std::string nearest = hint.empty() ? suggest(name, known) : hint.str();
+  return nearest.empty() ? "; docs/operators.md lists the operators" : nearest;
 }
 
 } // namespace fusec::frontend

@@ -75,10 +75,8 @@ private:
       else if (call.isShape(graph.sizeOf(size)))
         shape.push_back(graph.sizeOf(size));
     }
-    if (shape.size() != list.operands.size() || !at(list.loc).isShape(shape))
-      return std::nullopt;
-    graph.checkShape(shape);
-    return evaluator.withinLimits(list.loc) ? std::optional(shape) : std::nullopt;
+    bool valid = shape.size() == list.operands.size() && at(list.loc).isShape(shape);
+    return evaluator.withinLimits(list.loc) && valid ? std::optional(shape) : std::nullopt;
   }
 
   Object addParameter(const Parameter &parameter) {
@@ -188,6 +186,8 @@ private:
     ArrayRef<Object> items = returned.isNone() ? ArrayRef<Object>() : returned.items();
     if (items.empty() && graph.slots.empty())
       call.error({"the kernel '", kernel.name, "' returns nothing, and has no mut parameter"});
+    if (!call.isUnpaired(returned))
+      return;
     SmallVector<Value> values;
     for (auto [position, item] : llvm::enumerate(items)) {
       if (!item.isValue())

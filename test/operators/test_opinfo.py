@@ -29,7 +29,7 @@ UNSUPPORTED = {
 
 
 def name_of(op):
-    return op.name.removeprefix("nn.functional.")
+    return op.name.split(".")[-1] if re.match("nn|linalg.vector", op.name) else op.name
 
 
 def spell(value, tensors, name=None):
@@ -64,7 +64,10 @@ def convert(op, given):
 
     # OpInfo calls it as a method.
     swapped = [words[1], words[0], *words[2:]] if op.name == "where" else words
-    return Sample(f"{name_of(op)}({', '.join(swapped)})", tensors, python=call)
+    code = f"{name_of(op)}({', '.join(swapped)})"
+    if op.variant_test_name == "reduction_with_dim":
+        return Sample(f"{code}.values", tensors, python=lambda **named: call(**named).values)
+    return Sample(code, tensors, python=call)
 
 
 def with_its_mask(runner, sample, given):
@@ -79,7 +82,7 @@ def with_its_mask(runner, sample, given):
 
 def is_excused(op, refusal):
     message = str(refusal).splitlines()[0]
-    unsupported = re.search(r"(\w+)\S* is not supported", message)
+    unsupported = re.search(r"(\w+)\S*(?: as a tensor)? is not supported", message)
     return "element type" in message or (
         unsupported is not None and (name_of(op), unsupported[1]) in UNSUPPORTED
     )

@@ -27,6 +27,11 @@ def test_special_values(agree, name):
     agree([sample(f"torch.{name}(x, 1)", x=rows), sample(f"torch.{name}(x, 0)", x=rows.T)])
 
 
+def test_the_values_of_max_and_min(agree):
+    codes = ["torch.max(x, dim=1)[0]", "x.min(0, True).values", "x.max(-1, keepdim=True)[0][1]"]
+    agree(sample(code, x=[3, 5]) for code in codes)
+
+
 def test_corrections(agree):
     words = ["correction=0", "correction=1.5", "correction=5", "correction=9", "unbiased=False"]
     names = ["var", "std", "var_mean", "std_mean"]
