@@ -1,0 +1,48 @@
+"""A quick run of the random programs. `python test/random --help` tells how to run more."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from recipe import generate, shrink
+
+FOLDER = Path(__file__).parent
+
+
+def campaign(fusec, tmp_path, *arguments):
+    batch = fusec.with_name("fusec-batch")
+    command = [sys.executable, FOLDER, "--batch", batch, "-j1", "-o", tmp_path, *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("first", range(0, 40, 10))
+def test_emitted_code_agrees_with_the_interpreter(fusec, tmp_path, request, first):
+    device = request.config.getoption("device")
+    done = campaign(fusec, tmp_path, "--first", str(first), "-n10", "--device", device)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "10 programs passed" in done.stdout
+
+
+def test_a_failure_is_reported_and_saved(fusec, tmp_path):
+    done = campaign(fusec, tmp_path, "7", "--emulate", "no-such-mode", "--shrink", "0")
+    assert done.returncode == 1
+    assert "0 programs passed and 1 failed" in done.stdout
+    assert "no-such-mode" in (tmp_path / "7.fuse").read_text()
+
+
+def test_a_seed_fixes_a_program():
+    programs = [generate(seed).write() for seed in range(20)]
+    assert programs == [generate(seed).write() for seed in range(20)]
+    assert len(set(programs)) == 20
+
+
+def test_shrinking_keeps_only_what_fails():
+    def fails(program):
+        return "conv2d(" in program.spec
+
+    recipes = map(generate, range(1000))
+    recipe = next(r for r in recipes if len(r.steps) >= 6 and fails(r.write()))
+    small = shrink(recipe, fails, tries=500)
+    assert [name for name, _ in small.steps] == ["conv"]
+    assert "x: f32[1, 1, 1, 1]" in small.write().spec
