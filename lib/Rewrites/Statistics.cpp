@@ -11,6 +11,26 @@ namespace fusec::rewrites {
 /// A state has three numbers, which is no saving if it stands for fewer elements than this.
 static constexpr double kMinStageTerms = 16;
 
+/// The source's axes that `variable` runs through once, as it does after a `flatten`. None if it
+/// takes in only a part of them.
+static Axes axesSweptBy(const Window &window, unsigned variable) {
+  Axes swept;
+  Exprs coordinates, sizes;
+  AffineExpr count = getAffineConstantExpr(1, window.context());
+  for (auto [axis, coordinate, size] : llvm::enumerate(window.index, shapeOf(window.source))) {
+    if (coordinate.isFunctionOfDim(variable)) {
+      swept.push_back(axis);
+      coordinates.push_back(coordinate);
+      sizes.push_back(size);
+      count = count * size;
+    }
+  }
+  AffineExpr position = simplify(linearize(coordinates, sizes, window.context()), window.extents);
+  bool isWhole = position == getAffineDimExpr(variable, window.context()) &&
+                 simplify(count) == window.extents[variable];
+  return isWhole ? swept : Axes();
+}
+
 Value sumFromMoments(const Window &window, ArrayRef<unsigned> axes, ReduceOp moments,
                      Rewriter &rewriter) {
   if (moments.getMonoid() != "moments" || moments.getInputs() != ValueRange(window.source) ||
@@ -18,14 +38,15 @@ Value sumFromMoments(const Window &window, ArrayRef<unsigned> axes, ReduceOp mom
     return {};
   Axes first, second(moments.getAxes());
   for (unsigned variable : axes) {
-    AffineExpr position = getAffineDimExpr(variable, window.context());
-    unsigned axis = llvm::find(window.index, position) - window.index.begin();
-    auto usesIt = [&](AffineExpr expr) { return expr.isFunctionOfDim(variable); };
-    if (!llvm::is_contained(second, axis) || llvm::count_if(window.index, usesIt) != 1 ||
-        window.extents[variable] != shapeOf(window.source)[axis])
+    Axes swept = axesSweptBy(window, variable);
+    if (swept.empty())
       return {};
-    first.push_back(axis);
-    llvm::erase(second, axis);
+    for (unsigned axis : swept) {
+      if (!llvm::is_contained(second, axis))
+        return {};
+      first.push_back(axis);
+      llvm::erase(second, axis);
+    }
   }
   AffineExpr count = countOf(window, axes);
   Value mean = moments.getResult(1);

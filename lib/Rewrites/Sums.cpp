@@ -14,6 +14,9 @@ using namespace fusec::fuse;
 namespace fusec::rewrites {
 namespace {
 
+/// The rounding errors of a longer sum would outweigh that of the mean which a norm takes from it.
+constexpr double kMaxTermsBeforeNorm = 32;
+
 Linearity linearityOf(const Level &level) { return level.map().getScalarFunction().linearity; }
 
 bool addsOffset(const Level &level) {
@@ -129,6 +132,8 @@ private:
   bool moveBeforeNorm() {
     size_t depth = fold.firstNormalised();
     return depth > 0 && depth < movable.size() &&
+           rewriter.usualCount(countOf(fold.levels[depth].window, movable[depth])) <=
+               kMaxTermsBeforeNorm &&
            finish(depth, sumAt(depth),
                   "sums are linear: took " + fold.name() + " first, and normalised after");
   }

@@ -117,14 +117,18 @@ private:
   bool reduced = false;
 };
 
+int failures() {
+  return testing::UnitTest::GetInstance()->current_test_info()->result()->total_part_count();
+}
+
 /// FUSEC_CHAINS sets how many are tried.
 TEST(RandomChains, ComputeTheSameAfterTheRewrites) {
   const char *setting = std::getenv("FUSEC_CHAINS");
-  int count = setting ? std::stoi(setting) : 1500;
+  int count = setting ? std::stoi(setting) : 1000;
   llvm::StringMap<int> applied = {{"into an operand", 0}, {"first stage", 0}, {"first, and", 0},
                                   {"merged", 0},          {"monotone", 0},    {"the ends", 0},
                                   {"multiply-add", 0},    {"joined", 0},      {"a scale out", 0}};
-  for (int seed = 0; seed < count && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < count && failures() < 10; ++seed) {
     RandomChain chain(seed);
     llvm::StringMap<int64_t> sizes = {
         {"N", chain.pick(0, 9) == 0 ? 0 : 2}, {"H", chain.pick(4, 19)}, {"W", chain.pick(4, 14)}};

@@ -1,7 +1,7 @@
 #include "Rewritten.h"
 
 #include "Fuse/IndexExpr.h"
-#include "Interpreter/Interpreter.h"
+#include "Interpreter/Compare.h"
 #include "Rewrites/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -28,9 +28,9 @@ OwningOpRef<ModuleOp> simplify(ModuleOp module, bool algebraic) {
   return copy;
 }
 
-/// Each of `poison` replaces one element of the first parameter.
+/// The first parameter lies around `centre`, and each of `poison` replaces one of its elements.
 HostCall makeCall(fuse::SignatureAttr signature, const std::vector<int64_t> &dims,
-                  ArrayRef<double> poison) {
+                  ArrayRef<double> poison, double centre = 0) {
   std::mt19937 bits(poison.size());
   HostCall call{.dims = dims};
   for (fuse::PortAttr port : signature.getParams()) {
@@ -38,7 +38,7 @@ HostCall makeCall(fuse::SignatureAttr signature, const std::vector<int64_t> &dim
     for (AffineExpr size : port.getType().getShape())
       tensor.shape.push_back(fuse::evaluate(size, {}, dims));
     tensor.values.resize(llvm::product_of(tensor.shape));
-    double least = port.getName().contains("var") ? 0.5 : -1;
+    double least = port.getName().contains("var") ? 0.5 : call.params.empty() ? centre - 1 : -1;
     for (double &value : tensor.values)
       value = least + static_cast<double>(bits()) * 0x1p-31;
     if (call.params.empty() && !tensor.values.empty())
@@ -112,6 +112,17 @@ void Rewritten::expectSameResults(const llvm::StringMap<int64_t> &sizes, bool sa
       check(*rewritten, poison.size() < 2 ? Leeway::None
                         : saturates       ? Leeway::Any
                                           : Leeway::StaysNonFinite);
+  }
+
+  if (notes().empty())
+    return;
+  for (double centre : {0, 1000}) {
+    HostCall before = makeCall(signature, dims, {}, centre), after = before;
+    storeOutputs(programOf(*written),
+                 llvm::cantFail(interpret(programOf(*rewritten), before, Arithmetic::Mode)), after);
+    for (const Comparison &output :
+         llvm::cantFail(checkCall(programOf(*written), before, after, /*rewritten=*/true)))
+      EXPECT_TRUE(output.passed()) << "in float32, around " << centre << ": " << output.describe();
   }
 }
 

@@ -18,6 +18,7 @@ public:
 
   /// Expects the same results, with and without algebraic rewrites, on signed random inputs and
   /// with a NaN or infinities in the first parameter. `sizes` are those of the open dimensions.
+  /// In float32 the rewritten program has to keep the bound, for inputs with a large mean too.
   /// With `saturates`, a later step may turn an infinity that was a NaN into a number.
   void expectSameResults(const llvm::StringMap<int64_t> &sizes, bool saturates) const;
 
