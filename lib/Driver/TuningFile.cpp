@@ -13,6 +13,7 @@ namespace fusec {
 constexpr StringLiteral kHeader = "fusec tuning ", kVersion = "1";
 constexpr size_t kMaxBytes = size_t{16} << 20;
 constexpr size_t kMaxWarnings = 20;
+constexpr double kMaxMilliseconds = 1e9;
 
 static StringRef takeWord(StringRef &text) {
   auto [word, rest] = getToken(text);
@@ -24,6 +25,8 @@ static std::optional<TuningFile::Choice> parseChoice(StringRef text) {
   TuningFile::Choice choice;
   choice.group = takeWord(text);
   if (takeWord(text).getAsDouble(choice.milliseconds) || takeWord(text) != "ms" || text.empty())
+    return std::nullopt;
+  if (!(choice.milliseconds >= 0 && choice.milliseconds < kMaxMilliseconds))
     return std::nullopt;
   choice.schedule = text;
   return choice;

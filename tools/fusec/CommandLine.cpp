@@ -287,20 +287,22 @@ Error parseCompileFlags(const Words &words, Request &request) {
   return checkOptions(options);
 }
 
-void answerHelpOrVersion(ArrayRef<char *> words) {
-  for (StringRef word : words.take_until([](StringRef word) { return word == "--"; })) {
-    if (word != "-h" && word != "--help" && word != "--version")
-      continue;
-    outs() << (word == "--version" ? "fusec " FUSEC_VERSION "\n" : StringRef(kHelp));
-    std::exit(0);
-  }
-}
-
 } // namespace
+
+StringRef answerHelpOrVersion(int argc, char **argv) {
+  for (StringRef word : ArrayRef(argv, argc).drop_front()) {
+    if (word == "--")
+      break;
+    if (word == "-h" || word == "--help")
+      return kHelp;
+    if (word == "--version")
+      return "fusec " FUSEC_VERSION "\n";
+  }
+  return "";
+}
 
 Expected<Request> parseCommandLine(int argc, char **argv) {
   ArrayRef<char *> rest = ArrayRef(argv, argc).drop_front();
-  answerHelpOrVersion(rest);
   Request request;
   for (Command command : {Command::Run, Command::Bench, Command::Tune})
     if (!rest.empty() && kCommandNames[to_underlying(command)] == rest.front())

@@ -45,7 +45,9 @@ struct Request {
   unsigned candidates = 16;
 };
 
-/// Exits after `--help` or `--version`.
+/// Empty if the command line asks for neither.
+llvm::StringRef answerHelpOrVersion(int argc, char **argv);
+
 llvm::Expected<Request> parseCommandLine(int argc, char **argv);
 
 } // namespace fusec

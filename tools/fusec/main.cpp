@@ -3,15 +3,26 @@
 #include "Commands.h"
 
 #include "Support/Failure.h"
+#include "Support/Files.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/PrettyStackTrace.h"
 
 #include <csignal>
 
 using namespace llvm;
 using namespace fusec;
+
+/// Neither has to exist yet.
+static bool isSameFile(StringRef a, StringRef b) {
+  auto folderOf = [](StringRef path) {
+    return sys::path::has_parent_path(path) ? sys::path::parent_path(path) : ".";
+  };
+  return sys::fs::equivalent(a, b) || (sys::path::filename(a) == sys::path::filename(b) &&
+                                       sys::fs::equivalent(folderOf(a), folderOf(b)));
+}
 
 /// Refuses an output that would replace a spec or another output.
 static Error checkOutputPaths(const Request &request) {
@@ -27,13 +38,15 @@ static Error checkOutputPaths(const Request &request) {
       if (sys::fs::equivalent(path, spec))
         return fail(Fault::Usage, "the output '{0}' is the spec itself", path);
     for (const std::string &other : ArrayRef(paths).take_front(index))
-      if (path == other || sys::fs::equivalent(path, other))
+      if (isSameFile(path, other))
         return fail(Fault::Usage, "two outputs would be written to '{0}'", path);
   }
   return Error::success();
 }
 
 static Error execute(int argc, char **argv) {
+  if (StringRef answer = answerHelpOrVersion(argc, argv); !answer.empty())
+    return OutputFiles().add("-", answer);
   Expected<Request> request = parseCommandLine(argc, argv);
   if (!request)
     return request.takeError();
