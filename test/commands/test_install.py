@@ -1,0 +1,80 @@
+"""An installed copy serves the programs in examples/embedding, outside the checkout."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+def call(*words, **options) -> str:
+    result = subprocess.run(words, capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def column(text: str, index: int) -> list[str]:
+    return [line.split()[index] for line in text.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def prefix(fusec, tmp_path_factory) -> Path:
+    """It has been moved since it was installed, to a path with a space."""
+    folder = tmp_path_factory.mktemp("installed")
+    call("cmake", "--install", fusec.parent.parent, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved here")
+
+
+@pytest.fixture
+def build(prefix, tmp_path, pytestconfig, monkeypatch):
+    """Copies an example to `tmp_path`, and builds it. Returns the program."""
+    monkeypatch.setenv("FUSEC_CACHE_DIR", str(tmp_path / "cache"))
+
+    def build(name, *settings):
+        source, folder = tmp_path / "source", tmp_path / "build"
+        shutil.copytree(pytestconfig.rootpath / "examples" / "embedding" / name, source)
+        call("cmake", "-GNinja", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}", *settings)
+        call("cmake", "--build", folder)
+        return folder / name
+
+    return build
+
+
+def test_the_library_is_small_and_stands_alone(prefix):
+    (library,) = prefix.glob("lib*/libfusec.so")
+    assert library.stat().st_size < 15e6
+    exported = column(call("nm", "-D", "--defined-only", library), -1)
+    assert "fusec_launch" in exported
+    assert [name for name in exported if not name.startswith("fusec_")] == []
+    system = ("linux-vdso", "ld-linux", "libc.", "libm.", "libgcc_s.", "libstdc++.")
+    for file in (library, prefix / "bin" / "fusec"):
+        needed = [Path(name).name for name in column(call("ldd", file), 0)]
+        assert [name for name in needed if not name.startswith(system)] == []
+
+
+def test_a_c_host(build):
+    assert call(build("c_host")) == "-2 -1 3, -20 -10 30\n"
+
+
+def test_a_cpp_host(build):
+    lines = ["batch 1, row 0: 3 0", "batch 2, row 0: 3 0", "batch 2, row 1: 4 2"]
+    assert call(build("cpp_host")).splitlines() == lines
+
+
+def test_ahead_of_time_for_two_architectures_and_after_an_edit(build, tmp_path):
+    program = build("ahead_of_time", "-DCMAKE_CUDA_ARCHITECTURES=80-real;90-real")
+    assert "fusec" not in call("ldd", program) + call("nm", program)
+    assert b"-arch sm_80" in program.read_bytes()
+    assert b"-arch sm_90" in program.read_bytes()
+
+    spec = tmp_path / "source" / "row_norms.fuse"
+    spec.write_text(spec.read_text().replace("scale", "factor"))
+    call("cmake", "--build", program.parent)
+    (header,) = program.parent.rglob("row_norms.h")
+    assert "float factor" in header.read_text()
+    assert program.stat().st_mtime >= header.stat().st_mtime
+
+
+@pytest.mark.gpu
+def test_ahead_of_time_runs(build):
+    assert call(build("ahead_of_time", "-DCMAKE_CUDA_ARCHITECTURES=native")) == "5 10 15\n"
