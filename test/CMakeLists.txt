@@ -1,5 +1,6 @@
 add_subdirectory(lit)
 add_subdirectory(mock)
+add_subdirectory(speed)
 add_subdirectory(random)
 add_subdirectory(unit)
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "fuzzer-no-link")
