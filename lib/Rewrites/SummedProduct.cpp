@@ -49,6 +49,13 @@ Value storageOf(Value value) {
   return value;
 }
 
+/// Sums are kept in float32, but those of bfloat16 operands need no split product: TF32 has three
+/// more bits than the operands had. Null if each side keeps its own type.
+Type operandTypeAfterSums(ContractOp op) {
+  Type element = typeOf(op.getLhs()).getElementType();
+  return element.isBF16() && element == typeOf(op.getRhs()).getElementType() ? element : Type();
+}
+
 /// The sum over `axes` of the terms for which no margin is negative.
 Value sumTerms(const Window &terms, const Axes &axes, const Exprs &margins, Rewriter &rewriter) {
   if (axes.size() == 1 && rewriter.usualCount(terms.extents) > kSmallTensor)
@@ -371,7 +378,7 @@ bool SummedProduct::sumSides(double smallSize, Rewriter &rewriter) {
   return true;
 }
 
-Value SummedProduct::build(Rewriter &rewriter) const {
+Value SummedProduct::build(Type element, Rewriter &rewriter) const {
   AffineExpr zero = getAffineConstantExpr(0, context());
   Exprs shape, renamed(extents.size(), zero);
   Axes folded;
@@ -400,7 +407,7 @@ Value SummedProduct::build(Rewriter &rewriter) const {
   for (const Crop &crop : crops)
     conditions.push_back(crop.condition);
 
-  Value left = rewriter.view(lhs), right = rewriter.view(rhs);
+  Value left = rewriter.view(lhs, element), right = rewriter.view(rhs, element);
   Window result{rewriter.contract(left, right, folded, rename(conditions)), resultShape,
                 resultIndex};
   result.index.resize(shape.size(), zero);
@@ -422,7 +429,7 @@ Value sumOperandsFirst(const Window &window, ArrayRef<unsigned> axes, bool stays
   for (auto [product, smallSize] : {std::pair(&*plain, 0.0), std::pair(&widened, kSmallTensor)}) {
     if (product->sumSides(smallSize, rewriter) && product->countWork(rewriter) <= budget) {
       rewriter.setLocation(op.getLoc());
-      return product->build(rewriter);
+      return product->build(operandTypeAfterSums(op), rewriter);
     }
   }
   return {};

@@ -25,8 +25,8 @@ public:
   /// How many additions and products are left, at the usual sizes.
   double countWork(const Rewriter &rewriter) const { return work + rewriter.usualCount(extents); }
 
-  /// The result, in the shape of the reduction's.
-  mlir::Value build(Rewriter &rewriter) const;
+  /// The result, in the shape of the reduction's. `element`, if any, types the product's operands.
+  mlir::Value build(mlir::Type element, Rewriter &rewriter) const;
 
 private:
   enum class Role : uint8_t {
