@@ -66,9 +66,7 @@ def manual() -> str:
             arguments, _, reason = unsupported.partition(". ")
             rows.append(f"| {entry.names} | {arguments} | {reason} |\n")
     parts.append("## Unsupported arguments\n")
-    parts.append(
-        "No operator takes `out`. These others are refused too, with a message that says so.\n"
-    )
+    parts.append("No operator takes `out`. These others are refused too.\n")
     parts.append("| operators | arguments | why |\n|---|---|---|\n" + "".join(rows))
     return "\n".join(parts)
 

@@ -137,15 +137,21 @@ Object applyFunction(const Call &call, StringRef function, Arguments operands) {
     if (std::optional<Object> size = foldSizes(call, function, operands))
       return *size;
   }
-  for (auto [position, operand] : llvm::enumerate(operands))
-    for (const Object &earlier : operands.take_front(position))
-      if (earlier.is<Tensor>() && operand.is<Tensor>() &&
-          !call.broadcasts(earlier.tensor(), operand.tensor()))
+  SmallVector<Object, 3> aligned;
+  for (Object operand : operands) {
+    for (const Object &earlier : aligned) {
+      if (!earlier.is<Tensor>() || !operand.is<Tensor>())
+        continue;
+      operand = call.conform(operand.tensor(), earlier.tensor());
+      if (!call.broadcasts(earlier.tensor(), operand.tensor()))
         return {};
+    }
+    aligned.push_back(operand);
+  }
   DType dtype = resultType(function, operands);
   if (function == "pow" && operands[1].isNumber())
     return power(call.graph, operands[0], operands[1].number(), dtype);
-  return call.graph.map(function, operands, dtype);
+  return call.graph.map(function, aligned, dtype);
 }
 
 Object applyInfix(const Call &call, StringRef sign, const Object &left, const Object &right) {

@@ -39,6 +39,20 @@ std::string spellReal(double real) {
   return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
 }
 
+/// Whether two different sizes meet again and again, and not just by chance at small values.
+bool oftenEqual(const Graph &graph, Size a, Size b) {
+  auto names = llvm::seq<unsigned>(graph.dims.size());
+  if (llvm::any_of(names,
+                   [&](unsigned i) { return a.isFunctionOfSymbol(i) != b.isFunctionOfSymbol(i); }))
+    return false;
+  // Strides and windows divide the first of these.
+  constexpr int64_t kRound = int64_t{1024} * 27 * 5 * 7, kOffsets = 64;
+  return llvm::any_of(llvm::seq(kRound, kRound + kOffsets), [&](int64_t value) {
+    SmallVector<int64_t> values(graph.dims.size(), value);
+    return fuse::evaluate(a, {}, values) == fuse::evaluate(b, {}, values);
+  });
+}
+
 std::string compose(const Call &call, Call::Message message) {
   std::string text;
   if (!call.name.empty())
@@ -117,16 +131,20 @@ bool Call::requireEqual(Size a, Size b, Message message) const {
   return require(a - b, message) && require(b - a, message);
 }
 
-std::optional<int64_t> Call::known(Size size, StringRef what) const {
-  if (std::optional<int64_t> value = fuse::asConstant(size))
-    return value;
-  std::string flags;
+bool Call::areKnown(ArrayRef<Size> sizes, StringRef what) const {
+  SmallVector<StringRef> names;
   for (auto [position, dim] : llvm::enumerate(graph.dims))
-    if (size.isFunctionOfSymbol(position))
-      flags += (" -D " + dim.name + "=VALUE").str();
-  error({what, " must be known when compiling, but ", size, " is open; pass", flags,
-         ", or declare a const"});
-  return std::nullopt;
+    if (llvm::any_of(sizes, [&](Size size) { return size.isFunctionOfSymbol(position); }))
+      names.push_back(dim.name);
+  if (!names.empty())
+    error({what, " must be known when compiling, but ", llvm::join(names, ", "),
+           names.size() > 1 ? " are" : " is", " open; pass -D ", llvm::join(names, "=VALUE -D "),
+           "=VALUE, or declare a const"});
+  return names.empty();
+}
+
+std::optional<int64_t> Call::known(Size size, StringRef what) const {
+  return areKnown(size, what) ? fuse::asConstant(size) : std::nullopt;
 }
 
 std::optional<int64_t> Call::axis(const Tensor &tensor, int64_t dim, int64_t added) const {
@@ -208,6 +226,22 @@ bool Call::broadcasts(const Tensor &a, const Tensor &b, int64_t skipA, int64_t s
     return false;
   }
   return true;
+}
+
+Tensor Call::conform(const Tensor &tensor, const Tensor &model, int64_t exceptAxis) const {
+  Shape shape(tensor.shape());
+  int64_t axis = tensor.rank();
+  for (auto [size, wanted] : llvm::zip(llvm::reverse(shape), llvm::reverse(model.shape())))
+    if (--axis != exceptAxis && size != wanted && oftenEqual(graph, size, wanted) &&
+        requireEqual(
+            size, wanted,
+            {"the size ", size, " of ", tensor, " must equal the ", wanted, " of ", model}))
+      size = wanted;
+  if (ArrayRef(shape) == tensor.shape())
+    return tensor;
+  Tensor result = tensor;
+  result.value = graph.view(tensor, shape, graph.indices(tensor.rank())).value;
+  return result;
 }
 
 bool Call::isUnpaired(const Object &value) const {

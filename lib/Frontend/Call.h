@@ -24,7 +24,9 @@ struct Call {
   /// Demands `size >= 0`: now if it is known, and otherwise at launch.
   bool require(Size size, Message message) const;
   bool requireEqual(Size a, Size b, Message message) const;
-  /// The value of `size`, or an error that says to pass `-D`.
+  /// Checks that no size is open. The error names every `-D` that is needed.
+  bool areKnown(ArrayRef<Size> sizes, StringRef what) const;
+  /// The value of `size`, or that error.
   std::optional<int64_t> known(Size size, StringRef what) const;
   /// The axis of `tensor` that `dim` names, counting `added` new axes too.
   std::optional<int64_t> axis(const Tensor &tensor, int64_t dim, int64_t added = 0) const;
@@ -35,6 +37,9 @@ struct Call {
                                               StringRef what) const;
   /// Checks that `a` and `b` broadcast, apart from their last `skipA` and `skipB` axes.
   bool broadcasts(const Tensor &a, const Tensor &b, int64_t skipA = 0, int64_t skipB = 0) const;
+  /// `tensor` with the sizes of `model`, counted from the last axis, wherever the two are equal for
+  /// many values of their names, as `H // 2 * 2` and `H` are. The launcher then demands it.
+  Tensor conform(const Tensor &tensor, const Tensor &model, int64_t exceptAxis = -1) const;
   /// Checks that `value` holds no tensor that is still `paired`.
   bool isUnpaired(const Object &value) const;
   /// Checks that a size or shape that the user gave can be a tensor's.

@@ -29,7 +29,8 @@ Precedence precedenceOf(const Token &token) {
 
 /// What someone who wrote `token` where it cannot stand probably wanted.
 StringRef hintFor(const Token &token) {
-  if (token.startsLine && precedenceOf(token) != None && !token.is("//") && !token.is("/"))
+  if (token.startsLine && (precedenceOf(token) != None || token.is(".")) && !token.is("//") &&
+      !token.is("/"))
     return "; to continue a line, put the expression in brackets";
   return StringSwitch<StringRef>(token.text)
       .Case("^", "; a power is written '**'")

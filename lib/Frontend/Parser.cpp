@@ -102,6 +102,9 @@ private:
           fail(peek().loc(), "too many parameters; the limit is " + Twine(kMaxParameters)));
     Parameter &parameter = function.parameters.emplace_back();
     parameter.mut = isKernel && peek(1).kind == Token::Name && accept("mut");
+    if (std::string hint = suggest(peek().text, {"mut"});
+        isKernel && peek(1).kind == Token::Name && !hint.empty())
+      return failure(expected("a parameter" + hint));
     parameter.gathers = dialect == Dialect::Prelude && accept("*");
     if (!atName())
       return failure(expected("a parameter's name"));
@@ -190,6 +193,11 @@ private:
         return failure(fail(statement.loc, "in a body, write " + peek(1).text + " = ... without '" +
                                                peek().text + "'"));
     }
+    // Nothing valid starts with two such tokens, so the first may be a misspelt keyword.
+    if (atName() && !peek(1).startsLine && (peek(1).kind != Token::Sign || peek(1).is("{")) &&
+        !is_contained({"if", "and", "or", "is"}, peek(1).text))
+      if (std::string hint = suggest(peek().text, {"return", "if", "elif", "else"}); !hint.empty())
+        return failure(expected("a statement" + hint));
     if (peek().startsLine && (peek().is("+") || peek().is("-")))
       return failure(expected("a statement"));
     const Expr *left = expressions();
@@ -235,7 +243,8 @@ private:
       if (!peek().is("if"))
         return block(statement.otherwise);
     } else if (!peek().is("elif")) {
-      return true;
+      std::string hint = atLineEnd() ? "" : suggest(peek().text, {"elif", "else"});
+      return hint.empty() || failure(expected("the end of the line" + hint));
     }
     SaveAndRestore deeper(nesting, nesting + 1);
     Statement &next = statement.otherwise.emplace_back();

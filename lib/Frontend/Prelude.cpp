@@ -60,6 +60,7 @@ Object applyNative(const Call &call, StringRef name, Arguments arguments) {
 
 std::string hintForUnknownOperator(StringRef name, ArrayRef<StringRef> defs) {
   SmallVector<StringRef> known(defs);
+  known.push_back("return");
   for (const auto &[operatorName, function] : prelude().defs)
     if (!operatorName.starts_with("_"))
       known.push_back(operatorName);

@@ -146,22 +146,28 @@ struct Convolution {
   int64_t reach(int64_t axis) const { return dilation[axis] * (taps[axis] - 1); }
 };
 
-bool checkChannels(const Call &call, Convolution &conv, bool transposed) {
+bool readWeight(const Call &call, Convolution &conv, bool transposed) {
   const Tensor &input = conv.input, &weight = conv.weight;
-  auto channels = call.known(input.shape()[input.rank() - conv.rank - 1], "the number of channels");
-  auto first = call.known(weight.shape()[0], "the number of channels");
-  auto second = call.known(weight.shape()[1], "the number of channels");
-  if (!channels || !first || !second)
+  Shape sizes(weight.shape());
+  sizes.push_back(input.shape()[input.rank() - conv.rank - 1]);
+  if (!call.areKnown(sizes, "the channel counts and the filter's size"))
     return false;
-  if (conv.groups < 1 || *first < 1 || *first % conv.groups != 0 || (transposed && *second < 1))
+  auto values = llvm::map_to_vector(sizes, [](Size size) { return Object(size).integer(); });
+  int64_t first = values[0], second = values[1], channels = values.back();
+  conv.taps.assign(values.begin() + 2, values.end() - 1);
+  if (llvm::any_of(conv.taps, [](int64_t taps) { return taps < 1 || taps > kMaxInteger; }))
+    return call.error(
+               {"found the weight ", weight, ", expected filter sizes of 1 to ", kMaxInteger}),
+           false;
+  if (conv.groups < 1 || first < 1 || first % conv.groups != 0 || (transposed && second < 1))
     return call.error(
                {"cannot divide the channels of the weight ", weight, " into groups=", conv.groups}),
            false;
-  conv.inputs = transposed ? *first / conv.groups : *second;
-  conv.outputs = transposed ? *second : *first / conv.groups;
-  if (*channels % conv.groups == 0 && *channels / conv.groups == conv.inputs)
+  conv.inputs = transposed ? first / conv.groups : second;
+  conv.outputs = transposed ? second : first / conv.groups;
+  if (channels % conv.groups == 0 && channels / conv.groups == conv.inputs)
     return true;
-  call.error({"the input ", input, " has ", *channels, " channels, but the weight ", weight,
+  call.error({"the input ", input, " has ", channels, " channels, but the weight ", weight,
               " expects ", conv.inputs,
               conv.groups > 1 ? " in each of " + std::to_string(conv.groups) + " groups" : "",
               transposed ? "; a weight is [in_channels, out_channels / groups, ...]"
@@ -183,19 +189,10 @@ std::optional<Convolution> readConvolution(const Call &call, Arguments arguments
            std::nullopt;
   auto stride = call.perAxis(arguments[3], conv.rank, 1, "stride");
   auto dilation = call.perAxis(arguments[4], conv.rank, 1, "dilation");
-  if (!stride || !dilation || !checkChannels(call, conv, transposed))
+  if (!stride || !dilation || !readWeight(call, conv, transposed))
     return std::nullopt;
   conv.stride = *stride;
   conv.dilation = *dilation;
-  for (Size size : conv.weight.shape().take_back(conv.rank)) {
-    std::optional<int64_t> taps = call.known(size, "the filter's size");
-    if (taps && (*taps < 1 || *taps > kMaxInteger))
-      call.error(
-          {"found the weight ", conv.weight, ", expected filter sizes of 1 to ", kMaxInteger});
-    if (!taps || *taps < 1 || *taps > kMaxInteger)
-      return std::nullopt;
-    conv.taps.push_back(*taps);
-  }
   return conv;
 }
 

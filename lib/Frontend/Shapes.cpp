@@ -165,14 +165,15 @@ Object cat(const Call &call, Arguments arguments) {
   });
   if (parts.empty())
     return arguments[0].items().front();
-  const Tensor &first = parts[0].tensor();
+  Tensor first = parts[0].tensor();
   if (first.rank() == 0)
     return call.error({"cannot join ", first, ", which has no axes; use stack"});
   std::optional<int64_t> axis = call.axis(first, arguments[1].integer());
   if (!axis)
     return {};
   Size extent = call.graph.size(0);
-  for (const Object &part : parts) {
+  for (Object &part : parts) {
+    part = call.conform(part.tensor(), first, *axis);
     ArrayRef<Size> shape = part.tensor().shape();
     if (std::ssize(shape) != first.rank() ||
         shape.take_front(*axis) != first.shape().take_front(*axis) ||

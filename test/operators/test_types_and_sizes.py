@@ -65,6 +65,13 @@ def test_open_sizes(agree, code):
     agree(replace(image, shapes={"x": "[N, 4, H, W]"}) for image in images)
 
 
+@pytest.mark.parametrize("join", ["x + {}", "torch.where({} > 0, x, 1)", "torch.cat([{}, x], 1)"])
+def test_open_sizes_that_come_back_through_a_stride(agree, join):
+    code = join.format("F.conv_transpose2d(F.avg_pool2d(x, 2), w, None, 2, 1, 1)")
+    images = [on_image(code, (2, 4, h, w)) for h, w in [(6, 10), (2, 4), (7, 10), (6, 5)]]
+    agree(replace(image, shapes={"x": "[N, 4, H, W]"}) for image in images)
+
+
 def test_promotion(agree):
     dtypes = [torch.float32, torch.float16, torch.bfloat16]
     codes = ["x + y", "x * y[0]", "x[0] - y[1]", "torch.cat([x, y])", "torch.where(x > 0, 2.0, y)"]
