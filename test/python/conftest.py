@@ -102,10 +102,13 @@ class Comparison:
             self.eager, self.exact = copy.deepcopy(model), copy.deepcopy(model).double()
         self.compiled = target.compile(model, **options)
 
+    def observe_eager(self, inputs):
+        return _observe(self.eager, self.eager, copy.deepcopy(inputs))
+
     def __call__(self, *inputs):
         """Checks one call, and returns how many specs it launched."""
         _, exact = _observe(self.exact, self.exact, tree_map_only(Tensor, _widened, inputs))
-        expected, eager = _observe(self.eager, self.eager, copy.deepcopy(inputs))
+        expected, eager = self.observe_eager(inputs)
         self.launches.clear()
         results, found = _observe(self.compiled, self.model, inputs)
 
