@@ -1,6 +1,8 @@
 """The options and fixtures that the Python tests share."""
 
 import os
+import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,6 +50,14 @@ def pytest_terminal_summary(terminalreporter):
     if counts:
         totals = (f"{sum(count[key] for count in counts)} {key}" for key in counts[0])
         terminalreporter.write_line(f"PyTorch's OpInfo samples: {', '.join(totals)}")
+
+
+@pytest.fixture(autouse=True)
+def thaw_pytorchs_switches():
+    """Importing PyTorch's operator samples freezes them for the whole process."""
+    torch = sys.modules.get("torch")
+    with torch.backends.__allow_nonbracketed_mutation() if torch else nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -73,6 +73,7 @@ class Session:
         self.python = ""
         programs = [str(fusec.parent), str(Path(sys.executable).parent), os.environ["PATH"]]
         self.environment = os.environ | {"PATH": os.pathsep.join(programs)}
+        self.environment["PYTHONPATH"] = str(ROOT / "build" / "python")
         shutil.copytree(ROOT / "examples", folder / "examples")
 
     def run(self, block):

@@ -40,7 +40,7 @@ def target(request):
 
 
 @pytest.fixture(autouse=True)
-def fresh_pytorch():
+def fresh_pytorch(thaw_pytorchs_switches):
     torch.manual_seed(0)
     torch.compiler.reset()
     with pytorch_at(PRECISIONS["f32"], "cuda"), torch.enable_grad():

@@ -6,7 +6,9 @@ import pytest
 import torch
 from torch import nn
 from torch._dynamo.exc import BackendCompilerFailed
+from torch.autograd import forward_ad
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import fusec.pytorch.region
 
@@ -91,6 +93,23 @@ def pause_autograd(x, y):
     return x / scale + y
 
 
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def catch_a_gradient(x, y):
+    z = x * y
+    if z.requires_grad:
+        z.register_hook(lambda gradient: gradient * 3)
+    return z.sin() + x
+
+
 def branch_on_data(x, y):
     z = x * y
     return z.exp() if z.sum() > 0 else z.sin()
@@ -105,10 +124,17 @@ MIXED = {
         pytorch_writes_between_reads,
         change_a_shape_in_place,
         pause_autograd,
+        catch_a_gradient,
         branch_on_data,
     ]
 } | {
     "detach": lambda x, y: (x * y).detach() * x + y.data,
+    "own gradient": lambda x, y: Reverse.apply(x * y) + x,
+    "checkpoint": lambda x, y: checkpoint(torch.sin, x * y, use_reentrant=False) * y,
+    "vmap": lambda x, y: torch.vmap(lambda a, b: (a * b).sum())(x, y) * 2,
+    "func.grad": lambda x, y: torch.func.grad(lambda a: (a * y).sin().sum())(x) * 2,
+    "cond": lambda x, y: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * y,)) + 1,
+    "aten": lambda x, y: torch.ops.aten.mul_.Tensor(z := x + 1, y.detach()) + z,
     "unknown operator": lambda x, y: (x * y).cumsum(1).tanh() + x,
     "indices of max": lambda x, y: y.gather(1, (x * 2).max(1, keepdim=True)[1]) + 1,
     "sum of truths": lambda x, y: ((x > 0) + (y > 0)) * x,
@@ -278,6 +304,15 @@ def test_second_derivatives(target):
     x = target.randn(5, requires_grad=True)
     (slope,) = torch.autograd.grad(target.compile(torch.sin)(x).sum(), x, create_graph=True)
     torch.testing.assert_close(torch.autograd.grad(slope.sum(), x)[0], -x.sin())
+
+
+def test_forward_mode(target):
+    x, tangent = target.randn(5), target.randn(5)
+    compiled = target.compile(lambda x: x.sin())
+    compiled(x)
+    with forward_ad.dual_level():
+        found = forward_ad.unpack_dual(compiled(forward_ad.make_dual(x, tangent))).tangent
+    torch.testing.assert_close(found, x.cos() * tangent)
 
 
 def test_follows_the_tf32_switches(target, specs, request):

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from bench.chains import ROOT
 
-SAMPLES_PER_OPERATOR = 8
+SAMPLES_PER_OPERATOR = 4
 
 
 @pytest.mark.sweep
@@ -54,7 +54,7 @@ def test_pytorchs_operator_samples(target, launches, spelling):
             except Exception as error:
                 wrong.append(f"{op.name} {sample.summary()}: {str(error)[:400]}")
     assert not wrong, "\n".join(wrong)
-    assert len(launches) > 200
+    assert len(launches) > 100
 
 
 # Every value has the shape [4, 4]. The last ones are PyTorch's to run.

@@ -39,6 +39,8 @@ _ASSIGNMENTS = {
 
 CONVERSIONS = {"to", "type", "type_as", "float", "half", "bfloat16"}
 _MATRIX_PRODUCTS = {"linear", "matmul", "mm", "bmm", "mv", "dot", "addmm"}
+# Built-in functions to which modules pass every default.
+_HAS_SCHEMA = re.compile(r"(conv|conv_transpose|avg_pool|max_pool)\dd|linear|dropout_?|gelu")
 # A result's device and strides are set where it leaves a spec.
 _IGNORED_KEYWORDS = {"_stacklevel", "device", "inplace", "layout", "memory_format", "requires_grad"}
 
@@ -151,10 +153,9 @@ def _parameters(node: Node) -> list[tuple[str, object]]:
     name, required = own_name(node), inspect.Parameter.empty
     if node.op != "call_function" or not _is_pytorchs(node):
         return []
-    is_layer = re.fullmatch(r"(conv|conv_transpose|avg_pool|max_pool)\dd|linear|dropout_?", name)
-    if is_layer and (not inspect.isfunction(node.target) or "pool" in name):
+    if _HAS_SCHEMA.fullmatch(name) and (not inspect.isfunction(node.target) or "pool" in name):
         packet = getattr(torch.ops.aten, name)
-        schema = getattr(packet, packet.overloads()[0])._schema
+        schema = getattr(packet, "default" if hasattr(packet, "default") else "input")._schema
         return [
             (
                 {"self": "input", "train": "training"}.get(argument.name, argument.name),

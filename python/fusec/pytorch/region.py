@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.fx import Graph, GraphModule, Interpreter, Node
 
 from fusec import _native
@@ -118,7 +119,8 @@ class Region:
 
     def run(self, sizes: tuple[int, ...], *inputs: Any) -> Sequence[Tensor]:
         launch = self.launch_for(sizes)
-        if not isinstance(launch, Launch):
+        # A kernel would drop the tangents of forward-mode differentiation.
+        if not isinstance(launch, Launch) or forward_ad._current_level >= 0:
             results: Sequence[Tensor] = self.in_pytorch(sizes, *inputs)
             return results
         if self.has_gradient and torch.is_grad_enabled():
