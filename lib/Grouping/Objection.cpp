@@ -40,6 +40,11 @@ public:
   std::optional<Objection> run() {
     if (graph.overused)
       return Objection{graph.overused, "it is needed at many different indices"};
+    if (graph.axes.size() > kMaxAxes) {
+      auto folds = llvm::to_vector(llvm::make_pointer_range(
+          llvm::make_filter_range(graph.nodes, [](const Node &node) { return node.folds(); })));
+      return Objection{folds[(folds.size() - 1) / 2]->value, "the kernel has too many loops"};
+    }
     for (const Store &store : graph.stores)
       if (std::optional<Objection> objection = reviewUse(store.source, graph.storeAxes, nullptr))
         return objection;

@@ -2,9 +2,8 @@
 
 #include "Loops/LoopGraph.h"
 
-#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/ADT/StringExtras.h"
 
-#include <map>
 #include <numeric>
 
 using namespace mlir;
@@ -336,6 +335,30 @@ const Node *LoopGraph::contraction() const {
   return found == nodes.end() ? nullptr : &*found;
 }
 
+const Node *LoopGraph::crossing() const {
+  DenseSet<const Node *> aboveFold, open;
+  for (const Node &node : nodes)
+    if (node.folds() ||
+        llvm::any_of(node.operands, [&](Ref ref) { return aboveFold.contains(ref.node); }))
+      aboveFold.insert(&node);
+  if (aboveFold.empty())
+    return stores.size() == 1 ? stores.front().source.node : nullptr;
+  for (const Store &store : stores)
+    open.insert(store.source.node);
+  const Node *found = nullptr;
+  for (const Node &node : llvm::reverse(nodes)) {
+    if (!open.erase(&node) || !aboveFold.contains(&node))
+      continue;
+    if (llvm::none_of(open, [&](const Node *other) { return aboveFold.contains(other); }))
+      found = &node;
+    if (node.folds())
+      break;
+    for (Ref operand : node.operands)
+      open.insert(operand.node);
+  }
+  return found;
+}
+
 double LoopGraph::points(const IndexSet &set) const {
   double product = 1;
   for (unsigned axis : set)
@@ -355,6 +378,15 @@ void LoopGraph::walk(const Node &root, function_ref<void(const Node &)> visit) {
     for (Ref operand : found[next]->operands)
       found.insert(operand.node);
   }
+}
+
+std::string describe(GroupOp group) {
+  SetVector<StringRef> names;
+  for (Operation &op : group.getBody()->without_terminator())
+    if (!isa<ConstantOp>(op))
+      names.insert(nameOf(op.getResult(0)));
+  names.remove("");
+  return names.empty() ? group.getName().str() : llvm::join(names, ", ");
 }
 
 } // namespace fusec

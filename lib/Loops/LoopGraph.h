@@ -20,6 +20,9 @@ using IndexSet = llvm::SparseBitVector<>;
 IndexSet setOf(llvm::ArrayRef<unsigned> members);
 IndexSet setOf(llvm::ArrayRef<mlir::AffineExpr> exprs);
 
+/// The most axes that a group may have.
+constexpr size_t kMaxAxes = 64;
+
 struct Axis {
   std::string name;
   mlir::AffineExpr extent;
@@ -103,6 +106,9 @@ public:
   llvm::SmallVector<mlir::AffineExpr> extents() const;
   /// The contraction, of which a group has at most one; or null.
   const Node *contraction() const;
+  /// The deepest node through which all that the stores get from reductions passes; with no
+  /// reduction, the one stored node. Null if there is none.
+  const Node *crossing() const;
   /// The axis's extent when open dimensions have their usual sizes.
   int64_t usualExtent(unsigned axis) const { return program().getUsual(axes[axis].extent); }
   /// The product of the usual extents.
@@ -116,5 +122,8 @@ private:
   void mergeAxes();
   void nameAxes();
 };
+
+/// The names of what a group computes, in order.
+std::string describe(fuse::GroupOp group);
 
 } // namespace fusec

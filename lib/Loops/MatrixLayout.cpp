@@ -6,8 +6,8 @@ namespace fusec {
 
 using fuse::Level;
 
-llvm::Expected<MatrixLayout> MatrixLayout::of(const Variables &variables,
-                                              const fuse::Schedule &schedule) {
+llvm::Expected<MatrixLayout> MatrixLayout::of(const Variables &variables) {
+  const fuse::Schedule &schedule = variables.schedule;
   const Node *product = variables.graph.contraction();
   if (!product || schedule.columns % 8 != 0 || schedule.columns < 8 || schedule.columns > 256)
     return llvm::createStringError("tensor cores need a contraction, and 8 to 256 columns");
@@ -71,31 +71,24 @@ Type narrowTypeOf(const LoopGraph &graph) {
   return types.size() == 2 && types[0] == types[1] && !types[0].isF32() ? types[0] : Type();
 }
 
-Arithmetic arithmeticOf(const LoopGraph &graph) {
+WordForm wordFormOf(const LoopGraph &graph) {
   if (narrowTypeOf(graph))
-    return Arithmetic::Exact;
+    return WordForm::Exact;
   // TF32 keeps as many bits as either 16-bit type, to which PyTorch would round the operands.
   bool narrow =
       llvm::all_of(cast<fuse::ContractOp>(graph.contraction()->op()).getOperands(),
                    [](Value operand) { return fuse::typeOf(operand).getElementBytes() == 2; });
-  return narrow || graph.program().getPrecision() == fuse::Precision::TF32 ? Arithmetic::Rounded
-                                                                           : Arithmetic::Split;
+  return narrow || graph.program().getPrecision() == fuse::Precision::TF32 ? WordForm::Rounded
+                                                                           : WordForm::Split;
 }
 
-bool isPlainMatrix(const LoopGraph &graph, const Node &operand, unsigned row, unsigned depth) {
-  if (operand.kind != Node::Kind::Load || operand.bounds.size() < 2)
-    return false;
-  auto whole = [&](unsigned axis) {
-    return Bound{getAffineDimExpr(axis, graph.context()), graph.axes[axis].extent};
-  };
-  ArrayRef<Bound> bounds = operand.bounds;
-  int64_t perUnit = 16 / fuse::typeOf(operand.value).getElementBytes();
-  return bounds.back() == whole(depth) && bounds.end()[-2] == whole(row) &&
-         bounds.back().size.isMultipleOf(perUnit) &&
-         llvm::all_of(bounds.drop_back(2), [&](const Bound &bound) {
-           return !setOf(bound.index).intersects(setOf({row, depth})) &&
-                  fuse::isWithin(bound.index, bound.size, graph.extents());
-         });
+bool needsFlushing(const LoopGraph &graph) {
+  double terms = 1;
+  for (unsigned axis : graph.contraction()->folded) {
+    std::optional<int64_t> extent = fuse::asConstant(graph.axes[axis].extent);
+    terms *= extent ? static_cast<double>(*extent) : HUGE_VAL;
+  }
+  return terms > static_cast<double>(maxRunOf(wordFormOf(graph)));
 }
 
 } // namespace fusec

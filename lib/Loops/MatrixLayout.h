@@ -31,34 +31,28 @@ struct MatrixLayout {
   /// The rolled loops over summed axes, outermost first.
   Digits loops;
 
-  static llvm::Expected<MatrixLayout> of(const Variables &variables,
-                                         const fuse::Schedule &schedule);
+  static llvm::Expected<MatrixLayout> of(const Variables &variables);
 
   Digits rowDigits() const { return llvm::to_vector(llvm::concat<const unsigned>(g, h, w)); }
   Digits columnDigits() const { return llvm::to_vector(llvm::concat<const unsigned>(r, t, j)); }
 };
 
 /// How a product's operands become tensor-core words.
-enum class Arithmetic : uint8_t {
+enum class WordForm : uint8_t {
   Exact,   ///< Both come from 16-bit tensors, so TF32 holds them as they are.
   Rounded, ///< One TF32 instruction.
   Split,   ///< That, and one bfloat16 instruction for the two cross terms.
 };
 
-Arithmetic arithmeticOf(const LoopGraph &graph);
+WordForm wordFormOf(const LoopGraph &graph);
 
-constexpr int64_t planesOf(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::Split ? 2 : 1;
-}
+constexpr int64_t planesOf(WordForm form) { return form == WordForm::Split ? 2 : 1; }
 
 /// The tensor core truncates as it sums. After this many terms its total must move to registers.
-constexpr int64_t maxRunOf(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::Split ? 256 : 1 << 15;
-}
+constexpr int64_t maxRunOf(WordForm form) { return form == WordForm::Split ? 256 : 1 << 15; }
 
-/// Whether the copy engine can read `operand` where it lies: a dense tensor whose last two axes
-/// are `row` and `depth`, with rows a multiple of 16 bytes apart.
-bool isPlainMatrix(const LoopGraph &graph, const Node &operand, unsigned row, unsigned depth);
+/// Whether the product's sum is too long to stay in the tensor core's accumulator.
+bool needsFlushing(const LoopGraph &graph);
 
 /// The 16-bit type that both operands of the product are loaded from, if there is one.
 mlir::Type narrowTypeOf(const LoopGraph &graph);

@@ -19,8 +19,8 @@ static std::optional<int64_t> evenStride(const Variables &variables, const Linea
   return stride > 0 ? std::optional(stride) : std::nullopt;
 }
 
-llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLayout &matrix,
-                                            bool halo) {
+llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLayout &matrix) {
+  const bool halo = variables.schedule.halo != 0;
   StageLayout stage;
   const Placement &scheduled = variables.scheduled;
   IndexSet depth = setOf(matrix.word) | setOf(matrix.e), untouched;

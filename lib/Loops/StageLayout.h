@@ -30,8 +30,7 @@ struct StageLayout {
   /// Conditions under which an instruction runs, the same for a whole warpgroup.
   llvm::SmallVector<Bound> live;
 
-  static llvm::Expected<StageLayout> of(Variables &variables, const MatrixLayout &matrix,
-                                        bool halo);
+  static llvm::Expected<StageLayout> of(Variables &variables, const MatrixLayout &matrix);
 };
 
 } // namespace fusec

@@ -7,9 +7,11 @@ namespace fusec {
 using fuse::Digit;
 using fuse::Level;
 
-Variables::Variables(const LoopGraph &graph, const fuse::Schedule &schedule) : graph(graph) {
-  static constexpr StringLiteral kSuffixes[] = {"_i",    "_depth", "_lane", "_warp",
-                                                "_pass", "_step",  "_block"};
+static constexpr StringLiteral kSuffixes[] = {"_i",    "_depth", "_lane", "_warp",
+                                              "_pass", "_step",  "_block"};
+
+Variables::Variables(const LoopGraph &graph, const fuse::Schedule &schedule)
+    : graph(graph), schedule(schedule) {
   scheduled.assign(graph.axes.size(), constant(0));
   for (const Digit &digit : schedule.digits) {
     const Axis &axis = graph.axes[digit.axis];
@@ -48,6 +50,42 @@ AffineExpr Variables::total(ArrayRef<unsigned> digits) const {
   for (unsigned digit : digits)
     product = product * extents[digit];
   return simplify(product);
+}
+
+int64_t Variables::fixedTotal(ArrayRef<unsigned> digits) const {
+  return llvm::product_of(llvm::map_range(digits, [&](unsigned digit) { return sizeOf(digit); }));
+}
+
+Substitution Variables::spell(ArrayRef<unsigned> digits, AffineExpr number) const {
+  Substitution values;
+  for (unsigned digit : digits) {
+    values[(*this)[digit]] = simplify(digit == digits.back() ? number : number % extents[digit]);
+    number = number.floorDiv(extents[digit]);
+  }
+  return values;
+}
+
+SmallVector<Bound> Variables::firstCopy(const IndexSet &used) const {
+  SmallVector<Bound> bounds;
+  for (Level level : {Level::Lane, Level::Warp})
+    for (unsigned digit : schedule.at(level))
+      if (!used.test(digit))
+        bounds.push_back({(*this)[digit], constant(1)});
+  return bounds;
+}
+
+SmallVector<unsigned> Variables::partialDigits() const {
+  return llvm::filter_to_vector(schedule.at(Level::Grid), [&](unsigned digit) {
+    return !graph.storeAxes.test(schedule.digits[digit].axis);
+  });
+}
+
+std::string Variables::stemOf(unsigned variable) const {
+  StringRef name = names[variable], stem;
+  for (const Axis &axis : graph.axes)
+    if (name.starts_with(axis.name) && axis.name.size() > stem.size())
+      stem = axis.name;
+  return (stem.empty() ? name : stem).str();
 }
 
 SmallVector<unsigned> Variables::select(const IndexSet &set, ArrayRef<Level> wanted) const {

@@ -8,10 +8,12 @@ namespace fusec {
 /// For each axis of a graph, its value as an expression of variables.
 using Placement = llvm::SmallVector<mlir::AffineExpr>;
 
+/// Values for some variables, as expressions of others.
+using Substitution = llvm::DenseMap<mlir::AffineExpr, mlir::AffineExpr>;
+
 /// Variable `i` is `d<i>` in an expression. The first ones are a schedule's digits, in its order.
 class Variables {
 public:
-  explicit Variables(const LoopGraph &graph) : graph(graph) {}
   Variables(const LoopGraph &graph, const fuse::Schedule &schedule);
 
   unsigned add(const llvm::Twine &name, mlir::AffineExpr extent, fuse::Level level);
@@ -32,6 +34,16 @@ public:
   /// The number that `digits` spell, fastest first, and how many such numbers there are.
   mlir::AffineExpr count(llvm::ArrayRef<unsigned> digits) const;
   mlir::AffineExpr total(llvm::ArrayRef<unsigned> digits) const;
+  /// The same for digits of constant extents.
+  int64_t fixedTotal(llvm::ArrayRef<unsigned> digits) const;
+  /// The values with which `digits` spell `number`.
+  Substitution spell(llvm::ArrayRef<unsigned> digits, mlir::AffineExpr number) const;
+  /// Holds in one of each set of threads that differ only in digits other than `used`.
+  llvm::SmallVector<Bound> firstCopy(const IndexSet &used) const;
+  /// The grid digits of reduced axes, which count the partial states.
+  llvm::SmallVector<unsigned> partialDigits() const;
+  /// The variable's name without the suffix of its level.
+  std::string stemOf(unsigned variable) const;
 
   /// The members of `set` at one of `wanted`, slowest first, as loops nest.
   llvm::SmallVector<unsigned> select(const IndexSet &set, llvm::ArrayRef<fuse::Level> wanted) const;
@@ -48,15 +60,13 @@ public:
   llvm::SmallVector<mlir::AffineExpr> indicesOf(const Node &node, const Placement &placement) const;
 
   const LoopGraph &graph;
+  const fuse::Schedule schedule;
   llvm::SmallVector<mlir::AffineExpr> extents;
   llvm::SmallVector<std::string> names;
   llvm::SmallVector<fuse::Level> levels;
   /// The axes as the schedule places them.
   Placement scheduled;
 };
-
-/// Values for some variables, as expressions of others.
-using Substitution = llvm::DenseMap<mlir::AffineExpr, mlir::AffineExpr>;
 
 Placement substitute(const Placement &placement, const Substitution &substitution);
 

@@ -33,6 +33,21 @@ __device__ inline void loadFragment(float (&words)[4], const float *rows, int st
   loadMatrices(words, rows + lane % 16 * 32 + ((2 * step + lane / 16) ^ lane % 8) * 4);
 }
 
+// One warp's 16 rows of d += a * b, where b is a patch of shared memory in slots of four words.
+// The second half of the depth lies `DepthSlots` on, and the next 8 columns `GroupSlots` on.
+template <int DepthSlots, int GroupSlots, bool Pairs, int Count>
+__device__ inline void warpProduct(float (&d)[Count], const float (&a)[4], const float *b) {
+  b += threadIdx.x % 32;
+#pragma unroll
+  for (int j = 0; j < Count / 4; ++j) {
+    const float words[2] = {b[j * GroupSlots * 4], b[(j * GroupSlots + DepthSlots) * 4]};
+    if constexpr (Pairs)
+      mmaBf16(d + 4 * j, a, words);
+    else
+      mmaTf32(d + 4 * j, a, words);
+  }
+}
+
 // What the copy engine does to an element on the way.
 template <bool Round, class T>
 __device__ inline T asCopied(T value) {

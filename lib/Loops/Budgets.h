@@ -1,0 +1,21 @@
+// Limits that the lowering keeps to, and that the cost model counts on.
+#pragma once
+
+#include <cstdint>
+
+namespace fusec {
+
+/// The most registers that a value may hold across a loop in which it does not change.
+constexpr int64_t kMaxHoisted = 8;
+/// The same for an operand of a product, which is worth more.
+constexpr int64_t kMaxHoistedOperand = 96;
+/// The most results of one thread that cross shared memory at a time.
+constexpr int64_t kMaxRelaid = 64;
+/// The most slots that a thread stages at a time, where it does not fetch ahead.
+constexpr int64_t kMaxStaged = 10;
+/// The bytes of one row of a tile that the copy engine fetches.
+constexpr int64_t kTileRowBytes = 128;
+/// The threads that run one matrix instruction together.
+constexpr int64_t kWarpgroup = 128;
+
+} // namespace fusec

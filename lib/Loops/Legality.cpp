@@ -1,0 +1,75 @@
+#include "Loops/Legality.h"
+
+#include "Loops/PipeLayout.h"
+#include "Loops/StageLayout.h"
+#include "Loops/Target.h"
+
+using namespace mlir;
+using llvm::createStringError;
+
+namespace fusec {
+
+using fuse::Digit;
+using fuse::Level;
+
+IndexSet spreadableAxes(const LoopGraph &graph) {
+  const Node &top = *graph.stores.front().source.node;
+  if (top.folds() && graph.stores.size() == top.monoid().components.size() &&
+      llvm::all_of(graph.stores, [&](const Store &store) {
+        return store.value.getDefiningOp() == top.op();
+      }))
+    return graph.storeAxes | setOf(top.folded);
+  return graph.storeAxes;
+}
+
+IndexSet prologueAxes(const LoopGraph &graph) {
+  IndexSet axes;
+  if (const Node *product = graph.contraction())
+    for (Ref operand : product->operands)
+      LoopGraph::walk(*operand.node, [&](const Node &node) { axes |= setOf(node.folded); });
+  return axes;
+}
+
+static llvm::Error checkDigits(const LoopGraph &graph, const fuse::Schedule &schedule) {
+  IndexSet spreadable = spreadableAxes(graph), prologue = prologueAxes(graph), rest;
+  SmallVector<int64_t> covered(graph.axes.size(), 1);
+  for (const Digit &digit : schedule.digits) {
+    if (digit.axis >= graph.axes.size())
+      return createStringError("it has no axis %u", digit.axis);
+    if (digit.level == Level::Grid && !spreadable.test(digit.axis))
+      return createStringError("axis %u cannot span blocks", digit.axis);
+    if (schedule.loop == fuse::MainLoop::Direct
+            ? digit.level == Level::Depth
+            : prologue.test(digit.axis) && digit.level != Level::Register)
+      return createStringError("axis %u has a digit at a level that the main loop lacks", digit.axis);
+    if (digit.size == Digit::kRest)
+      rest.set(digit.axis);
+    else
+      covered[digit.axis] *= digit.size;
+  }
+  for (unsigned axis = 0; axis < graph.axes.size(); ++axis)
+    if (!rest.test(axis) &&
+        fuse::asConstant(graph.axes[axis].extent).value_or(INT64_MAX) > covered[axis])
+      return createStringError("the digits do not cover axis %u", axis);
+  if (schedule.relayout != 0 && !graph.crossing())
+    return createStringError("it has no one value to lay out again");
+  return llvm::Error::success();
+}
+
+llvm::Error checkSchedule(const LoopGraph &graph, const fuse::Schedule &schedule) {
+  if (llvm::Error flaw = checkDigits(graph, schedule))
+    return flaw;
+  if (schedule.loop == fuse::MainLoop::Direct)
+    return llvm::Error::success();
+  Variables variables(graph, schedule);
+  llvm::Expected<MatrixLayout> matrix = MatrixLayout::of(variables);
+  if (!matrix)
+    return matrix.takeError();
+  if (schedule.loop == fuse::MainLoop::Staged)
+    return StageLayout::of(variables, *matrix).takeError();
+  if (!Target::of(graph.program().getArch()).warpgroups)
+    return createStringError("the architecture has no copy engine");
+  return PipeLayout::of(variables, *matrix).takeError();
+}
+
+} // namespace fusec

@@ -1,0 +1,19 @@
+// Whether a schedule computes its group.
+#pragma once
+
+#include "Loops/LoopGraph.h"
+
+#include "llvm/Support/Error.h"
+
+namespace fusec {
+
+/// The axes that may lie on the grid: those of the stores and, where all that is stored is the
+/// state of one reduction, the axes that it folds.
+IndexSet spreadableAxes(const LoopGraph &graph);
+
+/// The axes of the reductions within the operands of the contraction.
+IndexSet prologueAxes(const LoopGraph &graph);
+
+llvm::Error checkSchedule(const LoopGraph &graph, const fuse::Schedule &schedule);
+
+} // namespace fusec

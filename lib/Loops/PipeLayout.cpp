@@ -1,0 +1,104 @@
+#include "Loops/PipeLayout.h"
+
+#include "Loops/Budgets.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+using fuse::Level;
+using fuse::LinearForm;
+
+/// The copy engine's largest box.
+static constexpr int64_t kMaxRows = 256;
+
+static bool isPlainMatrix(const LoopGraph &graph, const Node &operand, unsigned depth) {
+  if (operand.kind != Node::Kind::Load || operand.fill != 0 || operand.bounds.size() < 2)
+    return false;
+  ArrayRef<Bound> bounds = operand.bounds;
+  SmallVector<AffineExpr> extents = graph.extents();
+  std::optional<int64_t> width = fuse::asConstant(bounds.back().size);
+  return bounds.back() == Bound{getAffineDimExpr(depth, graph.context()), extents[depth]} &&
+         width > 0 && width <= INT32_MAX &&
+         *width * fuse::typeOf(operand.value).getElementBytes() % 16 == 0 &&
+         llvm::all_of(bounds.drop_back(), [&](const Bound &bound) {
+           return !bound.index.isFunctionOfDim(depth) && bound.size != 0 &&
+                  fuse::isWithin(bound.index, bound.size, extents);
+         });
+}
+
+bool hasPlainOperands(const LoopGraph &graph) {
+  const Node &product = *graph.contraction();
+  return product.folded.size() == 1 && product.bounds.empty() &&
+         llvm::all_of(product.operands, [&](Ref operand) {
+           return isPlainMatrix(graph, *operand.node, product.folded.front()) &&
+                  (narrowTypeOf(graph) ||
+                   fuse::typeOf(operand.node->value).getElementType().isF32());
+         });
+}
+
+/// The tile of `load` that a block needs, if the instruction's `digits` count through its rows.
+static std::optional<PipeLayout::Operand> tileOf(const Variables &variables, const Node &load,
+                                                 ArrayRef<unsigned> digits, ArrayRef<unsigned> word) {
+  MLIRContext *context = variables.graph.context();
+  Access access = variables.place(load.bounds, variables.scheduled);
+  Bound depth = access.pop_back_val(), row = access.pop_back_val();
+  AffineExpr planes = variables.constant(1);
+  for (const Bound &bound : access)
+    planes = planes * bound.size;
+  PipeLayout::Operand tile{.load = &load,
+                           .shape = {fuse::simplify(planes), row.size, depth.size},
+                           .plane = variables.simplify(positionOf(access, context)),
+                           .depth = variables.simplify(depth.index - variables.count(word)),
+                           .rows = variables.fixedTotal(digits),
+                           .first = variables.constant(0)};
+  auto inBlock = [&](AffineExpr expr) {
+    return variables.select(setOf(expr), {Level::Register, Level::Depth, Level::Lane, Level::Warp});
+  };
+  AffineExpr rest = variables.simplify(row.index - variables.count(digits));
+  LinearForm form = LinearForm::of(rest);
+  SmallVector<unsigned> others = inBlock(rest);
+  llvm::sort(others, [&](unsigned a, unsigned b) {
+    return form.weightOf(variables[a]) < form.weightOf(variables[b]);
+  });
+  for (unsigned digit : others) {
+    if (llvm::is_contained(digits, digit))
+      return std::nullopt;
+    tile.first = tile.first + variables[digit] * tile.rows;
+    tile.rows *= variables.sizeOf(digit);
+  }
+  tile.row = variables.simplify(rest - tile.first);
+  if (!inBlock(tile.row).empty() || !inBlock(tile.plane).empty() || !inBlock(tile.depth).empty() ||
+      tile.rows > kMaxRows)
+    return std::nullopt;
+  return tile;
+}
+
+llvm::Expected<PipeLayout> PipeLayout::of(const Variables &variables, const MatrixLayout &matrix) {
+  const fuse::Schedule &schedule = variables.schedule;
+  if (!hasPlainOperands(variables.graph) ||
+      schedule.sizeOf(Level::Depth) * fuse::typeOf(matrix.rows.node->value).getElementBytes() !=
+          kTileRowBytes ||
+      schedule.stages < 2 || schedule.threads() > 2 * kWarpgroup)
+    return llvm::createStringError("the copy engine cannot feed this product");
+  std::optional<Operand> rows =
+      tileOf(variables, *matrix.rows.node, matrix.rowDigits(), matrix.word);
+  std::optional<Operand> columns =
+      tileOf(variables, *matrix.columns.node, matrix.columnDigits(), matrix.word);
+  if (!rows || !columns)
+    return llvm::createStringError("a tile is no run of adjacent rows");
+  for (const fuse::Digit &digit : schedule.digits)
+    if (matrix.product->axes.test(digit.axis) &&
+        (digit.level == Level::Pass || digit.level == Level::Serial))
+      return llvm::createStringError("a piped block has one tile of results at a time");
+  if (schedule.cluster > 1) {
+    SmallVector<unsigned> grid = schedule.at(Level::Grid);
+    if (grid.empty() || schedule.digits[grid.front()].size != schedule.cluster ||
+        matrix.columns.node->axes.test(schedule.digits[grid.front()].axis) ||
+        columns->rows % (8 * schedule.cluster) != 0)
+      return llvm::createStringError("the blocks of a cluster do not share their columns");
+  }
+  return PipeLayout{*rows, *columns};
+}
+
+} // namespace fusec

@@ -1,0 +1,43 @@
+#include "Lowering/Accumulators.h"
+
+using namespace mlir;
+
+namespace fusec::lowering {
+
+Accumulators::Accumulators(Thread &thread, const MatrixLayout &matrix, const Twine &suffix,
+                           bool zeroed)
+    : thread(thread), matrix(matrix) {
+  const Variables &variables = thread.variables;
+  SmallVector<int64_t> shape;
+  for (unsigned digit : llvm::reverse(matrix.accumulators)) {
+    shape.push_back(variables.sizeOf(digit));
+    held.subscripts.push_back(variables[digit]);
+  }
+  shape.push_back(variables.schedule.columns / 2);
+  held.subscripts.push_back(
+      variables.count(llvm::to_vector(llvm::concat<const unsigned>(matrix.r, matrix.h, matrix.j))));
+  held.parts = {thread.array(nameOf(*matrix.product) + suffix, shape, zeroed)};
+}
+
+Value Accumulators::operand() const {
+  return thread.slice(held.parts.front(), ArrayRef(held.subscripts).drop_back());
+}
+
+void Accumulators::add(const Accumulators &part) const {
+  Variables &variables = thread.variables;
+  SmallVector<unsigned> loops = llvm::to_vector(llvm::reverse(matrix.accumulators));
+  loops.push_back(variables.add("i", variables.schedule.columns / 2, fuse::Level::Register));
+  SmallVector<AffineExpr> at = llvm::map_to_vector(loops, [&](unsigned v) { return variables[v]; });
+  thread.comment("The tensor cores truncate as they sum, so a long sum goes on in registers.");
+  thread.loop(loops, [&] {
+    Value total = held.parts.front();
+    thread.store(thread.apply("+", {thread.load(total, at), thread.load(part.held.parts[0], at)}),
+                 total, at);
+  });
+}
+
+Type elementOfPlane(Thread &thread, int64_t plane) {
+  return plane == 0 ? Type(thread.builder.getTF32Type()) : thread.builder.getBF16Type();
+}
+
+} // namespace fusec::lowering

@@ -1,0 +1,1 @@
+fusec_library(FusecLowering MLIR LINK FusecLoops KernelDialect MLIRPass)

@@ -1,0 +1,182 @@
+#include "Lowering/Evaluator.h"
+
+#include "Loops/MatrixLayout.h"
+#include "Lowering/Fold.h"
+
+using namespace mlir;
+
+namespace fusec::lowering {
+
+using fuse::Level;
+using Kind = Node::Kind;
+
+std::string nameOf(const Node &node, unsigned component) {
+  if (node.folds() && node.monoid().components.size() > 1)
+    return node.monoid().components[component].str();
+  StringRef name = fuse::nameOf(node.value);
+  return name.empty() ? "value" : name.str();
+}
+
+Evaluator::Evaluator(Thread &thread, const MemoryMap &inputs, Placement placed)
+    : thread(thread), inputs(inputs), placement(std::move(placed)) {
+  const LoopGraph &graph = thread.variables.graph;
+  coarse = graph.contraction() && wordFormOf(graph) != WordForm::Split;
+  for (const Node &node : graph.nodes) {
+    Facts own{.aboveFold = node.folds()};
+    for (Ref operand : node.operands) {
+      Facts &below = facts[operand.node];
+      ++below.users;
+      own.aboveFold |= below.aboveFold;
+      if (!node.folds())
+        own.variables |= below.variables;
+    }
+    if (node.folds())
+      for (unsigned axis : node.axes)
+        own.variables |= setOf(thread.variables.simplify(placement[axis]));
+    else
+      for (const Bound &bound : node.bounds)
+        own.variables |= setOf(thread.variables.place(bound.index, placement));
+    facts[&node] = own;
+  }
+}
+
+IndexSet Evaluator::variablesOf(const Node &node) { return facts[&node].variables; }
+
+SmallVector<unsigned> Evaluator::registersOf(const Node &node) {
+  return thread.variables.select(variablesOf(node), {Level::Register});
+}
+
+StringRef Evaluator::deviceName(const ScalarFunction &function) const {
+  if (thread.variables.graph.program().getPrecision() == fuse::Precision::IEEE)
+    return function.deviceExact.empty() ? function.device : function.deviceExact;
+  return coarse && !function.deviceCoarse.empty() ? function.deviceCoarse : function.device;
+}
+
+Held Evaluator::declare(ArrayRef<std::string> names, ArrayRef<unsigned> registers) {
+  Held held;
+  SmallVector<int64_t> shape;
+  for (unsigned variable : registers) {
+    held.subscripts.push_back(thread.variables[variable]);
+    shape.push_back(thread.variables.sizeOf(variable));
+  }
+  for (const std::string &name : names)
+    held.parts.push_back(thread.array(name, shape));
+  return held;
+}
+
+void Evaluator::assume(const Node &node, const Held &held) {
+  facts[&node].arrays.emplace_back(thread.block(), held);
+}
+
+std::optional<Held> Evaluator::find(const Node &node) {
+  for (const auto &[block, held] : facts[&node].arrays)
+    if (thread.sees(block, scopeOf(node)))
+      return held;
+  return std::nullopt;
+}
+
+bool Evaluator::leavesLoop(const Node &node) {
+  return thread.isInvariant(scopeOf(node)) &&
+         (node.folds() ||
+          fuse::asConstant(thread.variables.total(registersOf(node))) <= maxHoisted);
+}
+
+void Evaluator::prepareOperands(const Node &node, ArrayRef<unsigned> nest,
+                                DenseSet<const Node *> &seen) {
+  // Reductions come first, so that what is loaded for later holds no registers while they run.
+  for (bool aboveFold : {true, false})
+    for (Ref operand : node.operands)
+      if (facts[operand.node].aboveFold == aboveFold)
+        prepare(*operand.node, nest, seen);
+}
+
+void Evaluator::prepare(const Node &node, ArrayRef<unsigned> nest, DenseSet<const Node *> &seen) {
+  if (node.kind == Kind::Constant || !seen.insert(&node).second || find(node))
+    return;
+  if (node.kind == Kind::Load || node.folds() || registersOf(node).size() < nest.size() ||
+      leavesLoop(node))
+    hold(node);
+  else
+    prepareOperands(node, nest, seen);
+}
+
+void Evaluator::prepare(const Node &node, ArrayRef<unsigned> nest) {
+  DenseSet<const Node *> seen;
+  prepare(node, nest, seen);
+}
+
+Held Evaluator::hold(const Node &node) {
+  std::optional<Held> held = find(node);
+  if (held)
+    return *held;
+  auto run = [&] {
+    held = computeAll(node);
+    assume(node, *held);
+  };
+  if (leavesLoop(node))
+    thread.hoist(scopeOf(node), run);
+  else
+    run();
+  return std::move(held).value_or(Held());
+}
+
+Held Evaluator::computeAll(const Node &node) {
+  if (node.kind == Kind::Load)
+    return loadHeld(thread, inputs.at(node.value), thread.variables.place(node.bounds, placement),
+                    node.fill, wanted);
+  if (node.kind == Kind::Contract && multiply)
+    return multiply();
+  if (node.folds())
+    return fold(*this, node);
+  SmallVector<unsigned> registers = registersOf(node);
+  DenseSet<const Node *> seen;
+  prepareOperands(node, registers, seen);
+  Held held = declare(nameOf(node), registers);
+  thread.loop(registers, [&] { thread.store(compute(node), held.parts[0], held.subscripts); });
+  return held;
+}
+
+Value Evaluator::element(Ref ref) {
+  const Node &node = *ref.node;
+  if (node.kind == Kind::Constant)
+    return thread.real(node.fill);
+  if (std::optional<Held> held = find(node))
+    return thread.load(held->parts[ref.component], held->subscripts);
+  for (auto [block, value] : facts[&node].scalars)
+    if (thread.sees(block, variablesOf(node)))
+      return value;
+  Value value = compute(node);
+  if (facts[&node].users > 1)
+    value.setLoc(thread.named(nameOf(node)));
+  facts[&node].scalars.emplace_back(thread.block(), value);
+  return value;
+}
+
+Value Evaluator::compute(const Node &node) {
+  OpBuilder &builder = thread.builder;
+  SmallVector<Value> operands =
+      llvm::map_to_vector(node.operands, [&](Ref operand) { return element(operand); });
+  SmallVector<Bound> bounds = thread.variables.place(node.bounds, placement);
+  switch (node.kind) {
+  case Kind::Map:
+    return thread.apply(deviceName(cast<fuse::MapOp>(node.op()).getScalarFunction()), operands);
+  case Kind::Pad:
+    if (Value inside = thread.holds(bounds))
+      return arith::SelectOp::create(builder, thread.named(), inside, operands[0],
+                                     thread.real(node.fill));
+    return operands[0];
+  case Kind::Iota:
+    return arith::SIToFPOp::create(builder, thread.named(), builder.getF32Type(),
+                                   thread.index(bounds[0].index));
+  case Kind::Random:
+    return thread.apply("uniformRandom",
+                        {thread.seed(), thread.integer(cast<fuse::RandomOp>(node.op()).getStream()),
+                         thread.index(bounds[0].index)});
+  case Kind::Constant:
+    return thread.real(node.fill);
+  default:
+    llvm::reportFatalInternalError("an element of a load or reduction that was not prepared");
+  }
+}
+
+} // namespace fusec::lowering

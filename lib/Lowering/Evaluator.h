@@ -1,0 +1,73 @@
+// Computes the nodes of a loop graph in one thread.
+//
+// A node's value is an array over the register variables that it depends on, computed in the
+// outermost scope that binds its other variables. A map that its user needs once for each element
+// gets no array, and is written into the user's expression.
+#pragma once
+
+#include "Loops/Budgets.h"
+#include "Lowering/Transfer.h"
+
+namespace fusec::lowering {
+
+/// The memory behind each of a group's inputs and stored values.
+using MemoryMap = llvm::DenseMap<mlir::Value, Memory>;
+
+class Evaluator {
+public:
+  Evaluator(Thread &thread, const MemoryMap &inputs, Placement placement);
+
+  Thread &thread;
+  const MemoryMap &inputs;
+  const Placement placement;
+  /// Runs the contraction on tensor cores. Without it, the thread multiplies for itself.
+  std::function<Held()> multiply;
+  /// Loads may skip the elements outside these.
+  llvm::SmallVector<Bound> wanted;
+  /// No larger array leaves a loop, where it would hold registers for longer.
+  int64_t maxHoisted = kMaxHoisted;
+
+  /// Computes what `element` will need in loops over the register variables `nest`.
+  void prepare(const Node &node, llvm::ArrayRef<unsigned> nest);
+  /// Computes all of the node's elements.
+  Held hold(const Node &node);
+  /// The element at the current values of the register variables.
+  mlir::Value element(Ref ref);
+  /// Makes `held` the node's value in this scope.
+  void assume(const Node &node, const Held &held);
+
+  /// Every variable that the node's value depends on.
+  IndexSet variablesOf(const Node &node);
+  /// Those that index its array, slowest first, and the others.
+  llvm::SmallVector<unsigned> registersOf(const Node &node);
+  IndexSet scopeOf(const Node &node) { return variablesOf(node) - setOf(registersOf(node)); }
+
+  /// An array for each of `names`, over `registers`.
+  Held declare(llvm::ArrayRef<std::string> names, llvm::ArrayRef<unsigned> registers);
+  /// The device function that computes `function` at the program's precision.
+  llvm::StringRef deviceName(const ScalarFunction &function) const;
+
+private:
+  std::optional<Held> find(const Node &node);
+  bool leavesLoop(const Node &node);
+  void prepareOperands(const Node &node, llvm::ArrayRef<unsigned> nest,
+                       llvm::DenseSet<const Node *> &seen);
+  void prepare(const Node &node, llvm::ArrayRef<unsigned> nest, llvm::DenseSet<const Node *> &seen);
+  Held computeAll(const Node &node);
+  mlir::Value compute(const Node &node);
+
+  struct Facts {
+    IndexSet variables;
+    unsigned users = 0;
+    bool aboveFold = false;
+    llvm::SmallVector<std::pair<mlir::Block *, Held>, 1> arrays;
+    llvm::SmallVector<std::pair<mlir::Block *, mlir::Value>, 1> scalars;
+  };
+  llvm::DenseMap<const Node *, Facts> facts;
+  bool coarse;
+};
+
+/// What to call the node's value in CUDA.
+std::string nameOf(const Node &node, unsigned component = 0);
+
+} // namespace fusec::lowering

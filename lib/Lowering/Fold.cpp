@@ -1,0 +1,226 @@
+#include "Lowering/Fold.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+
+namespace fusec::lowering {
+namespace {
+
+using fuse::Level;
+
+/// Rounding errors grow with the length of a running sum, so a longer one is summed in parts.
+constexpr int64_t kLongRun = 512;
+
+class Fold {
+public:
+  Fold(Evaluator &evaluator, const Node &node)
+      : evaluator(evaluator), thread(evaluator.thread), variables(thread.variables), node(node),
+        monoid(node.monoid()), kept(evaluator.registersOf(node)) {
+    for (unsigned axis : node.folded)
+      digits |= setOf(evaluator.placement[axis]);
+    folded = variables.select(digits, {Level::Register});
+    nest = llvm::to_vector(llvm::concat<const unsigned>(folded, kept));
+    masks = variables.place(node.bounds, evaluator.placement);
+    llvm::append_range(masks, variables.holes(setOf(node.folded), evaluator.placement));
+  }
+
+  Held run() {
+    SmallVector<unsigned> loops = variables.select(digits, {Level::Pass, Level::Serial});
+    if (loops.empty())
+      prepareTerms();
+    SmallVector<StringRef> axes = llvm::map_to_vector(
+        node.folded, [&](unsigned axis) -> StringRef { return variables.graph.axes[axis].name; });
+    thread.comment(llvm::formatv("The {0} over {1}.", isProduct() ? "sum of products" : monoid.name,
+                                 axes.empty() ? "one element" : llvm::join(axes, ", ")));
+    Held state = start("");
+    accumulate(loops, state, true);
+    acrossLanes(state);
+    acrossWarps(state);
+    return state;
+  }
+
+private:
+  bool isProduct() const { return node.kind == Node::Kind::Contract; }
+  bool takesStates() const { return !isProduct() && node.operands.size() > 1; }
+  bool sweeps() const { return !monoid.deviceSweeps[0].empty() && !takesStates(); }
+
+  void reset(const Held &state) {
+    for (auto [part, identity] : llvm::zip(state.parts, monoid.identity))
+      thread.store(thread.real(identity), part, state.subscripts);
+  }
+
+  Held start(StringRef suffix) {
+    SmallVector<std::string> names;
+    for (unsigned component = 0; component < monoid.components.size(); ++component)
+      names.push_back(nameOf(node, component) + suffix.str());
+    Held state = evaluator.declare(names, kept);
+    if (llvm::all_of(monoid.identity, [](double value) { return value == 0; }))
+      for (Value part : state.parts)
+        part.getDefiningOp<kernel::ArrayOp>().setZeroed(true);
+    else
+      thread.loop(kept, [&] { reset(state); });
+    return state;
+  }
+
+  SmallVector<Value> read(const Held &state) {
+    return llvm::map_to_vector(state.parts,
+                               [&](Value part) { return thread.load(part, state.subscripts); });
+  }
+
+  /// Calls `function` of the device library on the state, by reference, and `others`.
+  void update(StringRef function, const Held &state, ValueRange others) {
+    SmallVector<Value> inputs = llvm::map_to_vector(
+        state.parts, [&](Value part) { return thread.slice(part, state.subscripts); });
+    llvm::append_range(inputs, others);
+    thread.call(function, inputs);
+  }
+
+  /// Takes in another state, or one element.
+  void join(const Held &state, ValueRange others) {
+    if (monoid.join.empty()) {
+      update(others.size() == 1 ? monoid.deviceAdd : monoid.deviceMerge, state, others);
+      return;
+    }
+    thread.store(thread.apply(evaluator.deviceName(*findScalarFunction(monoid.join)),
+                              {read(state).front(), others.front()}),
+                 state.parts.front(), state.subscripts);
+  }
+
+  void prepareTerms() {
+    int64_t limit = evaluator.maxHoisted;
+    if (isProduct())
+      evaluator.maxHoisted = kMaxHoistedOperand;
+    for (Ref operand : node.operands)
+      if (sweeps() && !folded.empty())
+        evaluator.hold(*operand.node);
+      else
+        evaluator.prepare(*operand.node, nest);
+    evaluator.maxHoisted = limit;
+  }
+
+  void forEachTerm(function_ref<void(ValueRange)> take) {
+    thread.loop(nest, [&] {
+      SmallVector<Value> term =
+          llvm::map_to_vector(node.operands, [&](Ref ref) { return evaluator.element(ref); });
+      if (isProduct())
+        term = {thread.apply("*", term)};
+      thread.when(thread.holds(masks), [&] { take(term); });
+    });
+  }
+
+  void takeTerms(const Held &state, bool isEmpty) {
+    prepareTerms();
+    if (!isEmpty || !sweeps() || folded.empty()) {
+      forEachTerm([&](ValueRange term) { join(state, term); });
+      return;
+    }
+    auto [first, between, second] = monoid.deviceSweeps;
+    forEachTerm([&](ValueRange term) { update(first, state, term); });
+    if (!between.empty())
+      thread.loop(kept, [&] { update(between, state, {}); });
+    forEachTerm([&](ValueRange term) { update(second, state, term); });
+  }
+
+  /// Whether the terms of the loops `inner` are better gathered in a state of their own.
+  bool needsOwnState(ArrayRef<unsigned> inner) const {
+    if (!monoid.join.empty() && findScalarFunction(monoid.join)->linearity == Linearity::None)
+      return false;
+    if (inner.empty())
+      return !isProduct() && !folded.empty();
+    return variables.graph.program().getUsual(variables.total(inner) * variables.total(folded)) >=
+           kLongRun;
+  }
+
+  void accumulate(ArrayRef<unsigned> loops, const Held &state, bool isEmpty) {
+    if (loops.empty()) {
+      takeTerms(state, isEmpty);
+      return;
+    }
+    thread.loop(loops.front(), [&] {
+      if (!needsOwnState(loops.drop_front())) {
+        accumulate(loops.drop_front(), state, false);
+        return;
+      }
+      if (loops.size() == 1)
+        prepareTerms();
+      Held part = start("_part");
+      accumulate(loops.drop_front(), part, true);
+      thread.loop(kept, [&] { join(state, read(part)); });
+    });
+  }
+
+  void acrossLanes(const Held &state) {
+    SmallVector<int64_t> distances;
+    int64_t distance = 1;
+    for (unsigned digit : variables.schedule.at(Level::Lane))
+      for (int64_t end = distance * variables.sizeOf(digit); distance < end; distance *= 2)
+        if (digits.test(digit))
+          distances.push_back(distance);
+    if (distances.empty())
+      return;
+    thread.comment("Join the lanes.");
+    thread.loop(kept, [&] {
+      for (int64_t lanes : distances)
+        join(state, llvm::map_to_vector(read(state), [&](Value own) -> Value {
+               return thread
+                   .call("__shfl_xor_sync", {thread.integer(-1), own, thread.integer(lanes)}, {},
+                         own.getType())
+                   .getResult();
+             }));
+    });
+  }
+
+  void acrossWarps(const Held &state) {
+    SmallVector<unsigned> warps = variables.select(digits, {Level::Warp});
+    if (warps.empty())
+      return;
+    SmallVector<unsigned> slot =
+        variables.select(evaluator.variablesOf(node), {Level::Register, Level::Lane, Level::Warp});
+    std::ranges::stable_partition(slot,
+                                  [&](unsigned v) { return variables.levels[v] == Level::Lane; });
+    auto size = [&](ArrayRef<unsigned> some) { return variables.fixedTotal(some); };
+    thread.comment("Join the warps.");
+    Value exchange = thread.shared("exchange", {std::ssize(state.parts), size(warps), size(slot)},
+                                   thread.builder.getF32Type(), true);
+    auto subscripts = [&](int64_t component, AffineExpr warp) {
+      return SmallVector<AffineExpr>{variables.constant(component), warp, variables.count(slot)};
+    };
+    thread.when(thread.holds(variables.firstCopy(setOf(slot) | setOf(warps))), [&] {
+      thread.loop(kept, [&] {
+        for (auto [component, value] : llvm::enumerate(read(state)))
+          thread.store(value, exchange,
+                       subscripts(static_cast<int64_t>(component), variables.count(warps)));
+      });
+    });
+    thread.sync();
+    unsigned other = variables.add("warp", size(warps), Level::Register);
+    thread.loop(kept, [&] {
+      reset(state);
+      thread.loop(other, [&] {
+        join(state, llvm::map_to_vector(llvm::seq(std::ssize(state.parts)), [&](int64_t component) {
+               return thread.load(exchange, subscripts(component, variables[other]));
+             }));
+      });
+    });
+    thread.sync();
+  }
+
+  Evaluator &evaluator;
+  Thread &thread;
+  Variables &variables;
+  const Node &node;
+  const Monoid &monoid;
+  /// The digits of the folded axes.
+  IndexSet digits;
+  /// Register variables: of the result, of the folded axes, and both.
+  SmallVector<unsigned> kept, folded, nest;
+  SmallVector<Bound> masks;
+};
+
+} // namespace
+
+Held fold(Evaluator &evaluator, const Node &node) { return Fold(evaluator, node).run(); }
+
+} // namespace fusec::lowering

@@ -1,0 +1,150 @@
+#include "Lowering/Fragments.h"
+
+using namespace mlir;
+
+namespace fusec::lowering {
+
+using fuse::Level;
+
+Value elementOrZero(Evaluator &evaluator, Ref operand, const IndexSet &zeroed) {
+  Thread &thread = evaluator.thread;
+  SmallVector<Bound> bounds = thread.variables.holes(zeroed, evaluator.placement);
+  if (operand.node->kind == Node::Kind::Load && operand.node->fill == 0) {
+    Access access = thread.variables.place(operand.node->bounds, evaluator.placement);
+    llvm::erase_if(bounds, [&](const Bound &bound) { return llvm::is_contained(access, bound); });
+  }
+  Value value = evaluator.element(operand);
+  if (Value inside = thread.holds(bounds))
+    return arith::SelectOp::create(thread.builder, thread.named("element"), inside, value,
+                                   thread.real(0));
+  return value;
+}
+
+Value wordOf(Thread &thread, Value value, int64_t plane, bool isRow) {
+  if (plane == 1)
+    return thread.apply(isRow ? "crossHighLow" : "crossLowHigh", value);
+  return wordFormOf(thread.variables.graph) == WordForm::Exact ? value
+                                                               : thread.apply("roundTf32", value);
+}
+
+/// The axes as a fragment has them: the lanes that count columns in the results count depth here.
+static Placement placeFragment(Variables &variables, const MatrixLayout &matrix,
+                               SmallVectorImpl<unsigned> &words) {
+  Substitution depth = variables.spell(matrix.word, variables.count(matrix.t));
+  words.assign({matrix.h.front(), variables.add("half", 2, Level::Register)});
+  depth[variables[matrix.e.front()]] = variables[words.back()];
+  return substitute(variables.scheduled, depth);
+}
+
+Fragments::Fragments(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
+                     const StageLayout &stage)
+    : thread(thread), variables(thread.variables), matrix(matrix), stage(stage),
+      planes(planesOf(wordFormOf(variables.graph))),
+      evaluator(thread, inputs, placeFragment(variables, matrix, words)) {
+  evaluator.maxHoisted = 0;
+  IndexSet used = evaluator.variablesOf(*matrix.rows.node);
+  for (const Bound &hole : variables.holes(stage.zeroed, evaluator.placement))
+    used |= setOf(hole.index);
+  used = used - setOf(words) - setOf(matrix.t) - setOf(matrix.rowDigits());
+  digits = llvm::to_vector(llvm::reverse(variables.select(
+      used, {Level::Register, Level::Warp, Level::Pass, Level::Serial, Level::Grid})));
+  registers = variables.select(used, {Level::Register});
+}
+
+fuse::TensorType Fragments::packedType() const {
+  return fuse::TensorType::get({variables.total(digits), variables.constant(packedPlanes()),
+                                variables.constant(kWarpgroup), variables.constant(4)},
+                               thread.builder.getF32Type());
+}
+
+Access Fragments::packedAccess(AffineExpr plane, AffineExpr word) const {
+  ArrayRef<AffineExpr> shape = packedType().getShape();
+  AffineExpr member =
+      variables.count(llvm::to_vector(llvm::concat<const unsigned>(matrix.t, matrix.g, matrix.w)));
+  return {
+      {variables.count(digits), shape[0]}, {plane, shape[1]}, {member, shape[2]}, {word, shape[3]}};
+}
+
+void Fragments::pack(const Memory &packed) {
+  for (unsigned digit : digits)
+    variables.levels[digit] = Level::Grid;
+  thread.bindDigits(llvm::to_vector(llvm::concat<const unsigned>(matrix.t, matrix.g, matrix.w)),
+                    variables[thread.number]);
+  thread.bindGrid(digits);
+  SmallVector<unsigned> nest = llvm::to_vector(llvm::reverse(words));
+  evaluator.prepare(*matrix.rows.node, nest);
+  for (int64_t plane = 0; plane < packedPlanes(); ++plane) {
+    Access access = packedAccess(variables.constant(plane), variables.count(words));
+    storeEach(thread, packed, positionOf(access, variables.graph.context()), {}, nest, [&] {
+      Value value = elementOrZero(evaluator, matrix.rows, stage.zeroed);
+      return variables.schedule.pack == 2 ? wordOf(thread, value, plane, true) : value;
+    });
+  }
+}
+
+SmallVector<AffineExpr> Fragments::subscripts(int64_t plane) const {
+  SmallVector<AffineExpr> all =
+      llvm::map_to_vector(registers, [&](unsigned digit) { return variables[digit]; });
+  if (planes > 1)
+    all.push_back(variables.constant(plane));
+  return all;
+}
+
+Value Fragments::operand(int64_t plane) const { return thread.slice(array, subscripts(plane)); }
+
+void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoads) {
+  IndexSet scope = setOf(digits) - setOf(registers);
+  bool hoisted = thread.isInvariant(scope) &&
+                 variables.fixedTotal(registers) * planes * 4 <= kMaxHoistedOperand;
+  SmallVector<Bound> live = llvm::filter_to_vector(
+      stage.live, [&](const Bound &bound) { return setOf(digits).contains(setOf(bound.index)); });
+  auto make = [&] {
+    thread.comment("The rows go straight to registers.");
+    SmallVector<unsigned> inner = llvm::to_vector(llvm::reverse(words));
+    unsigned plane = variables.add("plane", packedPlanes(), Level::Register);
+    Held raw;
+    if (packed)
+      raw = loadHeld(thread, *packed,
+                     packedAccess(variables.simplify(variables[plane]), variables.count(words)), 0);
+    else
+      evaluator.prepare(*matrix.rows.node,
+                        llvm::to_vector(llvm::concat<const unsigned>(registers, inner)));
+    if (!hoisted)
+      afterLoads();
+
+    SmallVector<int64_t> shape =
+        llvm::map_to_vector(registers, [&](unsigned digit) { return variables.sizeOf(digit); });
+    if (planes > 1)
+      shape.push_back(planes);
+    shape.push_back(4);
+    array = thread.array("rows", shape);
+    auto word = [&](int64_t at) {
+      if (!packed)
+        return wordOf(thread, elementOrZero(evaluator, matrix.rows, stage.zeroed), at, true);
+      Substitution chosen{{variables[plane], variables.constant(at % packedPlanes())}};
+      Value value = thread.load(raw.parts.front(), substitute(raw.subscripts, chosen));
+      return variables.schedule.pack == 2 ? value : wordOf(thread, value, at, true);
+    };
+    thread.loop(registers, [&] {
+      thread.when(thread.holds(live), [&] {
+        thread.loop(inner, [&] {
+          for (int64_t at = 0; at < planes; ++at) {
+            SmallVector<AffineExpr> place = subscripts(at);
+            place.push_back(variables.count(words));
+            thread.store(word(at), array, place);
+          }
+        });
+        thread.call("pinRegisters",
+                    thread.slice(array, ArrayRef(subscripts(0)).drop_back(planes - 1)));
+      });
+    });
+  };
+  if (!hoisted) {
+    make();
+    return;
+  }
+  thread.hoist(scope, make);
+  afterLoads();
+}
+
+} // namespace fusec::lowering

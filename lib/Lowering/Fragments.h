@@ -1,0 +1,50 @@
+// The staged main loop's operands as tensor-core words, and its row operand in registers.
+#pragma once
+
+#include "Loops/StageLayout.h"
+#include "Lowering/Evaluator.h"
+
+namespace fusec::lowering {
+
+/// The element of `operand`, or zero in a hole of the axes `zeroed`, where the other operand may
+/// hold anything.
+mlir::Value elementOrZero(Evaluator &evaluator, Ref operand, const IndexSet &zeroed);
+
+/// The word that stands for `value` in one plane of the rows or of the columns.
+mlir::Value wordOf(Thread &thread, mlir::Value value, int64_t plane, bool isRow);
+
+/// The four words that each thread gives a matrix instruction, for each instruction of a batch.
+class Fragments {
+public:
+  Fragments(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
+            const StageLayout &stage);
+
+  /// The tensor that `pack` fills.
+  fuse::TensorType packedType() const;
+  /// Writes a kernel that stores every fragment in `packed`, in the order in which it is read.
+  void pack(const Memory &packed);
+  /// Makes the current batch's fragments, outside the loops in which they stay the same.
+  /// `afterLoads` runs before the first use of what they load, or else last.
+  void load(const std::optional<Memory> &packed, Thread::Body afterLoads);
+  /// One plane of the current instruction's fragment.
+  mlir::Value operand(int64_t plane) const;
+
+private:
+  llvm::SmallVector<mlir::AffineExpr> subscripts(int64_t plane) const;
+  Access packedAccess(mlir::AffineExpr plane, mlir::AffineExpr word) const;
+  int64_t packedPlanes() const { return variables.schedule.pack == 2 ? planes : 1; }
+
+  Thread &thread;
+  Variables &variables;
+  const MatrixLayout &matrix;
+  const StageLayout &stage;
+  const int64_t planes;
+  /// The register digits that count through a fragment's words, fastest first.
+  llvm::SmallVector<unsigned> words;
+  Evaluator evaluator;
+  /// The digits that tell fragments apart: all, fastest first, and those in registers.
+  llvm::SmallVector<unsigned> digits, registers;
+  mlir::Value array;
+};
+
+} // namespace fusec::lowering

@@ -1,0 +1,11 @@
+// The top of a kernel: the loops over its results, and their stores.
+#pragma once
+
+#include "Lowering/Evaluator.h"
+
+namespace fusec::lowering {
+
+/// Computes the graph's stores for the current block, and writes each to its one of `outputs`.
+void storeResults(Evaluator &evaluator, llvm::ArrayRef<Memory> outputs);
+
+} // namespace fusec::lowering

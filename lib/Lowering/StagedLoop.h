@@ -1,0 +1,50 @@
+// The main loop for any product on tensor cores.
+//
+// The threads compute the column operand, prologue included, into a patch of shared memory, and
+// the row operand into their own registers. Nothing is asked of either operand's layout.
+#pragma once
+
+#include "Lowering/Accumulators.h"
+#include "Lowering/Fragments.h"
+
+namespace fusec::lowering {
+
+class StagedLoop {
+public:
+  /// With `packed`, the rows come from there.
+  StagedLoop(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
+             const StageLayout &stage, std::optional<Memory> packed);
+
+  /// The product over all summed digits but those on the grid.
+  Held run();
+
+private:
+  /// Fills one buffer of the patch, with the digits in `moved` at other values. `arrange` places
+  /// the loads and the stores; without it they go in rounds, between two barriers.
+  void fill(mlir::AffineExpr buffer, const Substitution &moved,
+            llvm::function_ref<void(Thread::Body fetch, Thread::Body write)> arrange = nullptr);
+  void publish();
+  /// Multiplies what one buffer holds. `afterLoads` and `whileRunning` are places for other work.
+  void multiply(const Accumulators &total, mlir::AffineExpr buffer, Thread::Body afterLoads,
+                Thread::Body whileRunning);
+  void batch(const Accumulators &sums, mlir::AffineExpr buffer, llvm::ArrayRef<unsigned> since,
+             Thread::Body whileRunning);
+  void runAhead(const Accumulators &total);
+
+  Thread &thread;
+  Variables &variables;
+  const MemoryMap &inputs;
+  const MatrixLayout &matrix;
+  const StageLayout &stage;
+  const std::optional<Memory> packed;
+  const int64_t planes;
+  const bool warpgroups, flushes;
+  /// Whether the first instruction of a sum can be told to start it, in place of zeroing.
+  const bool starts;
+  /// The rolled loops over summed axes, outermost first: those that restage, and those that do not.
+  llvm::SmallVector<unsigned> serial, passes;
+  Fragments fragments;
+  mlir::Value patch, descriptor;
+};
+
+} // namespace fusec::lowering

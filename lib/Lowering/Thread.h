@@ -1,0 +1,153 @@
+// Writes one thread's program.
+//
+// Callers speak in loop variables and expressions of them. This class knows which scope binds each
+// variable, turns expressions into integer code of the right width, and can step outward to where
+// a value stops varying.
+#pragma once
+
+#include "Kernel/Kernel.h"
+#include "Loops/Variables.h"
+
+namespace fusec::lowering {
+
+/// A tensor in memory, as the launcher knows it.
+struct Memory {
+  llvm::StringRef source;
+  int64_t index;
+  std::string name;
+  fuse::TensorType type;
+  bool byValue = false;
+};
+
+class Thread {
+public:
+  using Body = llvm::function_ref<void()>;
+
+  /// Starts a kernel at the end of `program`.
+  Thread(kernel::ProgramOp program, const llvm::Twine &name, const llvm::Twine &summary,
+         Variables &variables, int64_t threads);
+
+  Variables &variables;
+  kernel::FuncOp func;
+  mlir::OpBuilder builder;
+  /// The variable for the thread's number in its block.
+  unsigned number;
+  /// How many threads meet at `sync`. The others have work of their own.
+  int64_t workers;
+
+  // Arguments.
+
+  mlir::Value argument(const Memory &memory, bool written = false, int64_t alignment = 0,
+                       kernel::TensorMapAttr map = {});
+  mlir::Value seed();
+
+  // Variables and scopes.
+
+  /// Adds a variable that stands for `value` in this scope.
+  unsigned define(const llvm::Twine &name, mlir::AffineExpr extent, mlir::Value value);
+  void bind(unsigned variable, mlir::Value value) { scopes.back().bound[variable] = value; }
+  /// Gives `digits`, fastest first, the values with which they spell `spelt`.
+  void bindDigits(llvm::ArrayRef<unsigned> digits, mlir::AffineExpr spelt);
+  /// Makes the grid count through `digits`, and binds them.
+  void bindGrid(llvm::ArrayRef<unsigned> digits);
+  /// Binds the schedule's lane and warp digits.
+  void bindThreads();
+  /// Indices that hold `sum` will refer to it by `name`.
+  void abbreviate(mlir::AffineExpr sum, llvm::StringRef name);
+
+  /// Nested loops, the first outermost. Those over register variables are unrolled.
+  void loop(llvm::ArrayRef<unsigned> counters, Body body);
+  void loop(unsigned counter, mlir::Value first, mlir::Value step, Body body);
+  /// A null condition holds.
+  void when(mlir::Value condition, Body body, Body otherwise = nullptr);
+  /// Keeps `hoist` from leaving the current scope.
+  void seal() { scopes.back().sealed = true; }
+  /// Runs `body` in the outermost scope in which all of `needed` have their current values.
+  void hoist(const IndexSet &needed, Body body);
+  /// Whether `hoist` would leave a rolled loop.
+  bool isInvariant(const IndexSet &needed) const;
+  /// Whether the current scope lies in a rolled loop.
+  bool repeats() const {
+    return llvm::any_of(scopes, [](const Scope &scope) { return scope.rolled; });
+  }
+  /// Whether what was computed from `needed` in `block` is at hand, and still right.
+  bool sees(mlir::Block *block, const IndexSet &needed) const;
+  mlir::Block *block() const { return scopes.back().block; }
+  /// The depth of the scope that `hoist` would choose.
+  size_t depthOf(const IndexSet &needed) const;
+
+  // Integers.
+
+  mlir::Value index(mlir::AffineExpr expr, const llvm::Twine &name = "");
+  mlir::Value builtin(llvm::StringRef variable, const llvm::Twine &name = "");
+  mlir::Value integer(int64_t value, unsigned bits = 32);
+  /// An `int`, for a value that the caller knows to fit.
+  mlir::Value narrow(mlir::AffineExpr expr);
+  /// Whether all of `bounds` hold; null if they always do.
+  mlir::Value holds(llvm::ArrayRef<Bound> bounds);
+  bool isCertain(const Bound &bound) const {
+    return fuse::isWithin(bound.index, bound.size, variables.extents);
+  }
+  mlir::Value compare(mlir::arith::CmpIPredicate predicate, mlir::AffineExpr left,
+                      mlir::AffineExpr right);
+
+  // Statements and expressions.
+
+  mlir::Location named(const llvm::Twine &name = "");
+  void comment(const llvm::Twine &text);
+  mlir::Value real(double value);
+  mlir::Value truth(bool value);
+  /// Floats in registers.
+  mlir::Value array(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, bool zeroed = false);
+  /// An array in shared memory. `scratch` ones all share one place, after the others.
+  mlir::Value shared(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, mlir::Type element,
+                     bool scratch = false);
+  using Subscripts = llvm::ArrayRef<mlir::AffineExpr>;
+  mlir::Value load(mlir::Value base, Subscripts subscripts = {});
+  void store(mlir::Value value, mlir::Value base, Subscripts subscripts = {});
+  mlir::Value slice(mlir::Value base, Subscripts subscripts);
+  mlir::Value address(mlir::Value base, Subscripts subscripts, const llvm::Twine &name = "");
+  /// `callee` may be one of `+ - * /`. The result is a float unless `type` is given.
+  mlir::Value apply(llvm::StringRef callee, mlir::ValueRange inputs,
+                    llvm::ArrayRef<int64_t> constants = {}, mlir::Type type = {});
+  kernel::CallOp call(llvm::StringRef callee, mlir::ValueRange inputs = {},
+                      llvm::ArrayRef<int64_t> constants = {}, mlir::Type type = {});
+  /// A barrier for the workers.
+  void sync();
+  /// One matrix instruction of the warpgroup.
+  void wgmma(mlir::Type element, mlir::Value d, mlir::Value a, mlir::Value b,
+             mlir::Value accumulate);
+  /// `descriptor`, moved on by `units` of 16 bytes.
+  mlir::Value advance(mlir::Value descriptor, mlir::AffineExpr units);
+
+private:
+  struct Scope {
+    explicit Scope(mlir::Block *block) : block(block) {}
+
+    mlir::Block *block;
+    bool rolled = false, sealed = false;
+    llvm::DenseMap<unsigned, mlir::Value> bound;
+  };
+  struct Abbreviation {
+    fuse::LinearForm sum;
+    std::string name;
+    llvm::SmallVector<mlir::Value, 1> values;
+  };
+  struct Operands {
+    llvm::SetVector<mlir::Value> dims, symbols;
+  };
+
+  void enter(mlir::Block *block, Body body);
+  mlir::Value bindArgument(kernel::BindingAttr binding, mlir::Type type, const llvm::Twine &name);
+  mlir::Value valueOf(unsigned variable) const;
+  mlir::Value valueOf(Abbreviation &abbreviation);
+  mlir::AffineExpr overOperands(mlir::AffineExpr expr, Operands &operands);
+  mlir::Value compute(mlir::AffineExpr expr, const llvm::Twine &name, bool abbreviated);
+  llvm::SmallVector<mlir::Value> indices(Subscripts subscripts);
+
+  llvm::SmallVector<Scope> scopes;
+  llvm::SmallVector<Abbreviation> abbreviations;
+  int64_t sharedEnd = 0;
+};
+
+} // namespace fusec::lowering

@@ -1,0 +1,235 @@
+#include "Lowering/Transfer.h"
+
+#include "Loops/Footprint.h"
+
+using namespace mlir;
+
+namespace fusec::lowering {
+
+using fuse::Level;
+using fuse::LinearForm;
+
+static constexpr int64_t kVectorBytes = 16;
+
+int64_t vectorWidth(const Memory &memory, AffineExpr position, int64_t most) {
+  int64_t width = std::min<int64_t>(kVectorBytes / memory.type.getElementBytes(),
+                                    static_cast<int64_t>(llvm::bit_floor<uint64_t>(most)));
+  while (width > 1 && !position.isMultipleOf(width))
+    width /= 2;
+  return width;
+}
+
+namespace {
+
+/// Elements of one tensor that a thread reaches as its register variables run.
+class Reach {
+public:
+  Reach(Thread &thread, const Memory &memory, AffineExpr position, ArrayRef<Bound> bounds)
+      : thread(thread), variables(thread.variables), memory(memory),
+        position(variables.simplify(position)) {
+    for (auto [index, size] : bounds)
+      if (Bound bound{variables.simplify(index), size}; !thread.isCertain(bound))
+        this->bounds.push_back(bound);
+  }
+
+  Reach with(const Substitution &substitution) const {
+    return {thread, memory, position.replace(substitution),
+            llvm::map_to_vector(bounds, [&](const Bound &bound) {
+              return Bound{bound.index.replace(substitution), bound.size};
+            })};
+  }
+  Reach with(unsigned variable, AffineExpr value) const {
+    return with(Substitution{{variables[variable], value}});
+  }
+
+  /// Whether `variable` steps from one element to the next, and moves each bound evenly.
+  bool runsAlong(unsigned variable) const {
+    auto isLinear = [&](AffineExpr expr) {
+      return llvm::all_of(LinearForm::of(expr).terms, [&](auto term) {
+        return term.atom == variables[variable] || !term.atom.isFunctionOfDim(variable);
+      });
+    };
+    return LinearForm::of(position).weightOf(variables[variable]) == 1 && isLinear(position) &&
+           llvm::all_of(bounds, [&](const Bound &bound) { return isLinear(bound.index); });
+  }
+
+  /// Moves what does not change in the innermost loop into a pointer, outside that loop.
+  void anchor(bool written, int64_t width) {
+    pointer =
+        thread.argument(memory, written, width > 1 ? width * memory.type.getElementBytes() : 0);
+    LinearForm form = LinearForm::of(position), fixed;
+    IndexSet outer;
+    for (auto term : form.terms)
+      if (variables.select(setOf(term.atom), {Level::Register}).empty()) {
+        fixed.terms.push_back(term);
+        outer |= setOf(term.atom);
+      }
+    if (fixed.terms.empty())
+      return;
+    AffineExpr offset = fixed.toExpr(position.getContext());
+    thread.hoist(outer, [&] { pointer = thread.address(pointer, offset, memory.name + "_at"); });
+    position = variables.simplify(position - offset);
+  }
+
+  /// Moves the elements that `lane` counts through: `array[subscripts]` at each.
+  void move(bool written, unsigned lane, Value array, ArrayRef<AffineExpr> subscripts) const {
+    auto one = [&] {
+      thread.when(thread.holds(bounds), [&] {
+        if (written)
+          thread.store(thread.load(array, subscripts), pointer, position);
+        else
+          thread.store(thread.load(pointer, position), array, subscripts);
+      });
+    };
+    int64_t width = variables.sizeOf(lane);
+    if (width == 1) {
+      one();
+      return;
+    }
+    // A vector straddles no bound whose ends are multiples of its width.
+    Reach first = with(lane, variables.constant(0));
+    SmallVector<Bound> whole = first.bounds;
+    bool straddles = false;
+    for (const Bound &bound : bounds)
+      if (bound.index.isFunctionOfDim(lane) &&
+          !(variables.simplify(bound.index - variables[lane]).isMultipleOf(width) &&
+            bound.size.isMultipleOf(width))) {
+        straddles = true;
+        whole.push_back(
+            {bound.index.replace(variables[lane], variables.constant(width - 1)), bound.size});
+      }
+    auto all = [&] {
+      Value near =
+          thread.address(array, llvm::map_to_vector(subscripts, [&](AffineExpr subscript) {
+                           return subscript.replace(variables[lane], variables.constant(0));
+                         }));
+      Value far = thread.address(pointer, first.position);
+      (written ? thread.call("storeVector", {far, near}, width)
+               : thread.call("loadVector", {near, far}, width))
+          .setAligned(true);
+    };
+    auto each = [&] { thread.loop(lane, one); };
+    thread.when(thread.holds(whole), all, straddles ? Thread::Body(each) : nullptr);
+  }
+
+  Thread &thread;
+  Variables &variables;
+  const Memory &memory;
+  AffineExpr position;
+  SmallVector<Bound> bounds;
+  Value pointer;
+};
+
+} // namespace
+
+Held loadHeld(Thread &thread, const Memory &memory, const Access &access, double fill,
+              ArrayRef<Bound> wanted) {
+  Variables &variables = thread.variables;
+  SmallVector<AffineExpr> indices =
+      llvm::map_to_vector(access, [](const Bound &bound) { return bound.index; });
+  SmallVector<unsigned> registers = variables.select(setOf(indices), {Level::Register});
+  Footprint footprint(variables, indices, Footprint::byStep(indices, registers));
+  SmallVector<unsigned> loops;
+  Held held;
+  for (auto [variable, subscript] : llvm::reverse(footprint.directions)) {
+    loops.push_back(variable);
+    held.subscripts.push_back(subscript);
+  }
+  SmallVector<Bound> bounds(access);
+  for (const Bound &bound : wanted)
+    if (footprint.substitution.empty() && setOf(indices).contains(setOf(bound.index)))
+      bounds.push_back(bound);
+  Reach direct = Reach(thread, memory, positionOf(access, variables.graph.context()), bounds)
+                     .with(footprint.substitution);
+
+  // The fastest direction grows at both ends to whole, aligned vectors.
+  int64_t width = 1, lead = 0;
+  if (!loops.empty() && direct.runsAlong(loops.back())) {
+    int64_t length = variables.sizeOf(loops.back());
+    int64_t offset = LinearForm::of(direct.position).constant;
+    width = vectorWidth(
+        memory, variables.simplify(direct.position - variables[loops.back()] - offset), length);
+    if (width > 1 && llvm::divideCeilSigned(llvm::mod(offset, width) + length, width) >= length)
+      width = 1;
+    lead = llvm::mod(offset, width);
+  }
+  SmallVector<int64_t> shape =
+      llvm::map_to_vector(loops, [&](unsigned loop) { return variables.sizeOf(loop); });
+  SmallVector<AffineExpr> subscripts =
+      llvm::map_to_vector(loops, [&](unsigned loop) { return variables[loop]; });
+  unsigned lane = variables.add("i", width, Level::Register);
+  Substitution vectors;
+  if (width > 1) {
+    int64_t count = llvm::divideCeilSigned(lead + shape.back(), width);
+    unsigned vector = variables.add("vector", count, Level::Register);
+    shape.back() = count * width;
+    subscripts.back() = variables[vector] * width + variables[lane];
+    vectors[variables[loops.back()]] = subscripts.back() - lead;
+    held.subscripts.back() = held.subscripts.back() + lead;
+    loops.back() = vector;
+  }
+  Reach reach = direct.with(vectors);
+
+  bool zeros = fill == 0 && !std::signbit(fill);
+  Value array = thread.array(memory.name + "_held", shape, zeros && !reach.bounds.empty());
+  held.parts = {array};
+  if (memory.byValue) {
+    thread.loop(loops, [&] {
+      thread.when(
+          thread.holds(reach.bounds),
+          [&] { thread.store(thread.argument(memory), array, subscripts); },
+          [&] { thread.store(thread.real(fill), array, subscripts); });
+    });
+    return held;
+  }
+  reach.anchor(false, width);
+  thread.loop(loops, [&] {
+    if (!zeros && !reach.bounds.empty())
+      thread.loop(lane, [&] { thread.store(thread.real(fill), array, subscripts); });
+    reach.move(false, lane, array, subscripts);
+  });
+  return held;
+}
+
+void storeEach(Thread &thread, const Memory &memory, AffineExpr position, ArrayRef<Bound> bounds,
+               ArrayRef<unsigned> registers, function_ref<Value()> element) {
+  Variables &variables = thread.variables;
+  Reach scalar(thread, memory, position, bounds);
+  // The register digits, fastest first, that together count through adjacent elements.
+  LinearForm form = LinearForm::of(scalar.position);
+  SmallVector<unsigned> run, others(registers);
+  int64_t length = 1;
+  while (length * memory.type.getElementBytes() % kVectorBytes != 0) {
+    auto *next = llvm::find_if(
+        others, [&](unsigned digit) { return form.weightOf(variables[digit]) == length; });
+    if (next == others.end())
+      break;
+    run.push_back(*next);
+    length *= variables.sizeOf(*next);
+    others.erase(next);
+  }
+  int64_t width = vectorWidth(memory, variables.simplify(scalar.position - variables.count(run)),
+                              length & -length);
+  unsigned vector = variables.add("vector", length / width, Level::Register);
+  unsigned lane = variables.add("i", width, Level::Register);
+  AffineExpr subscript = variables[vector] * width + variables[lane];
+  Reach reach = scalar.with(variables.spell(run, subscript));
+  if (width == 1 || !reach.runsAlong(lane)) {
+    scalar.anchor(true, 1);
+    thread.loop(registers, [&] {
+      Value value = element();
+      thread.when(thread.holds(scalar.bounds),
+                  [&] { thread.store(value, scalar.pointer, scalar.position); });
+    });
+    return;
+  }
+  reach.anchor(true, width);
+  thread.loop(others, [&] {
+    Value array = thread.array(memory.name + "_run", length);
+    thread.loop(llvm::to_vector(llvm::reverse(run)),
+                [&] { thread.store(element(), array, variables.count(run)); });
+    thread.loop(vector, [&] { reach.move(true, lane, array, subscript); });
+  });
+}
+
+} // namespace fusec::lowering

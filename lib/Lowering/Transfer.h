@@ -1,0 +1,28 @@
+// Moves a thread's elements between registers and global memory, in vectors where it can.
+#pragma once
+
+#include "Lowering/Thread.h"
+
+namespace fusec::lowering {
+
+/// A value in registers: an array for each component, and the subscripts of the current element.
+struct Held {
+  llvm::SmallVector<mlir::Value, 3> parts;
+  llvm::SmallVector<mlir::AffineExpr> subscripts;
+};
+
+/// Loads each element that `access` reaches as the register variables run, once. Those outside the
+/// tensor are `fill`, and those outside `wanted` are anything.
+Held loadHeld(Thread &thread, const Memory &memory, const Access &access, double fill,
+              llvm::ArrayRef<Bound> wanted = {});
+
+/// Stores `element()` at `position`, where `bounds` hold, as `registers` run.
+void storeEach(Thread &thread, const Memory &memory, mlir::AffineExpr position,
+               llvm::ArrayRef<Bound> bounds, llvm::ArrayRef<unsigned> registers,
+               llvm::function_ref<mlir::Value()> element);
+
+/// The most elements of `memory`, up to `most`, that one instruction can move if `position` is
+/// where it starts.
+int64_t vectorWidth(const Memory &memory, mlir::AffineExpr position, int64_t most);
+
+} // namespace fusec::lowering

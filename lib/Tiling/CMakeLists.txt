@@ -1,0 +1,1 @@
+fusec_library(FusecTiling MLIR LINK FusecLoops MLIRPass)

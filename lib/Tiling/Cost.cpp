@@ -1,0 +1,341 @@
+#include "Tiling/Estimator.h"
+
+namespace fusec::tiling {
+
+using fuse::Digit;
+using fuse::MainLoop;
+using llvm::SmallVector;
+using Kind = Node::Kind;
+
+/// What stays in a multiprocessor's cache, and in the GPU's.
+static constexpr double kLevel1Bytes = 96 << 10, kLevel2Bytes = 24 << 20;
+/// The waits for a load from each, and from memory, on a busy GPU.
+static constexpr double kLevel1Wait = 60, kLevel2Wait = 400, kMemoryWait = 1000;
+static constexpr double kLevel2BytesPerCycle = 30;
+/// Longer kernels outgrow the instruction cache, and are slow to compile and to read.
+static constexpr double kCachedCode = 2500, kMaxCode = 12000;
+
+Estimator::Estimator(const Workload &work, fuse::Schedule &schedule)
+    : work(work), schedule(schedule), digits(schedule.digits.begin(), schedule.digits.end()),
+      holed(work.open), threads(static_cast<double>(schedule.threads())),
+      placed(work.steps.size(), -1) {
+  for (Digit &digit : digits) {
+    int64_t extent = work.extents[digit.axis];
+    if (digit.size == Digit::kRest)
+      digit.size = llvm::divideCeilSigned(extent, digit.weight);
+    if (digit.weight * digit.size > extent)
+      holed |= AxisMask{1} << digit.axis;
+  }
+}
+
+double Estimator::size(AxisMask axes, LevelMask mask) const {
+  double product = 1;
+  for (const Digit &digit : digits)
+    if (has(axes, digit.axis) && (levels(digit.level) & mask) != 0)
+      product *= static_cast<double>(digit.size);
+  return product;
+}
+
+unsigned Estimator::enter(unsigned loop, AxisMask axes, LevelMask mask) {
+  for (Level level : {Level::Serial, Level::Pass})
+    for (const Digit &digit : llvm::reverse(digits))
+      if (digit.level == level && (levels(level) & mask) != 0 && has(axes, digit.axis)) {
+        loops.push_back(
+            {loop, digit.axis, level, loops[loop].trips * static_cast<double>(digit.size)});
+        loop = loops.size() - 1;
+        issue(loop, 5);
+      }
+  return loop;
+}
+
+unsigned Estimator::outermost(unsigned loop, AxisMask axes, LevelMask mask) const {
+  while (loop != 0 && !(has(axes, loops[loop].axis) && (levels(loops[loop].level) & mask) != 0))
+    loop = loops[loop].parent;
+  return loop;
+}
+
+void Estimator::issue(unsigned loop, double count) {
+  instructions += loops[loop].trips * count;
+  code += count;
+}
+
+Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoisted) {
+  const Step &step = work.steps[number];
+  const double elements = size(step.axes, kThread);
+  const unsigned outer = outermost(loop, step.axes);
+  const bool leaves = outer != loop && (step.folds() || elements <= maxHoisted);
+  if (leaves)
+    loop = outer;
+  for (unsigned around = loop;; around = loops[around].parent) {
+    if (std::cmp_equal(placed[number], around))
+      return {};
+    if (around == 0)
+      break;
+  }
+  Need need;
+  if (step.kind == Kind::Load) {
+    need = load(step, loop);
+  } else if (step.folds()) {
+    need = fold(step, loop, maxHoisted);
+  } else {
+    for (unsigned operand : step.operands) {
+      Need below = visit(operand, loop, maxHoisted);
+      need.peak = std::max(need.peak, below.peak);
+      // What is loaded to be joined with a finished reduction passes through a few at a time.
+      need.kept = std::max(need.kept, below.kept) + std::min({need.kept, below.kept, 12.0});
+    }
+    issue(loop, elements * step.cost);
+  }
+  placed[number] = static_cast<int>(loop);
+  if (leaves)
+    hoisted += step.kind == Kind::Load || step.folds() ? need.kept : elements;
+  return {leaves ? 0 : need.kept, leaves ? need.peak - need.kept : std::max(need.peak, need.kept)};
+}
+
+double Estimator::fetch(const Step &step, const Spread &spread, double times) {
+  const Stream &stream = step.stream;
+  const bool first = placed[&step - work.steps.begin()] < 0;
+  if (first) {
+    auto run = static_cast<double>(spread.run(kBlock | levels(Level::Pass)) * stream.elementBytes);
+    memoryBytes += stream.bytes * (stream.bytes > kLevel2Bytes ? 1 + 16 / run : 1);
+  }
+  if (stream.bytes <= kLevel1Bytes / 2)
+    return kLevel1Wait;
+  double once = spread.blocks(kBlock | kRolled, kSectorBytes) * kSectorBytes;
+  // Blocks share the cache in proportion to their threads.
+  bool stays = once <= kLevel1Bytes * threads / 1024;
+  if (stays && !first)
+    return kLevel1Wait;
+  level2Bytes += stays ? once : once * std::max(1.0, times / size(step.axes, kRolled));
+  if (!first &&
+      once * static_cast<double>(work.target.multiprocessors) * 1024 / threads > kLevel2Bytes)
+    memoryBytes += stream.bytes;
+  return stream.bytes > kLevel2Bytes ? kMemoryWait : kLevel2Wait;
+}
+
+Estimator::Need Estimator::load(const Step &step, unsigned loop) {
+  const Stream &stream = step.stream;
+  Spread spread(stream, digits);
+  const int64_t run = spread.run(kThread);
+  const int64_t width = std::min({16 / stream.elementBytes, spread.alignment(kThread),
+                                  static_cast<int64_t>(llvm::bit_floor<uint64_t>(run))});
+  double elements = spread.elements(kThread);
+  // Unrolling drops the loads of terms that do not exist.
+  if (work.live != 0 && (step.axes & work.live) == work.live && stream.padded &&
+      size(work.live, ~kThread) == 1 && &stream != work.mainLoad)
+    elements *= work.liveShare;
+  const double vectors =
+      elements / static_cast<double>(run) *
+      static_cast<double>(llvm::divideCeilSigned(run + llvm::mod(stream.offset, width), width));
+  const bool guarded = stream.padded || (step.axes & holed) != 0;
+  issue(loop, 3 + vectors * (guarded ? 2 : 1) + elements * (stream.elementBytes == 2 ? 1 : 0) +
+                  elements * (guarded ? 0.5 : 0));
+  wavefronts += loops[loop].trips * vectors *
+                std::max(spread.blocks(levels(Level::Lane), kLineBytes, width),
+                         static_cast<double>(width * stream.elementBytes) / 8);
+  loops[loop].wait = std::max(loops[loop].wait, fetch(step, spread, loops[loop].trips));
+  return {elements, elements};
+}
+
+void Estimator::joinThreads(const Step &step, unsigned loop) {
+  const double elements = size(step.axes, kThread), parts = step.components;
+  const double merge = parts > 1 ? 2 * step.cost : 1;
+  const double rounds = std::log2(size(step.folded, levels(Level::Lane)));
+  issue(loop, elements * rounds * (parts + merge));
+  wavefronts += loops[loop].trips * elements * rounds * parts;
+  waits += loops[loop].trips * rounds * 30;
+  const double warps = size(step.folded, levels(Level::Warp));
+  if (warps == 1)
+    return;
+  issue(loop, 4 + elements * (parts + warps * (parts + merge)));
+  wavefronts += loops[loop].trips * elements * parts * (1 + warps);
+  synchronize(loop, 4);
+  scratchBytes = std::max(scratchBytes, 4 * parts * warps * size(step.axes, kBlock));
+}
+
+Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoisted) {
+  const bool isProduct = step.kind == Kind::Contract;
+  if (isProduct && schedule.loop != MainLoop::Direct)
+    return schedule.loop == MainLoop::Staged ? staged(step, loop) : piped(step, loop);
+  const unsigned inner = enter(loop, step.folded);
+  const double state = size(step.axes, kThread) * step.components;
+  double peak = 0, larger = 0, smaller = 0;
+  for (unsigned operand : step.operands) {
+    Need need = visit(operand, inner, isProduct ? kMaxHoistedOperand : maxHoisted);
+    peak = std::max(peak, need.peak);
+    smaller += std::min(larger, need.kept);
+    larger = std::max(larger, need.kept);
+  }
+  double perTerm = step.cost, run = size(step.folded, kThread);
+  if (step.components > 1 && run > 1 && step.operands.size() == 1)
+    perTerm = 4 + 2 * step.cost / run;
+  if (isProduct && work.live != 0)
+    perTerm = size(work.live, ~kThread) == 1 ? work.liveShare : 1.2;
+  if ((step.folded & holed) != 0)
+    perTerm += isProduct ? 0.1 : 0.5;
+  issue(inner, size(step.axes | step.folded, kThread) * perTerm);
+  issue(loop, state);
+  joinThreads(step, loop);
+  // A product's larger operand passes through; a long sum keeps a second state.
+  if (isProduct)
+    return {state, state * (size(step.folded, kThread | kRolled) > 512 ? 2 : 1) + smaller +
+                       std::min(larger, 12 + larger / 3)};
+  return {state, inner == loop ? std::max(peak, state) + std::min(state, 8.0) : peak + state};
+}
+
+void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask, int64_t width,
+                      double times) {
+  const double sectors = spread.blocks(mask, kSectorBytes, width);
+  const double whole = spread.blocks(mask, stream.elementBytes, width) *
+                       static_cast<double>(stream.elementBytes) / kSectorBytes;
+  level2Bytes += times * (kSectorBytes * (sectors * 1.2 + 2 * (sectors - whole)) +
+                          12 * spread.blocks(mask, kLineBytes, width));
+  auto run = static_cast<double>(spread.run(kBlock | kRolled) * stream.elementBytes);
+  memoryBytes += stream.bytes * size(~work.stored, levels(Level::Grid)) *
+                 (stream.bytes > kLevel2Bytes ? 1 + 16 / run : 1);
+}
+
+void Estimator::store(const Stream &stream, unsigned loop) {
+  Spread spread(stream, digits);
+  const int64_t run = spread.run(kThread);
+  const int64_t width = std::min({16 / stream.elementBytes, run & -run, spread.alignment(kThread)});
+  const double vectors = size(work.stored, kThread) / static_cast<double>(width);
+  issue(loop, 4 + vectors * ((work.stored & holed) != 0 ? 2.5 : 1));
+  wavefronts += loops[loop].trips * vectors *
+                std::max(spread.blocks(levels(Level::Lane), kLineBytes, width),
+                         static_cast<double>(width * stream.elementBytes) / 4);
+  write(stream, spread, levels(Level::Lane), width,
+        loops[loop].trips * vectors * size(work.stored, levels(Level::Warp)));
+}
+
+Estimator::Need Estimator::relay(unsigned crossing, unsigned loop) {
+  Need need = visit(crossing, loop, kMaxHoisted);
+  // The register digits with the shortest steps cross together, and the others take turns.
+  const Stream &target = work.stores.front().second;
+  SmallVector<Digit, 24> tile(digits);
+  llvm::stable_sort(tile, [&](const Digit &a, const Digit &b) {
+    return target.strides[a.axis] * a.weight < target.strides[b.axis] * b.weight;
+  });
+  double together = 1, turns = 1;
+  for (Digit &digit : tile)
+    if (digit.level == Level::Register && has(work.stored, digit.axis)) {
+      bool fits =
+          together == 1 || (turns == 1 && together * static_cast<double>(digit.size) <= kMaxRelaid);
+      (fits ? together : turns) *= static_cast<double>(digit.size);
+      digit.level = fits ? Level::Register : Level::Pass;
+    }
+  const double parts = work.steps[crossing].components;
+  const double words = together * size(work.stored, levels(Level::Lane, Level::Warp));
+  Spread spread(target, tile);
+  const auto run = static_cast<uint64_t>(spread.run(kBlock));
+  const auto width = static_cast<double>(std::min<uint64_t>(
+      {static_cast<uint64_t>(std::min(16 / target.elementBytes, spread.alignment(kBlock))),
+       run & -run, llvm::bit_floor(static_cast<uint64_t>(std::max(words / threads, 1.0)))}));
+  const double share = std::ceil(words / threads) * turns;
+  double perElement = parts / width;
+  for (const auto &[source, stream] : work.stores) {
+    perElement += 2.5 / width;
+    work.walk(
+        source,
+        [&](const Step &step) {
+          perElement += step.kind == Kind::Load ? 0.7 : step.cost;
+          if (step.kind == Kind::Load && placed[&step - work.steps.begin()] < 0) {
+            loops[loop].wait = std::max(loops[loop].wait,
+                                        fetch(step, Spread(step.stream, tile), loops[loop].trips));
+            placed[&step - work.steps.begin()] = static_cast<int>(loop);
+          }
+        },
+        crossing);
+    write(stream, Spread(stream, tile), kBlock, 1, loops[loop].trips * turns);
+  }
+  issue(loop, together * turns * parts);
+  instructions += loops[loop].trips * (share * perElement + 20 * turns);
+  code += std::min(share, 16 * turns) * perElement;
+  const double lines = spread.blocks(kBlock, kLineBytes) * turns / (threads / 32);
+  wavefronts += loops[loop].trips * (together * turns * parts * 1.5 + share * parts + lines * 1.3);
+  synchronize(loop, 4 * turns);
+  scratchBytes = std::max(
+      scratchBytes,
+      4 * parts * (words + 8 * words / std::max(16.0, static_cast<double>(run))) * 1.1 + 64);
+  return {need.kept, std::max(need.peak, need.kept + 12)};
+}
+
+Estimate Estimator::run() {
+  issue(0, 10 + 3 * static_cast<double>(digits.size()));
+  const unsigned loop = enter(0, work.stored);
+  double peak = 0;
+  if (schedule.relayout != 0 && work.crossing) {
+    peak = relay(*work.crossing, loop).peak;
+  } else {
+    for (const auto &[source, stream] : work.stores) {
+      peak = std::max(peak, visit(source, loop, kMaxHoisted).peak);
+      store(stream, loop);
+    }
+  }
+  return total(hoisted + peak + (schedule.loop == MainLoop::Direct ? 20 : 28));
+}
+
+Estimate Estimator::total(double registers) {
+  Estimate result;
+  const auto limit = static_cast<double>(work.target.sharedBytes);
+  const bool isPiped = schedule.loop == MainLoop::Piped;
+  if (isPiped) {
+    schedule.stages =
+        static_cast<int64_t>(std::min(8.0, (limit - scratchBytes - 512) / stageBytes));
+    sharedBytes = static_cast<double>(schedule.stages) * stageBytes + 512;
+    feasible &= schedule.stages >= 3 && registers <= 232;
+  }
+  const double warps = threads / 32, shared = sharedBytes + scratchBytes + 128;
+  // Each of the four schedulers has a quarter of the registers, and the estimate gets some slack.
+  const double granted = std::ceil(std::min(registers * 1.1, 255.0) / 8) * 8;
+  const double resident =
+      isPiped ? 1
+              : std::floor(std::min({4 * std::floor(512 / granted) / warps, 64 / warps, 32.0,
+                                     (limit + 1024) / (shared + 1024)}));
+  if (!feasible || registers > 250 || resident < 1 || code > kMaxCode)
+    return result;
+  schedule.residency =
+      static_cast<int64_t>(std::max(1.0, std::min(resident, std::floor(1024 / threads))));
+  result.registers = static_cast<int64_t>(registers);
+  result.sharedBytes = static_cast<int64_t>(shared);
+  result.blocks = size(work.all, levels(Level::Grid));
+  result.partials = size(~work.stored, levels(Level::Grid));
+  result.memoryBytes = memoryBytes;
+
+  for (const Loop &loop : loops)
+    waits += loop.trips * loop.wait;
+  instructions *= 1 + 0.25 * std::max(0.0, 1 - kCachedCode / code);
+  const auto multiprocessors = static_cast<double>(work.target.multiprocessors);
+  const double each = std::ceil(result.blocks / multiprocessors);
+  result.issue = each * instructions * warps / 4;
+  result.cache = each * wavefronts * warps;
+  result.tensor = each * tensorCycles;
+  result.level2 =
+      std::max(result.blocks / multiprocessors, each / 2) * level2Bytes / kLevel2BytesPerCycle;
+  result.memory = memoryBytes / kMemoryBytesPerCycle;
+  const double block = instructions * std::max(1.5, warps / 4) + waits +
+                       (isPiped ? pipeCycles : tensorCycles + kMemoryWait);
+  const double waves = each / resident;
+  result.latency = block * (isPiped ? each : std::min(std::ceil(waves), waves + 0.5));
+  result.latency = std::max(result.latency, block);
+
+  // Resources that are nearly as busy as the busiest still get in its way.
+  double cubes = 0;
+  for (double part : {result.issue, result.cache, isPiped ? 0 : result.tensor, result.level2,
+                      result.memory, result.latency})
+    cubes += isPiped ? std::pow(part, 6) : part * part * part;
+  result.cycles =
+      (isPiped ? std::pow(cubes, 1.0 / 6) : std::cbrt(cubes)) + extraCycles + kLaunchCycles;
+  // A GPU starts about one block in two cycles, and code that runs once comes from memory.
+  result.cycles += std::max(0.0, 2 * result.blocks - result.cycles / 2) + code / 2;
+  // A call may be much smaller than usual, and then it takes as long as one block.
+  if (work.open != 0)
+    result.cycles += block / 16;
+  return result;
+}
+
+Estimate estimate(const Workload &work, fuse::Schedule &schedule) {
+  return Estimator(work, schedule).run();
+}
+
+} // namespace fusec::tiling

@@ -1,0 +1,31 @@
+// The cost model: what a schedule asks of each part of the GPU, and how long that takes.
+//
+// It follows the lowering step by step, and counts instructions, cache wavefronts, tensor-core
+// cycles, bytes and waits. The constants are those of an H100; other parts rank schedules alike.
+#pragma once
+
+#include "Tiling/Spread.h"
+
+namespace fusec::tiling {
+
+constexpr double kCyclesPerMicrosecond = 1755;
+/// What one more kernel adds.
+constexpr double kLaunchCycles = 4000;
+/// Of the whole GPU.
+constexpr double kMemoryBytesPerCycle = 1700;
+
+struct Estimate {
+  /// Infinite if the schedule needs more registers or shared memory than there are.
+  double cycles = HUGE_VAL;
+  /// Cycles if only that resource counted.
+  double issue = 0, cache = 0, tensor = 0, level2 = 0, memory = 0, latency = 0;
+  double blocks = 0, memoryBytes = 0;
+  /// How many partial states each result has.
+  double partials = 1;
+  int64_t registers = 0, sharedBytes = 0;
+};
+
+/// Also fills in what follows from the digits: the residency, and the piped loop's stages.
+Estimate estimate(const Workload &work, fuse::Schedule &schedule);
+
+} // namespace fusec::tiling

@@ -1,0 +1,100 @@
+#include "Tiling/Cut.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+
+namespace fusec::tiling {
+
+using namespace fuse;
+
+/// A shorter reduction is not worth spreading, and with more results the GPU is busy already.
+static constexpr double kMinTerms = 256, kMaxProductResults = 1 << 22, kMaxResults = 1 << 20;
+static constexpr size_t kMaxCuts = 2;
+/// What the partial states may take of the workspace.
+static constexpr double kMaxPartialBytes = 48 << 20;
+
+double Cut::cyclesAfter(const Estimate &first) const {
+  double bytes = stateBytes * first.partials;
+  return bytes > kMaxPartialBytes ? HUGE_VAL : restCycles + 2 * bytes / kMemoryBytesPerCycle;
+}
+
+SmallVector<Cut> findCuts(const Workload &work) {
+  SmallVector<std::pair<double, Cut>> cuts;
+  for (auto [number, node] : llvm::enumerate(work.graph.nodes)) {
+    const Workload::Step &step = work.steps[number];
+    const double terms = work.points(step.folded), results = work.points(step.axes);
+    if (!node.folds() || terms < kMinTerms ||
+        results > (node.kind == Node::Kind::Contract ? kMaxProductResults : kMaxResults))
+      continue;
+    double bytes = 0, instructions = 0;
+    for (const auto &[source, stream] : work.stores) {
+      bytes += stream.bytes;
+      work.walk(
+          source,
+          [&](const Workload::Step &above) {
+            bytes += above.stream.bytes;
+            instructions += work.points(above.axes | above.folded) * above.cost;
+          },
+          number);
+    }
+    const double rest = kLaunchCycles * 1.5 + 1.3 * bytes / kMemoryBytesPerCycle +
+                        instructions / 100 / static_cast<double>(work.target.multiprocessors);
+    cuts.emplace_back(terms, Cut{node.op(), rest, 4 * results * step.components});
+  }
+  llvm::stable_sort(cuts, [](const auto &a, const auto &b) { return a.first > b.first; });
+  cuts.truncate(std::min(cuts.size(), kMaxCuts));
+  return llvm::to_vector(llvm::make_second_range(cuts));
+}
+
+/// Erases the ops and inputs that the group's results do not need.
+static void prune(GroupOp group) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*group.getBody())))
+    if (!isa<YieldOp>(op) && op.use_empty())
+      op.erase();
+  for (unsigned input = group.getInputs().size(); input-- > 0;)
+    if (group.getBody()->getArgument(input).use_empty()) {
+      group.getBody()->eraseArgument(input);
+      group.getInputsMutable().erase(input);
+    }
+}
+
+void cutGroup(GroupOp group, Operation *reduction, const Schedule &schedule, AffineExpr partials) {
+  OpBuilder builder(group);
+  const TensorType state = typeOf(reduction->getResult(0));
+  auto withLeading = [&](AffineExpr size) {
+    SmallVector<AffineExpr> shape{size};
+    llvm::append_range(shape, state.getShape());
+    return TensorType::get(shape, builder.getF32Type());
+  };
+  const size_t components = reduction->getNumResults();
+  auto first = GroupOp::create(
+      builder, reduction->getLoc(), SmallVector<Type>(components, withLeading(partials)),
+      group.getName(), group.getInputs(), builder.getAttr<ScheduleAttr>(schedule),
+      builder.getStringAttr("its reduction spans blocks"));
+  IRMapping copies;
+  group.getRegion().cloneInto(&first.getRegion(), copies);
+  first.getBody()->getTerminator()->setOperands(copies.lookup(reduction)->getResults());
+  prune(first);
+
+  group.setName((group.getName() + "_finish").str());
+  group.getInputsMutable().append(first.getOutputs());
+  SmallVector<Value> states = llvm::map_to_vector(first.getOutputs(), [&](Value output) -> Value {
+    return group.getBody()->addArgument(output.getType(), output.getLoc());
+  });
+  builder.setInsertionPoint(reduction);
+  auto reduce = dyn_cast<ReduceOp>(reduction);
+  auto merge =
+      ReduceOp::create(builder, reduction->getLoc(),
+                       SmallVector<Type>(components, withLeading(builder.getAffineConstantExpr(1))),
+                       reduce ? reduce.getMonoid() : "sum", states, ArrayRef<int64_t>{0});
+  AffineMap squeezed = builder.getMultiDimIdentityMap(state.getRank())
+                           .insertResult(builder.getAffineConstantExpr(0), 0);
+  for (auto [result, merged] : llvm::zip(reduction->getResults(), merge.getStates()))
+    result.replaceAllUsesWith(ViewOp::create(builder, reduction->getLoc(), result.getType(), merged,
+                                             squeezed, FloatAttr()));
+  prune(group);
+}
+
+} // namespace fusec::tiling

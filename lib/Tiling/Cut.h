@@ -1,0 +1,27 @@
+// Cuts a group at a reduction, so that the reduction can span blocks.
+#pragma once
+
+#include "Tiling/Cost.h"
+
+namespace fusec::tiling {
+
+struct Cut {
+  /// The reduction or product.
+  mlir::Operation *op;
+  /// What the part of the group above it takes, but for reading the partial states.
+  double restCycles;
+  /// The bytes of one copy of its states.
+  double stateBytes;
+
+  double cyclesAfter(const Estimate &first) const;
+};
+
+/// The reductions at which a cut may pay.
+llvm::SmallVector<Cut> findCuts(const Workload &work);
+
+/// Moves the reduction, and what it needs, to a new group before `group`. That one gets `schedule`,
+/// and stores `partials` copies of the states, which `group` then merges.
+void cutGroup(fuse::GroupOp group, mlir::Operation *reduction, const fuse::Schedule &schedule,
+              mlir::AffineExpr partials);
+
+} // namespace fusec::tiling

@@ -1,0 +1,92 @@
+// The state of one estimate. Cost.cpp counts what every kernel does, and MatrixCost.cpp the main
+// loops on tensor cores.
+#pragma once
+
+#include "Loops/Budgets.h"
+#include "Tiling/Cost.h"
+
+namespace fusec::tiling {
+
+class Estimator {
+public:
+  Estimator(const Workload &work, fuse::Schedule &schedule);
+  Estimate run();
+
+private:
+  using Level = fuse::Level;
+  using Step = Workload::Step;
+
+  static constexpr LevelMask kThread = levels(Level::Register);
+  static constexpr LevelMask kBlock =
+      levels(Level::Register, Level::Depth, Level::Lane, Level::Warp);
+  static constexpr LevelMask kRolled = levels(Level::Pass, Level::Serial);
+  static constexpr double kBarrierCycles = 40, kSectorBytes = 32, kLineBytes = 128;
+
+  /// A rolled loop. The first is the kernel's body.
+  struct Loop {
+    unsigned parent = 0, axis = 0;
+    Level level = Level::Grid;
+    /// In all, with the loops around it.
+    double trips = 1;
+    /// The longest wait for a load in one trip.
+    double wait = 0;
+  };
+  /// Registers: those that a value keeps, and the most that computing it takes.
+  struct Need {
+    double kept = 0, peak = 0;
+  };
+
+  double size(AxisMask axes, LevelMask mask) const;
+  /// Opens the rolled loops of `axes` within `loop`, and returns the innermost.
+  unsigned enter(unsigned loop, AxisMask axes, LevelMask mask = kRolled);
+  /// The outermost loop that binds all of `axes` at the levels in `mask`.
+  unsigned outermost(unsigned loop, AxisMask axes, LevelMask mask = kRolled) const;
+  /// Each thread runs `count` instructions in each trip of `loop`.
+  void issue(unsigned loop, double count);
+  void synchronize(unsigned loop, double times) {
+    waits += loops[loop].trips * times * kBarrierCycles;
+  }
+
+  Need visit(unsigned number, unsigned loop, double maxHoisted);
+  Need load(const Step &step, unsigned loop);
+  /// Counts the bytes that a block gets from L2 and from memory, and returns the wait for them.
+  double fetch(const Step &step, const Spread &spread, double times);
+  Need fold(const Step &step, unsigned loop, double maxHoisted);
+  void joinThreads(const Step &step, unsigned loop);
+  void store(const Stream &stream, unsigned loop);
+  void write(const Stream &stream, const Spread &spread, LevelMask mask, int64_t width,
+             double times);
+  Need relay(unsigned crossing, unsigned loop);
+  Estimate total(double registers);
+
+  double instructionCycles() const;
+  Need staged(const Step &product, unsigned loop);
+  double stageColumns(const Step &product, unsigned loop, bool ahead);
+  Need loadRows(const Step &product, unsigned loop);
+  Need piped(const Step &product, unsigned loop);
+
+  const Workload &work;
+  fuse::Schedule &schedule;
+  /// The schedule's, with "the rest" at its usual size.
+  llvm::SmallVector<fuse::Digit, 24> digits;
+  /// The axes whose digits cover more than the axis, or may.
+  AxisMask holed = 0;
+  const double threads;
+  llvm::SmallVector<Loop, 16> loops{Loop{}};
+  /// For each step, the loop in which it was last computed.
+  llvm::SmallVector<int, 32> placed;
+
+  /// For each thread: instructions run and written, cache wavefronts, and cycles of waiting.
+  double instructions = 0, code = 0, wavefronts = 0, waits = 0;
+  /// For each block.
+  double tensorCycles = 0, level2Bytes = 0, sharedBytes = 0, scratchBytes = 0;
+  /// For the piped loop: the bytes of a stage, and the cycles that a tile spends in the loop.
+  double stageBytes = 0, pipeCycles = 0;
+  /// For the whole call.
+  double memoryBytes = 0, extraCycles = 0;
+  /// Registers held across loops.
+  double hoisted = 0;
+  bool feasible = true;
+};
+
+} // namespace fusec::tiling

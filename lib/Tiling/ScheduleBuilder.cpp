@@ -1,0 +1,182 @@
+// Turns a point of a space into digits.
+
+#include "Tiling/Space.h"
+
+using namespace mlir;
+
+namespace fusec::tiling {
+
+using fuse::Digit;
+using fuse::Level;
+using fuse::MainLoop;
+
+/// A longer serial loop over a reduced axis is split, so that its sum is taken in two stages.
+static constexpr int64_t kLongLoop = 256, kInnerLoop = 32;
+/// The piped loop's tiles go in bands of this many rows of tiles, whose operands share L2.
+static constexpr int64_t kBand = 8;
+
+class ScheduleBuilder {
+public:
+  ScheduleBuilder(const Space &space, const Point &point, fuse::Schedule &schedule)
+      : space(space), work(space.work), point(point), schedule(schedule),
+        weights(work.extents.size(), 1) {}
+
+  bool run() {
+    schedule = {.loop = space.loop, .relayout = point.relayout};
+    Digits registers, lanes, warps, rolled, grid;
+    addAll(registers, Slot::Inner, Level::Register);
+    if (space.loop == MainLoop::Direct)
+      addAll(lanes, Slot::Fixed, Level::Lane);
+    else if (!addInstruction())
+      return false;
+    addAll(warps, Slot::Warp, Level::Warp);
+    addAll(registers, Slot::Outer, Level::Register);
+    addAll(rolled, Slot::Pass, Level::Pass);
+    for (unsigned axis : space.order)
+      addSerial(rolled, axis);
+    if (space.loop == MainLoop::Piped && !addBand(grid))
+      return false;
+    for (unsigned axis : space.gridOrder)
+      if (has(work.spreadable, axis) && axis != banded)
+        addRest(grid, axis, Level::Grid);
+    if (banded)
+      addRest(grid, *banded, Level::Grid);
+    for (const Digits *digits : {&registers, &lanes, &warps, &rolled, &grid})
+      llvm::append_range(schedule.digits, *digits);
+    // Nested loops go from the last digit to the first, and text lists digits by level.
+    std::ranges::stable_sort(schedule.digits, {}, &Digit::level);
+    const int64_t most[] = {1024, 512, 256};
+    return schedule.threads() <= most[static_cast<size_t>(space.loop)];
+  }
+
+private:
+  using Digits = SmallVector<Digit, 12>;
+
+  int64_t left(unsigned axis) const {
+    return llvm::divideCeilSigned(work.extents[axis], weights[axis]);
+  }
+
+  void add(SmallVectorImpl<Digit> &digits, unsigned axis, int64_t size, Level level) {
+    if (size > 1)
+      digits.push_back({level, axis, size, weights[axis]});
+    weights[axis] *= size;
+  }
+
+  void addAll(Digits &digits, Slot slot, Level level) {
+    for (unsigned axis : space.order)
+      add(digits, axis, point.at(axis, slot), level);
+  }
+
+  void addRest(Digits &digits, unsigned axis, Level level) {
+    // An empty axis needs a digit too, to say that nothing runs.
+    if (has(work.open, axis) || left(axis) > 1 || work.graph.axes[axis].extent == 0)
+      digits.push_back({level, axis, Digit::kRest, weights[axis]});
+  }
+
+  void addSerial(Digits &digits, unsigned axis) {
+    const bool spreads = has(work.spreadable, axis);
+    int64_t size = spreads ? point.at(axis, Slot::Serial) : left(axis), inner = 1;
+    if (space.loop == MainLoop::Piped && has(work.steps[work.product.value_or(0)].folded, axis)) {
+      int64_t stages = maxRunOf(work.form) / weights[axis];
+      if (work.flushes && size > stages)
+        inner = work.form == WordForm::Split ? stages / 2 : stages;
+    } else if (space.loop == MainLoop::Direct && !has(work.stored, axis)) {
+      if (size > kLongLoop || (has(work.open, axis) && !spreads && size >= kInnerLoop))
+        inner =
+            std::max<int64_t>(kInnerLoop, llvm::bit_floor(static_cast<uint64_t>(std::sqrt(size))));
+    }
+    add(digits, axis, inner, Level::Serial);
+    if (spreads)
+      add(digits, axis, llvm::divideCeilSigned(size, inner), Level::Serial);
+    else
+      addRest(digits, axis, Level::Serial);
+  }
+
+  struct Part {
+    Digits *digits;
+    int64_t size;
+    Level level;
+  };
+
+  /// Gives each of `parts` in turn its size, from the axes of `chain` in turn.
+  void share(const Space::Chain &chain, MutableArrayRef<Part> parts) {
+    Part *part = parts.begin();
+    for (unsigned axis : chain.axes)
+      for (int64_t size = point.at(axis, Slot::Fixed); size > 1;) {
+        while (part->size == 1)
+          ++part;
+        int64_t taken = std::min(size, part->size);
+        add(*part->digits, axis, taken, part->level);
+        part->size /= taken;
+        size /= taken;
+      }
+  }
+
+  /// Whether `digits`, read as one number, step evenly through the column operand.
+  bool stepEvenly(ArrayRef<Digit> digits) const {
+    auto step = [&](const Digit &digit) {
+      return space.columnStream->strides[digit.axis] * digit.weight;
+    };
+    return llvm::all_of(
+        llvm::zip(digits, llvm::drop_begin(digits, digits.empty() ? 0 : 1)), [&](auto pair) {
+          return step(std::get<0>(pair)) * std::get<0>(pair).size == step(std::get<1>(pair));
+        });
+  }
+
+  bool addInstruction() {
+    Digits r, t, j, g, h, w, depth;
+    Part rows[] = {{&g, 8, Level::Lane}, {&h, 2, Level::Register}, {&w, 4, Level::Warp}};
+    if (point.pairedRows != 0)
+      std::swap(rows[0], rows[1]);
+    share(space.chains[0], rows);
+    Part columns[] = {{&r, 2, Level::Register},
+                      {&j, 1 + point.pairedColumns, Level::Register},
+                      {&t, 4, Level::Lane}};
+    share(space.chains[1], columns);
+    for (unsigned axis : space.chains[1].axes)
+      add(j, axis, point.at(axis, Slot::Wide), Level::Register);
+    const bool piped = space.loop == MainLoop::Piped;
+    Part words[] = {{&depth, piped ? space.chains[2].size : 4, Level::Depth},
+                    {&depth, 2, Level::Depth}};
+    share(space.chains[2], words);
+
+    for (const Digits *digits : {&r, &h, &j, &t, &g, &w, &depth})
+      llvm::append_range(schedule.digits, *digits);
+    schedule.columns = 8;
+    for (const Digit &digit : j)
+      schedule.columns *= digit.size;
+    schedule.swap = space.swap ? 1 : 0;
+    schedule.halo = point.halo;
+    schedule.pack = point.pack;
+    schedule.stages = 1 + point.ahead;
+    llvm::append_range(r, t);
+    return schedule.columns <= 256 &&
+           (point.halo == 0 || (space.columnStream && stepEvenly(r) && stepEvenly(j)));
+  }
+
+  bool addBand(Digits &grid) {
+    const auto &rows = space.chains[0].axes;
+    const auto *axis = llvm::find_if(rows, [&](unsigned row) { return left(row) > 1; });
+    if (axis == rows.end())
+      return point.clustered == 0;
+    banded = *axis;
+    schedule.cluster = 1 + point.clustered;
+    add(grid, *axis, schedule.cluster, Level::Grid);
+    add(grid, *axis, std::gcd(left(*axis), kBand / schedule.cluster), Level::Grid);
+    return true;
+  }
+
+  const Space &space;
+  const Workload &work;
+  const Point &point;
+  fuse::Schedule &schedule;
+  /// For each axis, the weight of its next digit.
+  SmallVector<int64_t, 12> weights;
+  std::optional<unsigned> banded;
+};
+
+bool Space::build(const Point &point, fuse::Schedule &schedule) const {
+  return ScheduleBuilder(*this, point, schedule).run();
+}
+
+} // namespace fusec::tiling

@@ -1,0 +1,156 @@
+// Simulated annealing, from a fixed seed, in each of a workload's spaces.
+
+#include "Tiling/Search.h"
+
+#include "Loops/Legality.h"
+#include "Tiling/Space.h"
+
+#include <map>
+
+using namespace mlir;
+
+namespace fusec::tiling {
+namespace {
+
+using fuse::Level;
+using fuse::MainLoop;
+using fuse::Schedule;
+
+/// A step that costs this much more, as a share, is taken about one time in three.
+constexpr double kFirstTemperature = 0.12, kLastTemperature = 0.004;
+
+/// Schedules of one kind differ only in sizes that matter little to whoever tunes.
+using Kind = std::array<int64_t, 9>;
+
+Kind kindOf(const Schedule &schedule) {
+  return {static_cast<int64_t>(schedule.loop),
+          schedule.swap,
+          schedule.relayout,
+          schedule.pack,
+          schedule.loop == MainLoop::Staged ? schedule.stages : schedule.cluster,
+          llvm::Log2_64_Ceil(schedule.columns + 1),
+          llvm::Log2_64_Ceil(schedule.threads()),
+          llvm::Log2_64_Ceil(schedule.sizeOf(Level::Register)),
+          schedule.at(Level::Pass).empty() ? 0 : 1};
+}
+
+/// No schedule of the main loop takes less.
+double floorOf(const Workload &work, MainLoop loop) {
+  double bytes = work.stores.front().second.bytes, issue = 0, tensor = 0;
+  for (const Workload::Step &step : work.steps) {
+    bytes += step.stream.bytes;
+    double count = work.points(step.axes | step.folded);
+    if (step.kind != Node::Kind::Contract)
+      issue += step.folds() ? count : 0;
+    else if (loop == MainLoop::Direct)
+      issue += count * work.liveShare;
+    else
+      tensor = count * work.liveShare * static_cast<double>(planesOf(work.form)) /
+               (work.form == WordForm::Exact && loop == MainLoop::Piped ? 16 : 8);
+  }
+  return std::max(bytes / kMemoryBytesPerCycle,
+                  std::max(issue, tensor) / 128 / static_cast<double>(work.target.multiprocessors));
+}
+
+class Annealer {
+public:
+  Annealer(const Workload &work, function_ref<double(const Estimate &)> after)
+      : work(work), after(after) {}
+
+  void run(const Space &space, int steps) {
+    std::mt19937 random;
+    Point current = space.seed(), best = current;
+    double spaceCycles = HUGE_VAL;
+    double cycles = spaceCycles = weigh(space, current, spaceCycles);
+    // Two descents: the second starts from the first one's best, a little less hot.
+    for (double first : {kFirstTemperature, kFirstTemperature / 2}) {
+      const double cooling = std::pow(kLastTemperature / first, 2.0 / steps);
+      for (double temperature = first; temperature > kLastTemperature; temperature *= cooling) {
+        Point next = current;
+        space.mutate(next, random);
+        const double nextCycles = weigh(space, next, spaceCycles);
+        const double chance = (static_cast<double>(random()) + 1) / 0x1p32;
+        if (nextCycles > cycles * (1 - temperature * std::log(chance)))
+          continue;
+        current = next;
+        cycles = nextCycles;
+        if (cycles < spaceCycles) {
+          best = current;
+          spaceCycles = cycles;
+        }
+      }
+      current = best;
+      cycles = spaceCycles;
+    }
+    bestCycles = std::min(bestCycles, spaceCycles);
+  }
+
+  std::map<Kind, Candidate> found;
+  double bestCycles = HUGE_VAL;
+
+private:
+  double weigh(const Space &space, const Point &point, double record) {
+    if (!space.build(point, schedule))
+      return HUGE_VAL;
+    const Estimate estimated = estimate(work, schedule);
+    const double cycles = estimated.cycles + after(estimated);
+    if (cycles == HUGE_VAL || !mayBeLegal(cycles < record))
+      return HUGE_VAL;
+    auto [place, isNew] = found.try_emplace(kindOf(schedule), Candidate{schedule, cycles});
+    if (!isNew && cycles < place->second.cycles)
+      place->second = {schedule, cycles};
+    return cycles;
+  }
+
+  /// The exact check is slow, so it runs only for a new best, and once for digits that lie alike.
+  bool mayBeLegal(bool check) {
+    if (schedule.loop == MainLoop::Direct ||
+        (schedule.loop == MainLoop::Staged && schedule.halo == 0))
+      return true;
+    std::vector<int64_t> key = {static_cast<int64_t>(schedule.loop), schedule.swap,
+                                schedule.cluster};
+    int64_t registers = 1;
+    for (const fuse::Digit &digit : schedule.digits) {
+      bool inInstruction =
+          digit.level == Level::Lane ||
+          (digit.level == Level::Register && (registers *= digit.size) <= schedule.columns / 2);
+      if (schedule.loop == MainLoop::Piped ? digit.level <= Level::Warp : inInstruction)
+        key.insert(key.end(), {static_cast<int64_t>(digit.level), digit.axis, digit.weight,
+                               schedule.loop == MainLoop::Piped ? digit.size : 0});
+    }
+    auto known = legal.find(key);
+    if (known != legal.end() || !check)
+      return known == legal.end() || known->second;
+    return legal[key] = !llvm::errorToBool(checkSchedule(work.graph, schedule));
+  }
+
+  const Workload &work;
+  function_ref<double(const Estimate &)> after;
+  Schedule schedule;
+  std::map<std::vector<int64_t>, bool> legal;
+};
+
+} // namespace
+
+SmallVector<Candidate, 0> search(const Workload &work, function_ref<double(const Estimate &)> after,
+                                 double toBeat) {
+  Annealer annealer(work, after);
+  for (const Space &space : Space::of(work)) {
+    const double floor = floorOf(work, space.loop);
+    // Staging by hand is no match for the copy engine on a product that keeps it busy.
+    const double margin = space.loop == MainLoop::Piped || !work.product ? 1 : 1.5;
+    if (floor * margin + kLaunchCycles > std::min(annealer.bestCycles, toBeat * 1.2))
+      continue;
+    // The search is worth its time in proportion to the kernel's, and to the choices it has.
+    const double effort = std::clamp(floor / kLaunchCycles / 4, 0.15, 1.0);
+    const auto axes = static_cast<double>(std::min<size_t>(work.extents.size(), 12));
+    annealer.run(
+        space, static_cast<int>(effort * (400 + 50 * axes * axes) *
+                                std::min(1.0, 24 / static_cast<double>(work.steps.size()) + 0.1)));
+  }
+  SmallVector<Candidate, 0> candidates(llvm::make_second_range(annealer.found));
+  std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
+  return candidates;
+}
+
+} // namespace fusec::tiling

@@ -1,0 +1,20 @@
+// Looks for the schedules that the cost model likes best.
+#pragma once
+
+#include "Tiling/Cost.h"
+
+namespace fusec::tiling {
+
+struct Candidate {
+  fuse::Schedule schedule;
+  /// Of this kernel and of those that it makes necessary.
+  double cycles;
+};
+
+/// The best schedule of each kind that was met, best first. The same workload gives the same ones.
+/// `after` gives the cycles that follow the kernel. A main loop that cannot come near `toBeat` is
+/// not searched. Those after the first may still fail `checkSchedule`.
+llvm::SmallVector<Candidate, 0>
+search(const Workload &work, llvm::function_ref<double(const Estimate &)> after, double toBeat);
+
+} // namespace fusec::tiling

@@ -1,0 +1,174 @@
+#include "Tiling/Workload.h"
+
+#include "Loops/Legality.h"
+
+#include "llvm/ADT/SmallBitVector.h"
+
+using namespace mlir;
+
+namespace fusec::tiling {
+
+using Kind = Node::Kind;
+
+/// No access cares for more alignment than this many elements.
+static constexpr int64_t kAmpleAlignment = 64;
+/// The instructions of one number from the counter-based generator.
+static constexpr double kRandomCost = 30;
+
+static AxisMask maskOf(const IndexSet &set) {
+  AxisMask mask = 0;
+  for (unsigned axis : set)
+    mask |= AxisMask{1} << axis;
+  return mask;
+}
+
+static SmallVector<int64_t> usualSizes(const LoopGraph &graph) {
+  return llvm::map_to_vector(graph.program().getSignature().getDims(),
+                             [](fuse::OpenDimAttr dim) { return dim.getUsual(); });
+}
+
+static Stream streamOf(const LoopGraph &graph, const Access &access, Value tensor) {
+  SmallVector<AffineExpr> extents = graph.extents();
+  SmallVector<int64_t> symbols = usualSizes(graph), point(extents.size(), 0);
+  AffineExpr position = fuse::simplify(positionOf(access, graph.context()), extents);
+  fuse::LinearForm form = fuse::LinearForm::of(position);
+  Stream stream{.offset = form.constant, .elementBytes = fuse::typeOf(tensor).getElementBytes()};
+  stream.strides.assign(extents.size(), 0);
+  stream.alignments.assign(extents.size(), kAmpleAlignment);
+  int64_t origin = fuse::evaluate(position, point, symbols);
+  for (auto [atom, weight] : form.terms)
+    for (unsigned axis : fuse::variablesOf(atom)) {
+      stream.alignments[axis] = std::min(stream.alignments[axis], weight & -weight);
+      // Where an index divides, the first step and the average one differ.
+      for (int64_t steps : {int64_t{1}, std::clamp<int64_t>(graph.usualExtent(axis) - 1, 1, 64)}) {
+        point[axis] = steps;
+        int64_t moved = std::abs(fuse::evaluate(position, point, symbols) - origin);
+        stream.strides[axis] = std::max({stream.strides[axis], moved / steps, int64_t{1}});
+      }
+      point[axis] = 0;
+    }
+  auto elements = graph.program().getUsual(fuse::typeOf(tensor).getNumElements());
+  stream.bytes = static_cast<double>(stream.elementBytes) *
+                 std::min(static_cast<double>(elements), graph.points(setOf(position)));
+  stream.padded = llvm::any_of(access, [&](const Bound &bound) {
+    return !fuse::isWithin(bound.index, bound.size, extents);
+  });
+  return stream;
+}
+
+/// The share of the points of its axes at which `bound` holds, from the first of them.
+static double shareOf(const LoopGraph &graph, const Bound &bound) {
+  constexpr double kMostPoints = 1024;
+  SmallVector<int64_t> symbols = usualSizes(graph), point(graph.axes.size(), 0);
+  double points = graph.points(setOf(bound.index));
+  if (points > kMostPoints || points < 1)
+    return 1;
+  int64_t size = graph.program().getUsual(bound.size), inside = 0;
+  for (int64_t number = 0; number < static_cast<int64_t>(points); ++number) {
+    int64_t rest = number;
+    for (unsigned axis : fuse::variablesOf(bound.index))
+      point[axis] = std::exchange(rest, rest / graph.usualExtent(axis)) % graph.usualExtent(axis);
+    int64_t index = fuse::evaluate(bound.index, point, symbols);
+    inside += index >= 0 && index < size ? 1 : 0;
+  }
+  return static_cast<double>(std::max<int64_t>(inside, 1)) / points;
+}
+
+static double costOf(const Node &node) {
+  switch (node.kind) {
+  case Kind::Map:
+    return cast<fuse::MapOp>(node.op()).getScalarFunction().cost;
+  case Kind::Reduce:
+  case Kind::Contract:
+    return node.monoid().cost;
+  case Kind::Random:
+    return kRandomCost;
+  case Kind::Iota:
+  case Kind::Pad:
+    return 2;
+  default:
+    return 0;
+  }
+}
+
+Workload::Workload(const LoopGraph &graph)
+    : graph(graph), target(Target::of(graph.program().getArch())), stored(maskOf(graph.storeAxes)),
+      spreadable(maskOf(spreadableAxes(graph))), prologue(maskOf(prologueAxes(graph))) {
+  for (auto [number, axis] : llvm::enumerate(graph.axes)) {
+    extents.push_back(std::max<int64_t>(graph.usualExtent(number), 1));
+    all |= AxisMask{1} << number;
+    open |= AxisMask{fuse::asConstant(axis.extent) ? 0U : 1U} << number;
+  }
+  DenseMap<const Node *, unsigned> numbers;
+  for (const Node &node : graph.nodes) {
+    numbers[&node] = steps.size();
+    Step step{node.kind, maskOf(node.axes), maskOf(setOf(node.folded)), {}, costOf(node)};
+    for (Ref operand : node.operands)
+      step.operands.push_back(numbers[operand.node]);
+    if (node.folds())
+      step.components = static_cast<int>(node.monoid().components.size());
+    if (node.kind == Kind::Load)
+      step.stream = streamOf(graph, node.bounds, node.value);
+    steps.push_back(step);
+  }
+  for (const Store &store : graph.stores)
+    stores.emplace_back(numbers[store.source.node], streamOf(graph, store.access, store.value));
+  for (const Step &step : steps)
+    if (step.kind == Kind::Load && (!mainLoad || step.stream.bytes > mainLoad->bytes))
+      mainLoad = &step.stream;
+  main = mainLoad && mainLoad->bytes > stores[0].second.bytes ? mainLoad : &stores[0].second;
+  if (const Node *node = graph.crossing())
+    crossing = numbers[node];
+  if (const Node *node = graph.contraction()) {
+    product = numbers[node];
+    form = wordFormOf(graph);
+    flushes = needsFlushing(graph);
+    for (const Bound &bound : node->bounds) {
+      live |= maskOf(setOf(bound.index));
+      liveShare *= shareOf(graph, bound);
+    }
+  }
+}
+
+void Workload::walk(unsigned root, function_ref<void(const Step &)> visit,
+                    std::optional<unsigned> stop) const {
+  llvm::SmallBitVector reached(root + 1);
+  reached.set(root);
+  for (int step = static_cast<int>(root); step >= 0; step = reached.find_prev(step)) {
+    if (static_cast<unsigned>(step) == stop)
+      continue;
+    visit(steps[step]);
+    for (unsigned operand : steps[step].operands)
+      reached.set(operand);
+  }
+}
+
+const Stream *Workload::largestBelow(unsigned step) const {
+  const Stream *largest = nullptr;
+  walk(step, [&](const Step &below) {
+    if (below.kind == Kind::Load && (!largest || below.stream.bytes > largest->bytes))
+      largest = &below.stream;
+  });
+  return largest;
+}
+
+SmallVector<unsigned> Workload::byStride(AxisMask mask, const Stream *stream) const {
+  SmallVector<unsigned> order;
+  for (unsigned axis = extents.size(); axis-- > 0;)
+    if (has(mask, axis))
+      order.push_back(axis);
+  auto stride = [&](unsigned axis) {
+    return stream && stream->strides[axis] != 0 ? stream->strides[axis] : INT64_MAX;
+  };
+  llvm::stable_sort(order, [&](unsigned a, unsigned b) { return stride(a) < stride(b); });
+  return order;
+}
+
+double Workload::points(AxisMask mask) const {
+  double count = 1;
+  for (auto [axis, extent] : llvm::enumerate(extents))
+    count *= has(mask, axis) ? static_cast<double>(extent) : 1;
+  return count;
+}
+
+} // namespace fusec::tiling

@@ -1,0 +1,71 @@
+// A loop graph in plain numbers, at the usual sizes, for weighing thousands of schedules.
+#pragma once
+
+#include "Loops/MatrixLayout.h"
+#include "Loops/Target.h"
+
+namespace fusec::tiling {
+
+/// Bit `i` stands for axis `i`.
+using AxisMask = uint64_t;
+
+constexpr bool has(AxisMask mask, unsigned axis) { return (mask >> axis & 1) != 0; }
+
+/// How a load or store moves through its tensor.
+struct Stream {
+  /// For each axis, the elements that one step moves, and a power of two known to divide that.
+  llvm::SmallVector<int64_t, 12> strides, alignments;
+  /// The position at the axes' start, as far as it is a constant.
+  int64_t offset = 0;
+  int64_t elementBytes = 4;
+  /// All that it reaches.
+  double bytes = 0;
+  /// Whether some of its elements lie outside the tensor.
+  bool padded = false;
+};
+
+struct Workload {
+  struct Step {
+    Node::Kind kind;
+    AxisMask axes = 0, folded = 0;
+    llvm::SmallVector<unsigned, 3> operands;
+    /// Instructions for each element, or each term.
+    double cost = 0;
+    int components = 1;
+    Stream stream;
+
+    bool folds() const { return kind == Node::Kind::Reduce || kind == Node::Kind::Contract; }
+  };
+
+  explicit Workload(const LoopGraph &graph);
+
+  /// The largest tensor that is loaded at or below a step; null if there is none.
+  const Stream *largestBelow(unsigned step) const;
+  /// The members of `mask` by their stride in `stream`, those with none last.
+  llvm::SmallVector<unsigned> byStride(AxisMask mask, const Stream *stream) const;
+  /// Calls `visit` on `root` and each step below it, once, but not at or below `stop`.
+  void walk(unsigned root, llvm::function_ref<void(const Step &)> visit,
+            std::optional<unsigned> stop = {}) const;
+  double points(AxisMask mask) const;
+
+  const LoopGraph &graph;
+  Target target;
+  llvm::SmallVector<int64_t> extents;
+  AxisMask all = 0, open = 0, stored = 0, spreadable = 0, prologue = 0;
+  /// One for each of the graph's nodes.
+  llvm::SmallVector<Step, 0> steps;
+  llvm::SmallVector<std::pair<unsigned, Stream>, 1> stores;
+  std::optional<unsigned> product, crossing;
+  /// The largest load, and the largest load or store.
+  const Stream *mainLoad = nullptr, *main = nullptr;
+
+  // Of the product.
+
+  /// The axes that decide which terms exist, and the share that does.
+  AxisMask live = 0;
+  double liveShare = 1;
+  WordForm form = WordForm::Split;
+  bool flushes = false;
+};
+
+} // namespace fusec::tiling
