@@ -30,9 +30,11 @@ def build(prefix, tmp_path, pytestconfig, monkeypatch):
     """Copies an example to `tmp_path`, and builds it. Returns the program."""
     monkeypatch.setenv("FUSEC_CACHE_DIR", str(tmp_path / "cache"))
 
-    def build(name, *settings):
+    def build(name, *settings, last_line=""):
         source, folder = tmp_path / "source", tmp_path / "build"
         shutil.copytree(pytestconfig.rootpath / "examples" / "embedding" / name, source)
+        with open(source / "CMakeLists.txt", "a") as lists:
+            lists.write(last_line)
         call("cmake", "-GNinja", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}", *settings)
         call("cmake", "--build", folder)
         return folder / name
@@ -73,6 +75,23 @@ def test_ahead_of_time_for_two_architectures_and_after_an_edit(build, tmp_path):
     (header,) = program.parent.rglob("row_norms.h")
     assert "float factor" in header.read_text()
     assert program.stat().st_mtime >= header.stat().st_mtime
+
+
+def test_the_keywords_of_fusec_add_kernel(build, tmp_path):
+    """A second kernel, for Hopper alone, joins a program that is built for another GPU."""
+    spec = tmp_path / "two kernels.fuse"
+    spec.write_text(
+        "kernel unused(x: f32[1]) { return x }\n"
+        "kernel dense(x: f32[512, I], w: f32[512, I]) { return linear(x, w) }\n"
+    )
+    keywords = "NAME layer KERNEL dense PRECISION tf32 DEFINES I=64 ARCHITECTURES 90"
+    line = f'fusec_add_kernel(ahead_of_time "{spec}" {keywords})\n'
+    program = build("ahead_of_time", "-DCMAKE_CUDA_ARCHITECTURES=86", last_line=line)
+    (code,) = program.parent.rglob("layer.cu")
+    assert "with precision tf32" in code.read_text()
+    assert "size_t dense_workspace_bytes(void);" in code.with_suffix(".h").read_text()
+    assert "dense" in column(call("nm", "--defined-only", program), -1)
+    assert b"-arch sm_90a" in program.read_bytes()
 
 
 @pytest.mark.gpu
