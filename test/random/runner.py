@@ -25,7 +25,7 @@ class Fault:
         if "the check against float64 failed" in self.output:
             return "other NaNs" if "in NaN or infinity" in self.output else "a wrong result"
         lines = self.output.splitlines() or [""]
-        line = next((line for line in lines if re.search("error|Assertion", line)), lines[-1])
+        line = next((line for line in lines if re.search("error|ERROR|Assertion", line)), lines[-1])
         line = re.sub(
             r"^\S*\.fuse:|fusec: (internal )?error(, which is a bug in fusec)?: ", "", line
         )
