@@ -3,10 +3,12 @@
 #include "fusec/fusec.hpp"
 
 #include "Driver.h"
+#include "Driver/Compilation.h"
 
 #include <gmock/gmock.h>
 
 #include <filesystem>
+#include <fstream>
 #include <latch>
 #include <sanitizer/allocator_interface.h>
 #include <thread>
@@ -101,6 +103,25 @@ TEST_F(Jit, CompilesNoBatchSizeAndAtMostThreeOfAnyOther) {
 TEST_F(Jit, ASecondHandleSharesTheLoadedCode) {
   EXPECT_EQ(loadsFor(scaling(3), 2, 3), 1);
   EXPECT_EQ(loadsFor(scaling(3), 2, 3), 0);
+}
+
+TEST_F(Jit, FollowsATuningFileAndExplainsWhatItSkips) {
+  const std::string spec = "dim N = 40\nkernel tuned(x: f32[N, 300]) { return sum(x, dim=1) }";
+  Compilation compilation = llvm::cantFail(Compilation::create({spec}, {}));
+  std::vector<TuningFile::Choice> choices = {{"gone", 1, "direct"}};
+  const Program last = llvm::cantFail(compilation.compile(
+      {[&](llvm::StringRef group, llvm::ArrayRef<std::string> schedules, size_t) {
+        choices.push_back({group.str(), 1, schedules.back()});
+        return schedules.size() - 1;
+      }}));
+  const Tensor x(nullptr, {7, 300}, cuda());
+  ASSERT_NE(Kernel(spec).plan({x}).text(), last.source.text());
+
+  const std::string path = cacheFolder() + "/tuning";
+  std::ofstream(path) << TuningFile{.entries = {{compilation.tuningKey(), choices}}}.print();
+  const Plan plan = Kernel(spec, Options().set("tuning", path)).plan({x});
+  EXPECT_EQ(plan.text(), last.source.text());
+  EXPECT_THAT(plan.text(FUSEC_TEXT_EXPLANATION), HasSubstr("'gone', which is no group"));
 }
 
 TEST_F(Jit, CopiesStridedTensorsThroughTheWorkspace) {
