@@ -96,7 +96,7 @@ class Runner:
     folder: Path
     device: str
     share: float
-    """Of the samples that run on `device`. All run on the float64 interpreter."""
+    """Of the samples that run on `device`. All run on the float64 interpreter, and compile."""
 
     def call(self, sample, *arguments):
         done = subprocess.run(
@@ -172,6 +172,8 @@ class Runner:
             )
         if self.device != "reference" and zlib.crc32(str(sample).encode()) < self.share * 2**32:
             self.compare_on_device(sample, count, native, exact)
+        elif self.device != "reference":
+            self.call(sample, "-")
 
     def compare_on_device(self, sample, count, native, exact):
         try:

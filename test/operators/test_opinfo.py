@@ -58,8 +58,10 @@ def convert(op, given):
 
     def call(**named):
         scope = {"op": op, "torch": torch, "inf": torch.inf, "nan": torch.nan}
+        # In 16 bits, PyTorch's linspace rounds at every step.
+        narrow = r"torch\.b?float(16|32)" if op.name == "linspace" else r"torch\.float32"
         wide = torch.get_default_dtype() == torch.float64
-        text = arguments.replace("torch.float32", "torch.float64") if wide else arguments
+        text = re.sub(narrow, "torch.float64", arguments) if wide else arguments
         return eval(f"op({text})", scope | named)
 
     # OpInfo calls it as a method.
@@ -78,6 +80,11 @@ def with_its_mask(runner, sample, given):
     ones = replace(sample, tensors={"x0": torch.ones_like(sample.tensors["x0"])})
     kept = runner.run(ones, 1, "reference")[0] != 0
     return replace(sample, python=lambda x0: x0 * kept / (1 - p))
+
+
+def can_stay_open(op, given):
+    """An open size must give as many chunks as were asked for."""
+    return op.name != "chunk" or len(op(given.input, *given.args)) == given.args[0]
 
 
 def is_excused(op, refusal):
@@ -106,7 +113,7 @@ def test_samples(op, runner, request, record_property):
             if "dropout" in op.name:
                 sample = with_its_mask(runner, sample, given)
             runner.compare(sample)
-            if sweep or index % 8 == 1:
+            if (sweep or index % 8 == 1) and can_stay_open(op, given):
                 runner.compare(runner.opened(sample))
             counts["passed"] += 1
         except RefusedError as refusal:
