@@ -63,46 +63,21 @@ void printShape(AsmPrinter &printer, ArrayRef<AffineExpr> shape) {
   printer << ']';
 }
 
-static ParseResult parseDigit(AsmParser &parser, Digit &digit) {
-  StringRef axis;
-  if (parser.parseKeyword(&axis))
-    return failure();
-  if (!axis.consume_front("d") || axis.getAsInteger(10, digit.axis))
-    return parser.emitError(parser.getCurrentLocation(), "expected an axis such as d0");
-  digit.size = Digit::kRest;
-  return failure((parser.parseOptionalKeyword("rest") && parser.parseInteger(digit.size)) ||
-                 parser.parseKeyword("by") || parser.parseInteger(digit.weight));
-}
-
 Attribute ScheduleAttr::parse(AsmParser &parser, Type) {
   SMLoc start = parser.getCurrentLocation();
-  StringRef loop;
-  if (parser.parseLess() || parser.parseKeyword(&loop))
+  std::string text;
+  if (parser.parseLess() || parser.parseString(&text) || parser.parseGreater())
     return {};
-  const auto *known = llvm::find(kMainLoopNames, loop);
-  if (known == std::end(kMainLoopNames)) {
-    parser.emitError(start, "found the main loop '")
-        << loop << "', expected direct, staged or piped";
-    return {};
-  }
-  Schedule schedule{.loop = static_cast<MainLoop>(known - kMainLoopNames)};
-  for (auto [name, setting] : kScheduleSettings)
-    if (succeeded(parser.parseOptionalKeyword(name)) && parser.parseInteger(schedule.*setting))
-      return {};
-  for (auto [position, name] : llvm::enumerate(kLevelNames)) {
-    auto level = static_cast<Level>(position);
-    if (succeeded(parser.parseOptionalKeyword(name)) &&
-        parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
-          return parseDigit(parser, schedule.digits.emplace_back(Digit{.level = level}));
-        }))
-      return {};
-  }
-  if (parser.parseGreater())
-    return {};
-  return parser.getChecked<ScheduleAttr>(start, parser.getContext(), schedule);
+  llvm::Expected<Schedule> schedule = Schedule::parse(text);
+  if (schedule)
+    return get(parser.getContext(), *schedule);
+  parser.emitError(start, toString(schedule.takeError()));
+  return {};
 }
 
-void ScheduleAttr::print(AsmPrinter &printer) const { printer << '<' << getValue().text() << '>'; }
+void ScheduleAttr::print(AsmPrinter &printer) const {
+  printer << "<\"" << getValue().text() << "\">";
+}
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, Schedule value) {
   std::string flaw = value.findFlaw();

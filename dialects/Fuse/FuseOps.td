@@ -171,7 +171,7 @@ def Fuse_ContractOp : Fuse_TensorOp<"contract"> {
 def Fuse_Schedule : Fuse_Attr<"Schedule", "schedule"> {
   let summary = "How a group's axes lie on the hardware";
   let description = [{
-    `#fuse.schedule<direct register [d1 4 by 1] lane [d1 32 by 4] grid [d0 rest by 1]>` names the
+    `#fuse.schedule<"direct register [d1 4 by 1] lane [d1 32 by 4] grid [d0 rest by 1]">` names the
     main loop, its settings, and each level's digits by axis, size and weight. Schedule.h
     explains them.
   }];

@@ -3,6 +3,8 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
+#include <cmath>
+
 namespace fusec::fuse {
 
 llvm::SmallVector<unsigned> Schedule::at(Level level) const {
@@ -22,6 +24,15 @@ int64_t Schedule::sizeOf(Level level) const {
 }
 
 std::string Schedule::findFlaw() const {
+  // These keep every product of sizes well within 64 bits.
+  constexpr double kMaxLevel = 1 << 24, kMaxAxis = 1LL << 40;
+  double levels[std::size(kLevelNames)] = {};
+  for (const Digit &digit : digits) {
+    double size = static_cast<double>(std::max<int64_t>(digit.size, 1));
+    double &bits = levels[static_cast<size_t>(digit.level)] += std::log2(size);
+    if (bits > std::log2(kMaxLevel) || size * static_cast<double>(digit.weight) > kMaxAxis)
+      return llvm::formatv("axis {0} has a digit that is too large", digit.axis);
+  }
   auto sorted = digits;
   llvm::stable_sort(sorted, [](const Digit &a, const Digit &b) {
     return std::tie(a.axis, a.weight) < std::tie(b.axis, b.weight);
@@ -64,6 +75,35 @@ std::string Schedule::text() const {
       text += llvm::formatv(" {0} [{1}]", name, llvm::make_range(parts.begin(), parts.end()));
   }
   return text;
+}
+
+llvm::Expected<Schedule> Schedule::parse(llvm::StringRef text) {
+  auto take = [&](llvm::StringRef word) { return (text = text.ltrim()).consume_front(word); };
+  auto number = [&](auto &value) { return !(text = text.ltrim()).consumeInteger(10, value); };
+  const auto *loop = llvm::find_if(kMainLoopNames, take);
+  if (loop == std::end(kMainLoopNames))
+    return llvm::createStringError("expected a main loop: direct, staged or piped");
+  Schedule schedule{.loop = static_cast<MainLoop>(loop - kMainLoopNames)};
+  bool reads = true;
+  for (auto [name, setting] : kScheduleSettings)
+    reads = reads && (!take(name) || number(schedule.*setting));
+  for (auto [level, name] : llvm::enumerate(kLevelNames)) {
+    if (!reads || !take(name))
+      continue;
+    for (bool more = reads = take("["); more; more = reads && take(",")) {
+      Digit &digit =
+          schedule.digits.emplace_back(Digit{static_cast<Level>(level), 0, Digit::kRest, 1});
+      reads = take("d") && number(digit.axis) && (take("rest") || number(digit.size)) &&
+              take("by") && number(digit.weight);
+    }
+    reads = reads && take("]");
+  }
+  if (!reads || !text.trim().empty())
+    return llvm::createStringError("cannot read the schedule from '" + text.take_front(20) +
+                                   "' on");
+  if (std::string flaw = schedule.findFlaw(); !flaw.empty())
+    return llvm::createStringError(flaw);
+  return schedule;
 }
 
 llvm::hash_code hash_value(const Schedule &schedule) { return llvm::hash_value(schedule.text()); }

@@ -23,6 +23,7 @@
 #include "llvm/ADT/Hashing.h"
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
 
 #include <cstdint>
 #include <string>
@@ -97,6 +98,8 @@ struct Schedule {
   std::string findFlaw() const;
   /// `direct register [d1 4 by 1] lane [d1 32 by 4] grid [d0 rest by 1]`
   std::string text() const;
+  /// Fails on a flaw too.
+  static llvm::Expected<Schedule> parse(llvm::StringRef text);
 
   bool operator==(const Schedule &) const = default;
 };

@@ -122,10 +122,9 @@ static Expected<OwningOpRef<ModuleOp>> runStages(Compilation::State &state, Stri
       return error;
   if (last >= Stage::Tile) {
     TunedChoices tuned(state.options.tuning.get(), tuningKey, hooks.warn);
-    TileOptions options{[&](StringRef group, ArrayRef<std::string> candidates) {
-      size_t proposed = tuned.choose(group, candidates);
-      return hooks.choose ? hooks.choose(group, candidates, proposed) : proposed;
-    }};
+    TileOptions options{[&](StringRef group) { return tuned.scheduleOf(group); },
+                        [&](StringRef group, StringRef why) { tuned.reportRefused(group, why); },
+                        hooks.choose};
     if (Error error = runPass(state, *module, createTilePass(options)))
       return error;
     tuned.reportUnused();

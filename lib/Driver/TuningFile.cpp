@@ -118,16 +118,15 @@ TunedChoices::TunedChoices(const TuningFile *file, StringRef key, WarningHandler
          key + "'");
 }
 
-size_t TunedChoices::choose(StringRef group, ArrayRef<std::string> candidates) {
+std::string TunedChoices::scheduleOf(StringRef group) {
   asked.insert(group);
   const auto *choice = find_if(choices, [&](const auto &other) { return other.group == group; });
-  if (choice == choices.end())
-    return 0;
-  for (auto [rank, candidate] : enumerate(candidates))
-    if (StringRef(candidate).trim() == choice->schedule)
-      return rank;
-  report("skipping the stale schedule of '" + group + "', which is not a legal one; tune again");
-  return 0;
+  return choice == choices.end() ? "" : choice->schedule;
+}
+
+void TunedChoices::reportRefused(StringRef group, StringRef why) const {
+  report("skipping the stale schedule of '" + group + "', which is not a legal one (" + why +
+         "); tune again");
 }
 
 void TunedChoices::reportUnused() const {

@@ -6,7 +6,7 @@
 //     group sum 0.0123 ms <the schedule>
 //
 // An entry serves the kernel whose line is the same. A schedule is taken only if the tiling pass
-// offers it, so no file can make a program wrong.
+// finds it legal, so no file can make a program wrong.
 #pragma once
 
 #include "llvm/ADT/ArrayRef.h"
@@ -53,8 +53,9 @@ public:
   /// `file` may be null.
   TunedChoices(const TuningFile *file, llvm::StringRef key, WarningHandler warn);
 
-  /// The position of the tuned schedule, or 0.
-  size_t choose(llvm::StringRef group, llvm::ArrayRef<std::string> candidates);
+  /// Empty if the group has none.
+  std::string scheduleOf(llvm::StringRef group);
+  void reportRefused(llvm::StringRef group, llvm::StringRef why) const;
 
   /// Warns of the choices for groups that were never asked about.
   void reportUnused() const;

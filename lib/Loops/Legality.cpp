@@ -13,13 +13,16 @@ using fuse::Digit;
 using fuse::Level;
 
 IndexSet spreadableAxes(const LoopGraph &graph) {
+  IndexSet axes = graph.storeAxes;
   const Node &top = *graph.stores.front().source.node;
   if (top.folds() && graph.stores.size() == top.monoid().components.size() &&
-      llvm::all_of(graph.stores, [&](const Store &store) {
-        return store.value.getDefiningOp() == top.op();
-      }))
-    return graph.storeAxes | setOf(top.folded);
-  return graph.storeAxes;
+      llvm::all_of(graph.stores,
+                   [&](const Store &store) { return store.value.getDefiningOp() == top.op(); }))
+    axes |= setOf(top.folded);
+  for (const Node &node : graph.nodes)
+    if (node.broadcastsBack)
+      axes = axes - setOf(node.folded);
+  return axes;
 }
 
 IndexSet prologueAxes(const LoopGraph &graph) {
@@ -41,7 +44,8 @@ static llvm::Error checkDigits(const LoopGraph &graph, const fuse::Schedule &sch
     if (schedule.loop == fuse::MainLoop::Direct
             ? digit.level == Level::Depth
             : prologue.test(digit.axis) && digit.level != Level::Register)
-      return createStringError("axis %u has a digit at a level that the main loop lacks", digit.axis);
+      return createStringError("axis %u has a digit at a level that the main loop lacks",
+                               digit.axis);
     if (digit.size == Digit::kRest)
       rest.set(digit.axis);
     else
@@ -56,7 +60,31 @@ static llvm::Error checkDigits(const LoopGraph &graph, const fuse::Schedule &sch
   return llvm::Error::success();
 }
 
+static bool hasSettingsInRange(const fuse::Schedule &schedule) {
+  const bool staged = schedule.loop == fuse::MainLoop::Staged;
+  const bool piped = schedule.loop == fuse::MainLoop::Piped;
+  auto within = [](int64_t value, int64_t low, int64_t high) {
+    return value >= low && value <= high;
+  };
+  return within(schedule.residency, 1, std::min<int64_t>(32, 1536 / schedule.threads())) &&
+         within(schedule.relayout, 0, 1) && within(schedule.swap, 0, 1) &&
+         within(schedule.halo, 0, 1) && within(schedule.pack, 0, staged ? 2 : 0) &&
+         within(schedule.stages, 1, piped ? 16 : 2) && within(schedule.cluster, 1, piped ? 2 : 1);
+}
+
+/// Whether no more terms than the precision allows are summed in the tensor core's accumulator.
+static bool flushesInTime(const Variables &variables, const MatrixLayout &matrix) {
+  auto run = llvm::to_vector(llvm::concat<const unsigned>(matrix.word, matrix.e, matrix.steps));
+  if (variables.schedule.loop == fuse::MainLoop::Piped && !matrix.loops.empty())
+    run.push_back(matrix.loops.back());
+  return !needsFlushing(variables.graph) ||
+         fuse::asConstant(variables.total(run)).value_or(INT64_MAX) <=
+             maxRunOf(wordFormOf(variables.graph));
+}
+
 llvm::Error checkSchedule(const LoopGraph &graph, const fuse::Schedule &schedule) {
+  if (!hasSettingsInRange(schedule))
+    return createStringError("a setting is out of range");
   if (llvm::Error flaw = checkDigits(graph, schedule))
     return flaw;
   if (schedule.loop == fuse::MainLoop::Direct)
@@ -65,6 +93,8 @@ llvm::Error checkSchedule(const LoopGraph &graph, const fuse::Schedule &schedule
   llvm::Expected<MatrixLayout> matrix = MatrixLayout::of(variables);
   if (!matrix)
     return matrix.takeError();
+  if (graph.program().getPrecision() == fuse::Precision::IEEE || !flushesInTime(variables, *matrix))
+    return createStringError("it is not precise enough");
   if (schedule.loop == fuse::MainLoop::Staged)
     return StageLayout::of(variables, *matrix).takeError();
   if (!Target::of(graph.program().getArch()).warpgroups)

@@ -8,7 +8,8 @@
 namespace fusec {
 
 /// The axes that may lie on the grid: those of the stores and, where all that is stored is the
-/// state of one reduction, the axes that it folds.
+/// state of one reduction, the axes that it folds; but none over which a reduction is broadcast
+/// back.
 IndexSet spreadableAxes(const LoopGraph &graph);
 
 /// The axes of the reductions within the operands of the contraction.

@@ -25,7 +25,8 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
   const Placement &scheduled = variables.scheduled;
   IndexSet depth = setOf(matrix.word) | setOf(matrix.e), untouched;
   for (unsigned axis : matrix.product->folded)
-    (setOf(scheduled[axis]).intersects(depth) ? stage.zeroed : untouched).set(axis);
+    if (!variables.holes(setOf(axis), scheduled).empty())
+      (setOf(scheduled[axis]).intersects(depth) ? stage.zeroed : untouched).set(axis);
   stage.live = variables.place(matrix.product->bounds, scheduled);
   llvm::append_range(stage.live, variables.holes(untouched, scheduled));
 

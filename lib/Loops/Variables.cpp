@@ -114,12 +114,15 @@ SmallVector<Bound> Variables::holes(const IndexSet &axes, const Placement &place
   return bounds;
 }
 
-SmallVector<AffineExpr> Variables::indicesOf(const Node &node, const Placement &placement) const {
+SmallVector<AffineExpr> Variables::indicesOf(const Node &node, const Placement &placement,
+                                             const Node *given) const {
   SetVector<AffineExpr> indices;
   SetVector<const Node *> found;
   found.insert(&node);
   for (size_t next = 0; next < found.size(); ++next) {
     const Node &below = *found[next];
+    if (&below == given)
+      continue;
     if (below.folds()) {
       for (unsigned axis : below.axes)
         indices.insert(getAffineDimExpr(axis, graph.context()));

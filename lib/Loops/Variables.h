@@ -56,8 +56,10 @@ public:
   llvm::SmallVector<Bound> place(llvm::ArrayRef<Bound> bounds, const Placement &placement) const;
   /// The conditions, other than certain ones, under which `axes` are not in a hole.
   llvm::SmallVector<Bound> holes(const IndexSet &axes, const Placement &placement) const;
-  /// Every index that the value of `node` depends on; a reduction counts with all its axes.
-  llvm::SmallVector<mlir::AffineExpr> indicesOf(const Node &node, const Placement &placement) const;
+  /// Every index that the value of `node` depends on, other than through `given`. A reduction
+  /// counts with all its axes.
+  llvm::SmallVector<mlir::AffineExpr> indicesOf(const Node &node, const Placement &placement,
+                                                const Node *given = nullptr) const;
 
   const LoopGraph &graph;
   const fuse::Schedule schedule;

@@ -17,7 +17,8 @@ std::string nameOf(const Node &node, unsigned component) {
   return name.empty() ? "value" : name.str();
 }
 
-Evaluator::Evaluator(Thread &thread, const MemoryMap &inputs, Placement placed)
+Evaluator::Evaluator(Thread &thread, const MemoryMap &inputs, Placement placed, const Node *given,
+                     const IndexSet &givenVariables)
     : thread(thread), inputs(inputs), placement(std::move(placed)) {
   const LoopGraph &graph = thread.variables.graph;
   coarse = graph.contraction() && wordFormOf(graph) != WordForm::Split;
@@ -36,6 +37,8 @@ Evaluator::Evaluator(Thread &thread, const MemoryMap &inputs, Placement placed)
     else
       for (const Bound &bound : node.bounds)
         own.variables |= setOf(thread.variables.place(bound.index, placement));
+    if (&node == given)
+      own.variables = givenVariables;
     facts[&node] = own;
   }
 }

@@ -15,7 +15,9 @@ using MemoryMap = llvm::DenseMap<mlir::Value, Memory>;
 
 class Evaluator {
 public:
-  Evaluator(Thread &thread, const MemoryMap &inputs, Placement placement);
+  /// The value of `given`, which the caller supplies with `assume`, varies with `givenVariables`.
+  Evaluator(Thread &thread, const MemoryMap &inputs, Placement placement,
+            const Node *given = nullptr, const IndexSet &givenVariables = {});
 
   Thread &thread;
   const MemoryMap &inputs;

@@ -11,7 +11,8 @@ using fuse::Level;
 using fuse::LinearForm;
 
 /// The conditions under which the store's element exists, in terms of axes.
-static SmallVector<Bound> boundsOf(const LoopGraph &graph, const Store &store) {
+static SmallVector<Bound> boundsOf(const Variables &variables, const Store &store) {
+  const LoopGraph &graph = variables.graph;
   SmallVector<Bound> bounds(store.access);
   // An index's own bound covers the holes of its most significant axis.
   IndexSet inner = graph.storeAxes;
@@ -23,7 +24,8 @@ static SmallVector<Bound> boundsOf(const LoopGraph &graph, const Store &store) {
                             })->atom);
   }
   for (unsigned axis : inner)
-    bounds.push_back({getAffineDimExpr(axis, graph.context()), graph.axes[axis].extent});
+    if (!variables.holes(setOf(axis), variables.scheduled).empty())
+      bounds.push_back({getAffineDimExpr(axis, graph.context()), graph.axes[axis].extent});
   return bounds;
 }
 
@@ -41,8 +43,7 @@ static void storeAll(Evaluator &evaluator, ArrayRef<Memory> outputs, ArrayRef<un
   for (const Store &store : variables.graph.stores)
     evaluator.prepare(*store.source.node, registers);
   for (auto [store, output] : llvm::zip(variables.graph.stores, outputs)) {
-    SmallVector<Bound> bounds =
-        variables.place(boundsOf(variables.graph, store), evaluator.placement);
+    SmallVector<Bound> bounds = variables.place(boundsOf(variables, store), evaluator.placement);
     llvm::append_range(bounds, conditions);
     evaluator.thread.comment("Store " + output.name + ".");
     storeEach(evaluator.thread, output, positionOf(variables, store, evaluator.placement), bounds,
@@ -59,9 +60,15 @@ static void storeRelaid(Evaluator &evaluator, ArrayRef<Memory> outputs, const No
   const LoopGraph &graph = variables.graph;
   Held held = evaluator.hold(crossing);
 
+  // Digits fold into one direction only if nothing that is left to do tells them apart.
   SmallVector<AffineExpr> indices;
-  for (const Bound &bound : variables.place(graph.stores.front().access, evaluator.placement))
-    indices.push_back(bound.index);
+  for (const Store &store : graph.stores)
+    llvm::append_range(indices,
+                       variables.indicesOf(*store.source.node, evaluator.placement, &crossing));
+  for (const Access &bounds :
+       {boundsOf(variables, graph.stores.front()), graph.stores.front().access})
+    for (const Bound &bound : variables.place(bounds, evaluator.placement))
+      indices.push_back(bound.index);
   SmallVector<unsigned> inside = Footprint::byStep(
       indices, variables.select(digits, {Level::Register, Level::Lane, Level::Warp}));
   SmallVector<unsigned> registers, chunks, turns;
@@ -111,7 +118,10 @@ static void storeRelaid(Evaluator &evaluator, ArrayRef<Memory> outputs, const No
   Value tile =
       thread.shared("relaid", {std::ssize(held.parts), words}, thread.builder.getF32Type(), true);
   auto finish = [&] {
-    Evaluator relaid(thread, evaluator.inputs, substitute(boxed, sweep.substitution));
+    Placement swept = substitute(boxed, sweep.substitution);
+    Evaluator relaid(thread, evaluator.inputs, swept, &crossing,
+                     setOf(positionOf(variables, graph.stores.front(), swept)) |
+                         setOf(sweep.unrolled));
     relaid.maxHoisted = 0;
     SmallVector<std::string> names(held.parts.size(), nameOf(crossing));
     Held taken = relaid.declare(names, sweep.unrolled);

@@ -9,10 +9,17 @@
 
 namespace fusec {
 
+/// Schedules come and go as text. Any of these may be unset.
 struct TileOptions {
-  /// Picks one of a group's legal schedules, which come as text, best first by the cost model.
-  /// Without it, the first is taken.
-  std::function<size_t(llvm::StringRef group, llvm::ArrayRef<std::string> candidates)> choose;
+  /// The schedule that the group should have, or nothing.
+  std::function<std::string(llvm::StringRef group)> stored;
+  /// Hears why that one is not taken.
+  std::function<void(llvm::StringRef group, llvm::StringRef why)> refused;
+  /// Picks one of a group's legal schedules, which come best first by the cost model. `proposed`
+  /// is the stored one, or else 0.
+  std::function<size_t(llvm::StringRef group, llvm::ArrayRef<std::string> candidates,
+                       size_t proposed)>
+      choose;
 };
 
 /// `fuse-tile`: schedules each group that has no schedule yet. Where a reduction is spread over

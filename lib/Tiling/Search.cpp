@@ -54,8 +54,7 @@ double floorOf(const Workload &work, MainLoop loop) {
 
 class Annealer {
 public:
-  Annealer(const Workload &work, function_ref<double(const Estimate &)> after)
-      : work(work), after(after) {}
+  Annealer(const Workload &work, const Cut *cut) : work(work), cut(cut) {}
 
   void run(const Space &space, int steps) {
     std::mt19937 random;
@@ -93,7 +92,7 @@ private:
     if (!space.build(point, schedule))
       return HUGE_VAL;
     const Estimate estimated = estimate(work, schedule);
-    const double cycles = estimated.cycles + after(estimated);
+    const double cycles = estimated.cycles + (cut ? cut->cyclesAfter(estimated) : 0);
     if (cycles == HUGE_VAL || !mayBeLegal(cycles < record))
       return HUGE_VAL;
     auto [place, isNew] = found.try_emplace(kindOf(schedule), Candidate{schedule, cycles});
@@ -125,16 +124,15 @@ private:
   }
 
   const Workload &work;
-  function_ref<double(const Estimate &)> after;
+  const Cut *cut;
   Schedule schedule;
   std::map<std::vector<int64_t>, bool> legal;
 };
 
 } // namespace
 
-SmallVector<Candidate, 0> search(const Workload &work, function_ref<double(const Estimate &)> after,
-                                 double toBeat) {
-  Annealer annealer(work, after);
+SmallVector<Candidate, 0> search(const Workload &work, const Cut *cut, double toBeat) {
+  Annealer annealer(work, cut);
   for (const Space &space : Space::of(work)) {
     const double floor = floorOf(work, space.loop);
     // Staging by hand is no match for the copy engine on a product that keeps it busy.
@@ -145,7 +143,8 @@ SmallVector<Candidate, 0> search(const Workload &work, function_ref<double(const
     const double effort = std::clamp(floor / kLaunchCycles / 4, 0.15, 1.0);
     const auto axes = static_cast<double>(std::min<size_t>(work.extents.size(), 12));
     annealer.run(
-        space, static_cast<int>(effort * (400 + 50 * axes * axes) *
+        space, static_cast<int>( effort *
+                                (400 + 50 * axes * axes) *
                                 std::min(1.0, 24 / static_cast<double>(work.steps.size()) + 0.1)));
   }
   SmallVector<Candidate, 0> candidates(llvm::make_second_range(annealer.found));

@@ -1,7 +1,7 @@
 // Looks for the schedules that the cost model likes best.
 #pragma once
 
-#include "Tiling/Cost.h"
+#include "Tiling/Cut.h"
 
 namespace fusec::tiling {
 
@@ -12,9 +12,8 @@ struct Candidate {
 };
 
 /// The best schedule of each kind that was met, best first. The same workload gives the same ones.
-/// `after` gives the cycles that follow the kernel. A main loop that cannot come near `toBeat` is
+/// With `cut`, the workload is the part below it. A main loop that cannot come near `toBeat` is
 /// not searched. Those after the first may still fail `checkSchedule`.
-llvm::SmallVector<Candidate, 0>
-search(const Workload &work, llvm::function_ref<double(const Estimate &)> after, double toBeat);
+llvm::SmallVector<Candidate, 0> search(const Workload &work, const Cut *cut, double toBeat);
 
 } // namespace fusec::tiling

@@ -36,54 +36,104 @@ struct Option {
   }
 };
 
-/// Schedules the group, or cuts it and schedules the first part.
-LogicalResult tile(GroupOp group, bool mayCut, const TileOptions &options) {
-  std::deque<LoopGraph> graphs;
-  SmallVector<Option, 0> ranked;
-  double best = HUGE_VAL;
-  auto consider = [&](const Workload &work, const Cut *cut) {
-    auto after = [&](const Estimate &first) { return cut ? cut->cyclesAfter(first) : 0; };
-    for (Candidate &candidate : search(work, after, best)) {
-      best = std::min(best, candidate.cycles);
-      ranked.push_back({std::move(candidate), &work.graph, cut ? cut->op : nullptr});
-    }
-  };
-  if (graphs.emplace_back(group).axes.size() > kMaxAxes)
-    return group.emitOpError("has more than ") << kMaxAxes << " loops";
-  Workload whole(graphs.front());
-  // A cut is the only way in which a whole group's reduction may span blocks.
-  whole.spreadable = whole.stored;
-  consider(whole, nullptr);
-  if (mayCut)
-    for (const Cut &cut : findCuts(whole))
-      consider(Workload(graphs.emplace_back(SmallVector<Value>(cut.op->getResults()),
-                                            [](Value) { return false; })),
-               &cut);
+class Tiler {
+public:
+  Tiler(GroupOp group, bool mayCut) : group(group), mayCut(mayCut) { graphs.emplace_back(group); }
 
-  llvm::stable_sort(ranked, [](const Option &a, const Option &b) {
-    return a.candidate.cycles < b.candidate.cycles;
-  });
-  SmallVector<Option, 0> legal;
-  for (const Option &option : ranked)
-    if ((legal.empty() || (options.choose && legal.size() < kMaxCandidates &&
-                           option.candidate.cycles <= kMaxSlowdown * best)) &&
-        !llvm::errorToBool(checkSchedule(*option.graph, option.candidate.schedule)))
-      legal.push_back(option);
-  if (legal.empty())
-    return group.emitOpError("has no schedule that fits the GPU");
-  const Option &chosen =
-      legal[options.choose ? options.choose(group.getName(),
-                                            llvm::map_to_vector(legal, std::mem_fn(&Option::text)))
-                           : 0];
-  const fuse::Schedule &schedule = chosen.candidate.schedule;
-  if (!chosen.cut) {
-    group.setScheduleAttr(fuse::ScheduleAttr::get(group.getContext(), schedule));
+  /// Schedules the group, or cuts it and schedules the first part.
+  LogicalResult run(const TileOptions &options) {
+    if (graphs.front().axes.size() > kMaxAxes)
+      return group.emitOpError("has more than ") << kMaxAxes << " loops";
+    std::optional<Option> stored;
+    if (std::string text = options.stored ? options.stored(group.getName()) : ""; !text.empty())
+      if (llvm::Error flaw = read(text).moveInto(stored))
+        options.refused(group.getName(), toString(std::move(flaw)));
+    SmallVector<Option, 0> offered;
+    if (!stored || options.choose)
+      offered = rank(options.choose ? kMaxCandidates : 1);
+    SmallVector<std::string> texts = llvm::map_to_vector(offered, std::mem_fn(&Option::text));
+    size_t chosen = stored ? llvm::find(texts, stored->text()) - texts.begin() : 0;
+    if (stored && chosen == texts.size()) {
+      offered.push_back(*stored);
+      texts.push_back(stored->text());
+    }
+    if (offered.empty())
+      return group.emitOpError("has no schedule that fits the GPU");
+    apply(offered[options.choose ? options.choose(group.getName(), texts, chosen) : chosen]);
     return success();
   }
-  Variables variables(*chosen.graph, schedule);
-  cutGroup(group, chosen.cut, schedule, variables.total(variables.partialDigits()));
-  return success();
-}
+
+private:
+  const LoopGraph &graphBelow(Operation *cut) {
+    return graphs.emplace_back(SmallVector<Value>(cut->getResults()), [](Value) { return false; });
+  }
+
+  /// The best legal options, at most `count` of them.
+  SmallVector<Option, 0> rank(size_t count) {
+    SmallVector<Option, 0> ranked, legal;
+    double best = HUGE_VAL;
+    auto consider = [&](const Workload &work, const Cut *cut) {
+      for (Candidate &candidate : search(work, cut, best)) {
+        best = std::min(best, candidate.cycles);
+        ranked.push_back({std::move(candidate), &work.graph, cut ? cut->op : nullptr});
+      }
+    };
+    Workload whole(graphs.front());
+    // A cut is the only way in which a reduction may span blocks.
+    whole.spreadable &= whole.stored;
+    if (mayCut)
+      for (const Cut &cut : findCuts(whole))
+        consider(Workload(graphBelow(cut.op)), &cut);
+    consider(whole, nullptr);
+    std::ranges::stable_sort(ranked, {}, [](const Option &one) { return one.candidate.cycles; });
+    for (const Option &option : ranked)
+      if (legal.size() < count &&
+          (legal.empty() || option.candidate.cycles <= kMaxSlowdown * best) &&
+          !llvm::errorToBool(checkSchedule(*option.graph, option.candidate.schedule)))
+        legal.push_back(option);
+    return legal;
+  }
+
+  /// The option that prints as `text`, if it is legal and fits the GPU.
+  llvm::Expected<Option> read(StringRef text) {
+    Option option{{}, &graphs.front(), nullptr};
+    if (text.consume_front("cut ")) {
+      Block &body = *group.getBody();
+      size_t position = 0;
+      if (!mayCut || text.consumeInteger(10, position) || position >= body.getOperations().size())
+        return llvm::createStringError("it cuts the group at no op");
+      option.cut = &*std::next(body.begin(), static_cast<ptrdiff_t>(position));
+      if (!isa<fuse::ReduceOp, fuse::ContractOp>(option.cut))
+        return llvm::createStringError("it cuts the group at no reduction");
+      option.graph = &graphBelow(option.cut);
+    }
+    fuse::Schedule &schedule = option.candidate.schedule;
+    if (llvm::Error flaw = fuse::Schedule::parse(text).moveInto(schedule))
+      return flaw;
+    if (llvm::Error flaw = checkSchedule(*option.graph, schedule))
+      return flaw;
+    fuse::Schedule fitted = schedule;
+    if ((!option.cut && !Variables(*option.graph, schedule).partialDigits().empty()) ||
+        estimate(Workload(*option.graph), fitted).cycles == HUGE_VAL ||
+        schedule.stages > fitted.stages)
+      return llvm::createStringError("it does not fit the GPU");
+    return option;
+  }
+
+  void apply(const Option &option) {
+    const fuse::Schedule &schedule = option.candidate.schedule;
+    if (!option.cut) {
+      group.setScheduleAttr(fuse::ScheduleAttr::get(group.getContext(), schedule));
+      return;
+    }
+    Variables variables(*option.graph, schedule);
+    cutGroup(group, option.cut, schedule, variables.total(variables.partialDigits()));
+  }
+
+  GroupOp group;
+  bool mayCut;
+  std::deque<LoopGraph> graphs;
+};
 
 struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(TilePass)
@@ -98,7 +148,7 @@ struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
     for (fuse::ProgramOp program : getOperation().getOps<fuse::ProgramOp>())
       for (GroupOp group : llvm::to_vector(program.getOps<GroupOp>()))
         for (int cuts = 0; !group.getSchedule(); ++cuts)
-          if (failed(tile(group, cuts < kMaxCutsInARow, options)))
+          if (failed(Tiler(group, cuts < kMaxCutsInARow).run(options)))
             return signalPassFailure();
   }
 
