@@ -62,7 +62,7 @@ Sweep::Sweep(Thread &thread, ArrayRef<unsigned> directions, int64_t width, int64
     substitution[variables[direction]] =
         direction == directions.front() ? place * width + element : place;
   }
-  int64_t spare = thread.workers / llvm::product_of(sharing.threads);
+  int64_t spare = llvm::divideCeilSigned(thread.workers, llvm::product_of(sharing.threads));
   bounds.push_back({add(shares, "spare", spare, Level::Lane), variables.constant(1)});
   thread.hoist({}, [&] { thread.bindDigits(shares, variables[thread.number]); });
   llvm::erase_if(bounds, [&](const Bound &bound) { return thread.isCertain(bound); });

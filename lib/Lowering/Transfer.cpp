@@ -11,10 +11,15 @@ using fuse::LinearForm;
 
 static constexpr int64_t kVectorBytes = 16;
 
+/// `AffineExpr::isMultipleOf` takes a quotient of two multiples for one.
+static bool isMultiple(AffineExpr expr, int64_t factor) {
+  return expr.getLargestKnownDivisor() % factor == 0;
+}
+
 int64_t vectorWidth(const Memory &memory, AffineExpr position, int64_t most) {
   int64_t width = std::min<int64_t>(kVectorBytes / memory.type.getElementBytes(),
                                     static_cast<int64_t>(llvm::bit_floor<uint64_t>(most)));
-  while (width > 1 && !position.isMultipleOf(width))
+  while (width > 1 && !isMultiple(position, width))
     width /= 2;
   return width;
 }
@@ -92,8 +97,8 @@ public:
     bool straddles = false;
     for (const Bound &bound : bounds)
       if (bound.index.isFunctionOfDim(lane) &&
-          !(variables.simplify(bound.index - variables[lane]).isMultipleOf(width) &&
-            bound.size.isMultipleOf(width))) {
+          !(isMultiple(variables.simplify(bound.index - variables[lane]), width) &&
+            isMultiple(bound.size, width))) {
         straddles = true;
         whole.push_back(
             {bound.index.replace(variables[lane], variables.constant(width - 1)), bound.size});
@@ -143,9 +148,9 @@ Held loadHeld(Thread &thread, const Memory &memory, const Access &access, double
                      .with(footprint.substitution);
 
   // The fastest direction grows at both ends to whole, aligned vectors.
-  int64_t width = 1, lead = 0;
+  int64_t width = 1, lead = 0, length = 1;
   if (!loops.empty() && direct.runsAlong(loops.back())) {
-    int64_t length = variables.sizeOf(loops.back());
+    length = variables.sizeOf(loops.back());
     int64_t offset = LinearForm::of(direct.position).constant;
     width = vectorWidth(
         memory, variables.simplify(direct.position - variables[loops.back()] - offset), length);
@@ -169,6 +174,16 @@ Held loadHeld(Thread &thread, const Memory &memory, const Access &access, double
     loops.back() = vector;
   }
   Reach reach = direct.with(vectors);
+  if (width > 1 && (lead != 0 || shape.back() != length)) {
+    // What was added must lie in the tensor too.
+    Bound row{
+        variables.simplify(access.back().index.replace(footprint.substitution).replace(vectors)),
+        access.back().size};
+    if (LinearForm::of(row.index).weightOf(variables[lane]) != 1)
+      row = {reach.position, fuse::simplify(memory.type.getNumElements())};
+    if (!thread.isCertain(row) && !llvm::is_contained(reach.bounds, row))
+      reach.bounds.push_back(row);
+  }
 
   bool zeros = fill == 0 && !std::signbit(fill);
   Value array = thread.array(memory.name + "_held", shape, zeros && !reach.bounds.empty());
