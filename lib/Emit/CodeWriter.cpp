@@ -14,7 +14,7 @@ namespace {
 
 // What a line break costs. Only the order of the sums matters.
 constexpr size_t kPerBracket = 44, kAtBracket = 24, kAtCondition = 10, kAfterAssignment = 50;
-constexpr size_t kAnotherLine = 25;
+constexpr size_t kBeforeWholeValue = 20, kInLaterArgument = 30, kAnotherLine = 25;
 
 /// A place where a line may end.
 struct Break {
@@ -28,7 +28,11 @@ struct Break {
 
 } // namespace
 
-static std::optional<size_t> costOfBreakAfter(StringRef token) {
+/// `before` is the text up to `token`.
+static std::optional<size_t> costOfBreakAfter(StringRef token, StringRef before) {
+  // A weight stays with what it multiplies.
+  if (is_contained({"*", "/", "%"}, token) && !before.ends_with(") ") && !before.ends_with("] "))
+    return kPerBracket + kAtBracket;
   if (token.ends_with(";") || token.ends_with(","))
     return 0;
   return StringSwitch<std::optional<size_t>>(token)
@@ -47,7 +51,10 @@ static SmallVector<Break> findBreaks(StringRef code) {
   size_t tokenStart = 0;
   for (size_t i = 0; i + 1 < code.size(); ++i) {
     const size_t nesting = (anchors.size() - 1) * kPerBracket;
-    if (StringRef("([{").contains(code[i])) {
+    // Template arguments stay together. A comparison has a space before it.
+    if (code[i] == '<' && i > 0 && isAlnum(code[i - 1])) {
+      i = std::min(code.find('>', i), code.size());
+    } else if (StringRef("([{").contains(code[i])) {
       if (code[i] == '(' && i > 0 && code[i - 1] != ' ' && code[i - 1] != '(' && code[i + 1] != ')')
         breaks.push_back({i + 1, i + 1, nesting + kPerBracket + kAtBracket, std::nullopt});
       anchors.push_back(i + 1);
@@ -55,12 +62,13 @@ static SmallVector<Break> findBreaks(StringRef code) {
       anchors.pop_back();
     } else if (code[i] == ' ') {
       StringRef token = code.slice(tokenStart, i), rest = code.substr(i + 1);
+      const std::optional<size_t> cost = costOfBreakAfter(token, code.take_front(tokenStart));
       tokenStart = i + 1;
       if (rest.starts_with("? ") || rest.starts_with(": "))
         breaks.push_back({i, i + 1, nesting + kAtCondition, anchors.back()});
-      else if (std::optional<size_t> cost = costOfBreakAfter(token))
+      else if (cost)
         breaks.push_back({i, i + 1, nesting + *cost, anchors.back()});
-      if (anchors.size() == 1 && !anchors.back() && (costOfBreakAfter(token) == kAfterAssignment))
+      if (anchors.size() == 1 && !anchors.back() && cost == kAfterAssignment)
         anchors.back() = i + 1;
     }
   }
@@ -85,7 +93,7 @@ void CodeWriter::line(const Twine &twine) {
   };
   while (true) {
     auto [start, column] = starts.back();
-    const Break *best = nullptr;
+    const Break *best = nullptr, *comma = nullptr;
     size_t bestCost = SIZE_MAX;
     for (const Break &at : breaks) {
       if (at.end <= start || column + code.size() - start <= kColumns)
@@ -94,8 +102,16 @@ void CodeWriter::line(const Twine &twine) {
       if (width > kColumns && best)
         break;
       const bool finishes = columnAfter(at) + code.size() - at.resume <= kColumns;
-      const size_t cost =
-          at.cost + (finishes ? 0 : kAnotherLine + (kColumns - std::min(width, kColumns)) / 4);
+      size_t cost = at.cost;
+      if (!finishes)
+        cost += kAnotherLine + (kColumns - std::min(width, kColumns)) / 4;
+      else if (cost == kAfterAssignment)
+        cost = kBeforeWholeValue;
+      // An argument that needs several lines starts on one of its own.
+      if (code[at.end - 1] == ',')
+        comma = &at;
+      else if (comma && comma->cost < at.cost)
+        cost += kInLaterArgument;
       if (cost <= bestCost)
         best = &at, bestCost = cost;
     }
@@ -178,8 +194,10 @@ void CodeWriter::close() {
   line("}");
 }
 
-std::string inUnnamedNamespace(const std::string &declarations) {
-  return declarations.empty() ? "" : "namespace {\n\n" + declarations + "} // namespace\n\n";
+std::string inUnnamedNamespace(StringRef title, const std::string &declarations) {
+  if (declarations.empty())
+    return "";
+  return ("// " + title + "\nnamespace {\n\n" + declarations + "} // namespace\n\n").str();
 }
 
 } // namespace fusec::emit

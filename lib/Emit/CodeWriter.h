@@ -42,6 +42,6 @@ private:
 };
 
 /// `declarations` with internal linkage, so that emitted files can be linked together.
-std::string inUnnamedNamespace(const std::string &declarations);
+std::string inUnnamedNamespace(llvm::StringRef title, const std::string &declarations);
 
 } // namespace fusec::emit

@@ -48,8 +48,10 @@ CudaSource printCuda(kernel::ProgramOp program) {
 
   return {.preamble = printFirstComment(program, plan, !needs.wgmmas.empty()) + printIncludes(plan),
           .instructions =
-              inUnnamedNamespace(library.instructions + printWgmmaWrappers(needs.wgmmas)),
-          .kernels = inUnnamedNamespace(library.functions + kernels.take()),
+              inUnnamedNamespace("Wrappers for single instructions.",
+                                 library.instructions + printWgmmaWrappers(needs.wgmmas)),
+          .kernels = inUnnamedNamespace("The kernels, after the functions that they call.",
+                                        library.functions + kernels.take()),
           .launcher = printLauncher(plan, names)};
 }
 

@@ -62,6 +62,11 @@ Expr ExprPrinter::callLibrary(StringRef callee, ArrayRef<Expr> arguments,
 }
 
 Expr ExprPrinter::element(Value base, ValueRange indices) {
+  // `(p + i)[0]` is `p[i]`.
+  auto address = base.getDefiningOp<kernel::AddressOp>();
+  if (address && !names.contains(base) && indices.size() == 1 &&
+      !address.getBase().getType().hasStaticShape() && matchPattern(indices.front(), m_Zero()))
+    return element(address.getBase(), address.getIndices());
   Expr result = print(base);
   for (Value index : indices)
     result = {result.within(Precedence::Primary) + "[" + print(index).text + "]"};
@@ -139,14 +144,14 @@ Expr ExprPrinter::exclusiveOr(arith::XOrIOp op) {
 }
 
 Expr ExprPrinter::index(kernel::IndexOp op) {
-  const Size size = toSize(op.getMap().getResult(0), op.getMap().getNumDims());
+  Size size = toSize(op.getMap().getResult(0), op.getMap().getNumDims());
   SmallVector<Expr> inputs(op->getNumOperands());
-  bool wide = isLong(op), mayBeNegative = false;
+  const bool wide = isWide(op);
+  bool mayBeNegative = false;
   for (auto [input, operand] : llvm::zip(inputs, op->getOpOperands())) {
     if (!isPrinted(operand))
       continue;
     input = print(operand.get());
-    wide |= isLong(operand.get());
     auto loop = scf::getForInductionVarOwner(operand.get());
     mayBeNegative |=
         input.width != Width::Unsigned && !(loop && matchPattern(loop.getLowerBound(), m_Zero()));
@@ -154,13 +159,18 @@ Expr ExprPrinter::index(kernel::IndexOp op) {
   // Unsigned arithmetic goes wrong where a value is negative. That in 64 bits is always signed.
   if (subtracts(size) || (mayBeNegative && !wide))
     llvm::transform(inputs, inputs.begin(), makeSigned);
+  strides.factor(op, size, inputs);
   const Expr result = printIndex(size, inputs, wide);
   return result.width == Width::Long && !isLong(op) ? narrow(result) : result;
 }
 
 Expr ExprPrinter::address(kernel::AddressOp op) {
-  if (op.getBase().getType().hasStaticShape())
+  if (op.getBase().getType().hasStaticShape()) {
+    // An array stands for the address of its first element.
+    if (!op.getIndices().empty() && print(op.getIndices().back()).literal == 0)
+      return element(op.getBase(), op.getIndices().drop_back());
     return prefix("&", element(op.getBase(), op.getIndices()));
+  }
   const Expr base = print(op.getBase());
   Expr offset = print(op.getIndices().front());
   // Added term by term, a sum of products cannot leave the tensor on its way.

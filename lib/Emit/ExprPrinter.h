@@ -3,6 +3,7 @@
 
 #include "Emit/Expr.h"
 #include "Emit/Placement.h"
+#include "Emit/Strides.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -11,7 +12,7 @@ namespace fusec::emit {
 class ExprPrinter {
 public:
   /// Adds each type and function that it prints to `used`.
-  explicit ExprPrinter(llvm::StringSet<> &used) : used(used) {}
+  ExprPrinter(llvm::StringSet<> &used, const Strides &strides) : used(used), strides(strides) {}
 
   /// From now on, `value` is printed as `name`.
   void bind(mlir::Value value, llvm::StringRef name);
@@ -50,6 +51,7 @@ private:
   Expr callOf(Op op);
 
   llvm::StringSet<> &used;
+  const Strides &strides;
   llvm::DenseMap<mlir::Value, std::string> names;
 };
 

@@ -16,7 +16,8 @@ namespace {
 class KernelPrinter {
 public:
   KernelPrinter(kernel::FuncOp func, CodeWriter &out, Needs &needs)
-      : func(func), placement(func), exprs(needs.names), out(out), needs(needs) {}
+      : func(func), placement(func), strides(func, placement), exprs(needs.names, strides),
+        out(out), needs(needs) {}
 
   void print(const KernelLaunch &launch, const PlanNames::Kernel &names);
 
@@ -34,6 +35,7 @@ private:
 
   kernel::FuncOp func;
   Placement placement;
+  Strides strides;
   ExprPrinter exprs;
   CodeWriter &out;
   Needs &needs;
@@ -262,6 +264,9 @@ void KernelPrinter::print(const KernelLaunch &launch, const PlanNames::Kernel &n
     qualifiers += formatv(" __cluster_dims__({0}, 1, 1)", launch.cluster);
   out.line(qualifiers);
   out.open(launch.name + "(" + llvm::join(parameters, ", ") + ")");
+  for (BlockArgument argument : func.getBody()->getArguments())
+    strides.declare(argument, exprs.print(argument).text, scope, out);
+  out.blank();
   if (hasWgmma) {
     needs.names.insert("requireWgmma");
     out.line("requireWgmma();");

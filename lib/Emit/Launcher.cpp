@@ -194,7 +194,7 @@ std::string LauncherPrinter::pass(const Argument &argument) const {
 
 std::string LauncherPrinter::printTensorMap(const Argument &argument, const TensorMapPlan &map) {
   const std::string &tensor = nameOf(argument);
-  std::string name = scope.take(toIdentifier(tensor) + "Map");
+  std::string name = scope.take(convertToCamelFromSnakeCase(toIdentifier(tensor)) + "Map");
   out.line("TensorMap " + name + " = {};");
   const bool guarded = argument.alignment > 0 && argument.source != Argument::Source::Buffer;
   if (guarded) {
@@ -222,9 +222,10 @@ void LauncherPrinter::printLaunch(const KernelLaunch &launch, const PlanNames::K
   }
   std::string function = launch.name;
   if (!tests.empty()) {
+    out.line(formatv("const bool {0} = {1};", kernel.aligned, join(tests, " && ")));
     function = kernel.variant;
-    out.line(formatv("const auto {0} = {1} ? {2}<true> : {2}<false>;", function,
-                     join(tests, " && "), launch.name));
+    out.line(formatv("const auto {0} = {1} ? {2}<true> : {2}<false>;", function, kernel.aligned,
+                     launch.name));
   }
   arguments.insert(arguments.begin(),
                    {function, kernel.blocks, kernel.threads,
@@ -303,8 +304,10 @@ std::string printLauncher(const LaunchPlan &plan, const PlanNames &names) {
   LauncherPrinter printer(plan, names);
   const std::string internals = printer.printInternals(), exports = printer.printExports();
   const std::string helpers = kHelpers.select(calledIn(internals + exports)).functions;
-  return "#ifndef __CUDACC_RTC__\n\n" + inUnnamedNamespace(helpers + internals) + exports +
-         "\n#else\n\n" + printInstantiations(plan) + "\n#endif\n";
+  return "#ifndef __CUDACC_RTC__\n\n" +
+         inUnnamedNamespace("The launcher, after the functions that it calls.",
+                            helpers + internals) +
+         exports + "\n#else\n\n" + printInstantiations(plan) + "\n#endif\n";
 }
 
 } // namespace fusec::emit

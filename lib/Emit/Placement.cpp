@@ -1,5 +1,6 @@
 #include "Emit/Placement.h"
 
+#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -24,6 +25,12 @@ bool isPrinted(OpOperand &operand) {
   const unsigned position = operand.getOperandNumber();
   return position < map.getNumDims() ? map.isFunctionOfDim(position)
                                      : map.isFunctionOfSymbol(position - map.getNumDims());
+}
+
+bool isWide(kernel::IndexOp op) {
+  return op.getType().isInteger(64) || llvm::any_of(op->getOpOperands(), [](OpOperand &operand) {
+           return isPrinted(operand) && operand.get().getType().isInteger(64);
+         });
 }
 
 /// Whether `memref` is in registers, which only ops that name it can change.
@@ -195,8 +202,21 @@ bool Placement::canMove(Operation *op, Operation *statement) const {
   }
 }
 
+/// Whether `op` is a short pointer into a tensor, for one access outside any further loop.
+static bool isUsedAtOnce(Operation *op) {
+  auto address = dyn_cast<kernel::AddressOp>(op);
+  if (!address || address.getBase().getType().hasStaticShape() || !op->hasOneUse())
+    return false;
+  Operation *user = *op->user_begin(), *offset = address.getIndices().front().getDefiningOp();
+  if (offset && wishedName(offset->getResult(0)).empty() && offset->getNumOperands() > 2)
+    return false;
+  return user->getParentOfType<scf::ForOp>() == op->getParentOfType<scf::ForOp>() &&
+         (isa<kernel::CallOp>(user) || matchPattern(user->getOperands().back(), m_Zero()));
+}
+
 bool Placement::canInline(Operation *op, ArrayRef<Operation *> statements) const {
-  if (!wishedName(op->getResult(0)).empty() || isa<kernel::ArrayOp, kernel::SharedOp>(op))
+  const bool named = !wishedName(op->getResult(0)).empty() && !isUsedAtOnce(op);
+  if (named || isa<kernel::ArrayOp, kernel::SharedOp>(op))
     return false;
   if (statements.size() > 1 && !isTrivial(op))
     return false;

@@ -24,6 +24,9 @@ llvm::StringRef wishedName(mlir::Value value);
 /// Whether the text of its owner has `operand`. The map of a `kernel.index` may ignore some.
 bool isPrinted(mlir::OpOperand &operand);
 
+/// Whether `op` computes in 64 bits.
+bool isWide(kernel::IndexOp op);
+
 class Placement {
 public:
   explicit Placement(kernel::FuncOp func);

@@ -42,6 +42,7 @@ PlanNames::PlanNames(const LaunchPlan &plan) {
     kernel.sharedBytes = takeGlobal("k" + stem + "SharedBytes", "PerBlock");
     stem.front() = toLower(stem.front());
     kernel.blocks = scope.take(kernels.size() == 1 ? "blocks" : stem + "Blocks");
+    kernel.aligned = scope.take(kernels.size() == 1 ? "aligned" : stem + "Aligned");
     kernel.variant = scope.take(kernels.size() == 1 ? "variant" : stem + "Variant");
   }
   base = scope.take("base");

@@ -12,7 +12,7 @@ struct PlanNames {
 
   struct Kernel {
     /// The function, the constants for its launch, and the launcher's variables for it.
-    std::string function, threads, sharedBytes, blocks, variant;
+    std::string function, threads, sharedBytes, blocks, aligned, variant;
   };
 
   std::vector<std::string> params, results, dims, buffers;

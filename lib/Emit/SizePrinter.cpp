@@ -18,6 +18,14 @@ Size toSize(AffineExpr expr, unsigned dims) {
   auto make = [&](Size::Kind kind) {
     return Size{kind, 0, {toSize(binary.getLHS(), dims), toSize(binary.getRHS(), dims)}};
   };
+  // `x / 4 / 8` is `x / 32`, rounding either way.
+  auto inner = dyn_cast<AffineBinaryOpExpr>(binary.getLHS());
+  if (inner && inner.getKind() == expr.getKind() &&
+      (expr.getKind() == AffineExprKind::FloorDiv || expr.getKind() == AffineExprKind::CeilDiv)) {
+    auto divisor = dyn_cast<AffineConstantExpr>(inner.getRHS() * binary.getRHS());
+    if (divisor && divisor.getValue() > 0 && divisor.getValue() <= INT32_MAX)
+      return toSize(getAffineBinaryOpExpr(expr.getKind(), inner.getLHS(), divisor), dims);
+  }
   switch (expr.getKind()) {
   case AffineExprKind::Add:
     return make(Size::Kind::Add);
