@@ -14,7 +14,7 @@ namespace {
 
 // What a line break costs. Only the order of the sums matters.
 constexpr size_t kPerBracket = 44, kAtBracket = 24, kAtCondition = 10, kAfterAssignment = 50;
-constexpr size_t kBeforeWholeValue = 20, kInLaterArgument = 30, kAnotherLine = 25;
+constexpr size_t kBeforeWholeValue = 8, kInLaterArgument = 30, kAnotherLine = 25;
 
 /// A place where a line may end.
 struct Break {

@@ -13,6 +13,7 @@ from pathlib import Path
 from recipe import Program
 
 STATUS = re.compile(r"^exit status (\d+)$")
+EXCESS = re.compile(r"error (\S+?)(?: of [a-z ]+)?, more than (\S+);")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,10 @@ class Fault:
     def kind(self) -> str:
         """The same for faults that are likely to have one cause."""
         if "the check against float64 failed" in self.output:
-            return "other NaNs" if "in NaN or infinity" in self.output else "a wrong result"
+            if "in NaN or infinity" in self.output:
+                return "other NaNs"
+            near = all(float(e) < 8 * float(bound) for e, bound in EXCESS.findall(self.output))
+            return "an error a little above its bound" if near else "a wrong result"
         lines = self.output.splitlines() or [""]
         line = next((line for line in lines if re.search("error|ERROR|Assertion", line)), lines[-1])
         line = re.sub(
