@@ -152,7 +152,10 @@ class _Writer:
 
     def _statement(self, start: str, value: _Expression) -> None:
         first, *steps = value.pipeline
-        words = [first, *(f"|> {step}" for step in steps)]
+        words = [first]
+        for step in steps:
+            is_long = len(f"    |> {step}") > _LINE
+            words += re.split("(?<=,) ", f"|> {step}") if is_long else [f"|> {step}"]
         self.lines += _wrapped(f"  {start} ", words, "    ")
 
     def _named(self, value: _Expression) -> _Expression:
