@@ -42,20 +42,19 @@ def wall_ms(work: Work, calls: int) -> tuple[float, float]:
     return queued, done
 
 
-def time_calls(_: str, precision: str, turn: Turn) -> str:
-    kernel = fusec.compile("kernel axpy(a: f32, x: f32[N], y: f32[N]) { return a * x + y }")
-    with turn():
+def time_calls(caller: str, precision: str, turn: Turn) -> str:
+    call: Callable[..., object]
+    if caller == "torch.compile":
+        call = torch.compile(lambda a, x, y: a * x + y, backend="fusec")
+    else:
+        call = fusec.compile("kernel axpy(a: f32, x: f32[N], y: f32[N]) { return a * x + y }")
+    if caller.startswith("torch"):
         x = torch.ones(1024, device="cuda")
-        compiled = torch.compile(lambda a, x, y: a * x + y, backend="fusec")
-        works: dict[str, Work] = {
-            "PyTorch": partial(kernel, 2, x, x),
-            "torch.compile": partial(compiled, 2, x, x),
-        }
-        for name, module in [("CuPy", "cupy"), ("JAX", "jax.numpy")]:
-            if importlib.util.find_spec(module.partition(".")[0]):
-                array = importlib.import_module(module).ones(1024, "float32")
-                works[name] = partial(kernel, 2, array, array)
-        return ", ".join(f"{n} {1000 * wall_ms(w, 300)[0]:.1f} µs" for n, w in works.items())
+    else:
+        x = importlib.import_module(caller).ones(1024, "float32")
+    call(2, x, x)
+    with turn():
+        return f"{1000 * wall_ms(partial(call, 2, x, x), 300)[0]:.1f} µs"
 
 
 def time_chain(name: str, precision: str, turn: Turn) -> str:
@@ -78,6 +77,7 @@ def time_chain(name: str, precision: str, turn: Turn) -> str:
 
 
 def time_model(name: str, precision: str, turn: Turn, backend: str) -> str:
+    torch.backends.cudnn.benchmark = True
     model = importlib.import_module("torchvision").models.get_model(name).eval().cuda()
     for norm in model.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
@@ -123,7 +123,9 @@ def work(job: tuple[str, str, str], turn: Turn) -> str:
 
 def jobs_for(word: str, precision: str) -> Iterator[tuple[str, str, str]]:
     if word == "calls":
-        yield "host time", word, precision
+        for caller in ["torch", "torch.compile", "cupy", "jax.numpy"]:
+            if importlib.util.find_spec(caller.partition(".")[0]):
+                yield "host time", caller, precision
     elif word in ("models", *MODELS):
         for name in MODELS if word == "models" else [word]:
             yield from ((backend, name, precision) for backend in ["inductor", "fusec", "eager"])
