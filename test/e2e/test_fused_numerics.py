@@ -69,16 +69,18 @@ def compute(fusec, tmp_path, request):
     """Returns each step's name, its result, and PyTorch's as a function of the element type.
 
     Each step has a copy of the product to itself, so that nothing keeps the two from fusing.
+    The usual batch is large, so that the products run on tensor cores.
     """
 
     def compute(head, steps, x, w, precision, options=()):
-        call, x_shape, w_shape = HEADS[head]
+        call, (_, channels, height, width), w_shape = HEADS[head]
         s = torch.tensor(0.75)
         numbers = range(len(steps))
-        inputs = ", ".join(f"x{i}: f32{x_shape}" for i in numbers)
+        inputs = ", ".join(f"x{i}: f32[N, {channels}, {height}, {width}]" for i in numbers)
         body = "".join(f"x = x{i}\ny = {call}\nr{i} = {steps[i]}\n" for i in numbers)
         results = ", ".join(f"r{i}" for i in numbers)
-        spec = Spec(f"kernel k({inputs}, w: f32{w_shape}, s: f32[]) {{\n{body}return {results}\n}}")
+        spec = Spec(f"""dim N = 4096
+            kernel k({inputs}, w: f32{w_shape}, s: f32[]) {{\n{body}return {results}\n}}""")
         invocation = Invocation(fusec, spec, tmp_path, {}, ["--precision", precision, *options])
         device = request.config.getoption("device")
         found = invocation.run([*[x] * len(steps), w, s], device, len(steps))
@@ -136,19 +138,24 @@ def test_rewrites_keep_the_same_results_finite(compute, head, steps):
         assert_within_bound(step, y.where(y.isfinite(), exact), theirs, "f32")
 
 
-@pytest.mark.parametrize(
-    ("scale", "offset"),
-    [
-        pytest.param(1, 300, id="large mean"),
-        pytest.param(1e-15, 0, id="tiny", marks=pytest.mark.sweep),
-        pytest.param(1e15, 0, id="huge", marks=pytest.mark.sweep),
-    ],
-)
+@pytest.mark.sweep
+@pytest.mark.parametrize("scale", [1e-15, 1e15])
 @every_form
-def test_badly_scaled_values(compute, head, steps, scale, offset):
+def test_tiny_and_huge_values(compute, head, steps, scale):
     x, w = draw(head)
-    for step, y, theirs in compute(head, STEPS[steps], x * scale + offset, w, "f32"):
+    for step, y, theirs in compute(head, STEPS[steps], x * scale, w, "f32"):
         assert_within_bound(step, y, theirs, "f32")
+
+
+@pytest.mark.parametrize("steps", STEPS)
+@pytest.mark.parametrize(("head", "precision"), [("alone", "f32"), ("conv", "ieee")])
+def test_a_large_mean(compute, head, steps, precision):
+    """These steps magnify a product's error, which leaves no room for a split one's."""
+    x, w = draw(head)
+    # Only `--check` measures an error against the terms of a product that cancelled.
+    for step, y, theirs in compute(head, STEPS[steps], x + 300, w, precision, ["--check"]):
+        if head == "alone":
+            assert_within_bound(step, y, theirs, precision)
 
 
 @pytest.mark.parametrize("head", HEADS)

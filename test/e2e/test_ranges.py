@@ -12,7 +12,7 @@ LARGEST_TF32 = float.fromhex("0x1.ffcp127")
 # A schedule is chosen for the usual size, and has to be accurate at any other.
 usual_or_not = pytest.mark.parametrize("usual", ["", "dim K = 64\n"], ids=["fixed", "open"])
 product_modes = pytest.mark.parametrize("precision", ["f32", "tf32", "ieee"])
-# Each of these takes tensor cores: the operator, PyTorch's function, and the shapes of `x` and `w`.
+# The operator, PyTorch's function, and the shapes of `x` and `w`.
 every_product = pytest.mark.parametrize(
     ("call", "function", "shapes"),
     [
@@ -24,7 +24,10 @@ every_product = pytest.mark.parametrize(
 
 
 def product(call, shapes):
-    return f"kernel k(x: f32{shapes[0]}, w: f32{shapes[1]}) {{ return {call}(x, w) }}"
+    """With a usual batch that is large enough for tensor cores."""
+    sample = ", ".join(map(str, shapes[0][1:]))
+    return f"""dim N = 65536
+        kernel k(x: f32[N, {sample}], w: f32{shapes[1]}) {{ return {call}(x, w) }}"""
 
 
 @pytest.fixture(autouse=True)
@@ -50,9 +53,18 @@ def test_long_reductions(run, shape):
 @pytest.mark.parametrize("precision", ["f32", "ieee"])
 def test_long_products_of_positive_numbers(run, usual, precision):
     x, w = torch.rand(64, 16384), torch.rand(64, 16384)
-    spec = usual + "kernel k(x: f32[64, K], w: f32[64, K]) { return linear(x, w) }"
+    spec = usual + "dim N = 65536\nkernel k(x: f32[N, K], w: f32[64, K]) { return linear(x, w) }"
     (y,) = run(spec, x, w, precision=precision)
     assert relative_error(y, F.linear(x.double(), w.double())) <= 3e-6
+
+
+@pytest.mark.parametrize(("precision", "most"), [("f32", 1.5e-6), ("ieee", 4e-7)])
+@every_product
+@pytest.mark.parametrize("mean", [0, 300])
+def test_error_of_a_product(run, call, function, shapes, precision, most, mean):
+    x, w = torch.randn(shapes[0]) + mean, torch.randn(shapes[1])
+    (y,) = run(product(call, shapes), x, w, precision=precision)
+    assert relative_error(y, function(x.double(), w.double())) <= most
 
 
 @product_modes
