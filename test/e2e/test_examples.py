@@ -51,6 +51,23 @@ def test_full_size_builds_without_warnings_and_needs_little_workspace(
 
 
 @pytest.mark.parametrize(
+    ("name", "arch", "precision"),
+    [
+        # By default each architecture takes one example and one precision.
+        pytest.param(name, arch, precision, marks=() if (i, j) == (k, k % 3) else pytest.mark.sweep)
+        for i, name in enumerate(name for name in EXAMPLES if not name.endswith("eval"))
+        for j, precision in enumerate(["f32", "tf32", "bf16"])
+        for k, arch in enumerate(["sm_80", "sm_86", "sm_89", "sm_100", "sm_120"])
+    ],
+)
+def test_other_architectures_build_without_warnings(fusec, tmp_path, name, arch, precision):
+    case = Case(CHAINS[name], PRECISIONS[precision], "meta")
+    source = case.invocation(fusec, tmp_path, ["--arch", arch]).emit()
+    command = re.search(r"//\s+(nvcc .*) -c ", source.read_text())[1].split()
+    execute(*command, "-Werror=all-warnings", "-c", source, "-o", tmp_path / "kernel.o")
+
+
+@pytest.mark.parametrize(
     ("channels", "outputs", "size"), [(3, 64, 3), (20, 64, 3), (8, 64, 1), (8, 64, 5), (8, 67, 3)]
 )
 def test_conv_with_other_filters(check_chain, channels, outputs, size):

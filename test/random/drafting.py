@@ -85,6 +85,8 @@ class Draft:
     most_elements: int
     products_left: int
     """How many multiplications the products may still take."""
+    heavy: bool = False
+    """Whether to aim at the tensor cores, with wide products and a large usual batch."""
     declarations: list[str] = field(default_factory=list)
     parameters: list[str] = field(default_factory=list)
     statements: list[str] = field(default_factory=list)
@@ -99,6 +101,9 @@ class Draft:
     @property
     def shape(self) -> tuple[Axis, ...]:
         return self.values[-1].shape
+
+    def widths(self, options: Sequence[int]) -> list[int]:
+        return [width for width in options if width >= 8 or not self.heavy]
 
     def parameter(self, stem: str, shape: Sequence[Axis | int], form: str = "{}") -> str:
         """`form` puts words around the declaration, such as mut before it."""

@@ -36,6 +36,7 @@ class Recipe:
         choices = Choices(self.header, rng)
         element = choices.pick("element", ["f32", "bf16", "f16"], first=0.6)
         draft = Draft(element, MOST_ELEMENTS * self.scale, MOST_PRODUCTS * self.scale)
+        draft.heavy = choices.flag("heavy")
         sizes = declare_input(draft, choices)
         for name, record in self.steps:
             STEPS[name](draft, Choices(record, rng))
@@ -73,14 +74,17 @@ def declare_input(draft: Draft, choices: Choices) -> list[str]:
     """Returns the sizes of the open axes, as arguments."""
     names = choices.pick("axes", ["C", "NC", "NC", "NC", "NCW", "NCW", *["NCHW"] * 5, "NCDHW"])
     pools = {"N": BATCHES, "C": CHANNELS} if len(names) > 2 else {"N": FEATURES, "C": FEATURES}
+    pools["C"] = draft.widths(pools["C"])
     opened = choices.pick("open", ["", "N", "N", "N", "NDHW", "NDHW", "W", "NCW"])
     # An open size keeps the schedule of its usual size, which may be a far larger one.
-    larger = choices.flag("larger")
+    larger = choices.flag("larger") or draft.heavy
+    opened += "N" * draft.heavy
+    batch = 4096 if draft.heavy and "D" not in names else 128
     shape, sizes = [], []
     for name in names:
         size = choices.pick(name, pools.get(name, EXTENTS))
         if name in opened:
-            usual = max(size, 128 if name == "N" else 64) if larger else size
+            usual = max(size, batch if name == "N" else 64) if larger else size
             size *= name != "N" or not choices.flag("empty", 0.03)
             draft.declarations.append(f"dim {name} = {usual}")
             sizes.append(f"{name}={size}")
@@ -109,10 +113,10 @@ def generate(seed: int, scale: int = 1) -> Recipe:
         pass
     length = rng.choice([1, 2, 2, 3, 3, 4, 4, 5, 6, 8])
     while len(recipe.steps) < length:
-        # Several tries of one step, so that those that often do not fit are not rare.
         (name,) = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
-        if not recipe.steps and rng.random() < 0.4:
-            name = rng.choice(["conv", "conv", "deconv", "linear"])
+        if not recipe.steps and rng.random() < (0.8 if recipe.header["heavy"] else 0.3):
+            name = rng.choice(["conv", "conv", "conv", "deconv", "deconv", "linear"])
+        # Several tries of one step, so that those that often do not fit are not rare.
         for _ in range(6):
             recipe.steps.append((name, {}))
             if recipe.fits(rng):

@@ -168,7 +168,7 @@ def exact(draft: Draft, choices: Choices) -> None:
 @step(4)
 def linear(draft: Draft, choices: Choices) -> None:
     require(draft.shape)
-    inputs, outputs = draft.shape[-1], choices.pick("outputs", FEATURES)
+    inputs, outputs = draft.shape[-1], choices.pick("outputs", draft.widths(FEATURES))
     draft.spend(count(draft.shape) * outputs)
     weight = draft.parameter("w", [outputs, inputs])
     bias = draft.parameter("b", [outputs]) if choices.flag("bias") else None
@@ -179,7 +179,7 @@ def linear(draft: Draft, choices: Choices) -> None:
 def matmul(draft: Draft, choices: Choices) -> None:
     require(len(draft.shape) >= 2)
     *batch, rows, columns = draft.shape
-    width = Axis(choices.pick("width", CHANNELS))
+    width = Axis(choices.pick("width", draft.widths(CHANNELS)))
     theirs = [
         axis if axis.spellable and choices.flag(f"batched {index}") else ONE
         for index, axis in enumerate(batch)
@@ -204,8 +204,8 @@ def matmul(draft: Draft, choices: Choices) -> None:
 def convolve(draft: Draft, choices: Choices, transposed: bool) -> None:
     rank = spatial_rank(draft)
     batch, channels, *space = draft.shape
-    groups = choices.pick("groups", divisors(channels.fixed), first=0.7)
-    outputs = max(1, choices.pick("outputs", CHANNELS) // groups) * groups
+    groups = choices.pick("groups", divisors(channels.fixed), first=0.85 if draft.heavy else 0.6)
+    outputs = max(1, choices.pick("outputs", draft.widths(CHANNELS)) // groups) * groups
     taps = choices.per_axis("taps", rank, [1, 2, 3, 3, 3, 3, 4, 5, 7][: 10 - rank])
     stride = choices.per_axis("stride", rank, [1, 2, 2, 3], first=0 if transposed else 0.6)
     padding = choices.per_axis("padding", rank, [0, 1, 1, 2, 3], first=0.2)
