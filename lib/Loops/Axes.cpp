@@ -109,16 +109,16 @@ static StringRef conventionalName(size_t position, size_t rank) {
 }
 
 void LoopGraph::nameAxes() {
-  // The tensor that the most axes run over says best what each of them is.
-  const Access *guide = &stores.front().access;
-  auto weigh = [&](const Access &access) {
-    return std::pair(access.size(),
-                     program().getUsual(positionOf(access, context()).replaceDims(extents())));
-  };
+  // Of the tensors that an axis runs over, the one of the highest rank says best what it is.
+  SmallVector<const Access *> guides{&stores.front().access};
   for (const Node &node : nodes)
-    if (node.kind == Node::Kind::Load && setOf(positionOf(node.bounds, context())).count() >= 2 &&
-        weigh(node.bounds) >= weigh(*guide))
-      guide = &node.bounds;
+    if (node.kind == Node::Kind::Load)
+      guides.push_back(&node.bounds);
+  auto weigh = [&](const Access *access) {
+    return std::pair(access->size(),
+                     program().getUsual(positionOf(*access, context()).replaceDims(extents())));
+  };
+  std::ranges::stable_sort(guides, std::greater(), weigh);
 
   const Node *product = contraction();
   SmallVector<unsigned> order = llvm::to_vector(llvm::seq<unsigned>(axes.size()));
@@ -130,8 +130,14 @@ void LoopGraph::nameAxes() {
   });
   llvm::StringSet<> taken;
   for (unsigned axis : order) {
-    const auto *place = llvm::find_if(
-        *guide, [&](const Bound &bound) { return bound.index.isFunctionOfDim(axis); });
+    auto placeIn = [&](const Access *access) {
+      return llvm::find_if(*access,
+                           [&](const Bound &bound) { return bound.index.isFunctionOfDim(axis); });
+    };
+    const auto *found = llvm::find_if(
+        guides, [&](const Access *access) { return placeIn(access) != access->end(); });
+    const Access *guide = found == guides.end() ? guides.front() : *found;
+    const Bound *place = placeIn(guide);
     std::string base = guide->size() > 2 ? "ch" : "item";
     if (place != guide->end())
       base = conventionalName(place - guide->begin(), guide->size());

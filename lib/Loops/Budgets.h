@@ -13,6 +13,10 @@ constexpr int64_t kMaxHoistedOperand = 96;
 constexpr int64_t kMaxRelaid = 64;
 /// The most slots that a thread stages at a time, where it does not fetch ahead.
 constexpr int64_t kMaxStaged = 10;
+/// The four words of one column at one depth.
+constexpr int64_t kSlotBytes = 16;
+/// Each array in shared memory starts at a multiple of this.
+constexpr int64_t kSharedAlignment = 128;
 /// The bytes of one row of a tile that the copy engine fetches.
 constexpr int64_t kTileRowBytes = 128;
 /// The threads that run one matrix instruction together.

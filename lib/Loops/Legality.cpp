@@ -1,6 +1,8 @@
 #include "Loops/Legality.h"
 
+#include "Loops/Budgets.h"
 #include "Loops/PipeLayout.h"
+#include "Loops/RelayLayout.h"
 #include "Loops/StageLayout.h"
 #include "Loops/Target.h"
 
@@ -55,7 +57,7 @@ static llvm::Error checkDigits(const LoopGraph &graph, const fuse::Schedule &sch
     if (!rest.test(axis) &&
         fuse::asConstant(graph.axes[axis].extent).value_or(INT64_MAX) > covered[axis])
       return createStringError("the digits do not cover axis %u", axis);
-  if (schedule.relayout != 0 && !graph.crossing())
+  if (schedule.relayout != 0 && !crossingOf(graph, schedule.relayout))
     return createStringError("it has no one value to lay out again");
   return llvm::Error::success();
 }
@@ -67,7 +69,7 @@ static bool hasSettingsInRange(const fuse::Schedule &schedule) {
     return value >= low && value <= high;
   };
   return within(schedule.residency, 1, std::min<int64_t>(32, 1536 / schedule.threads())) &&
-         within(schedule.relayout, 0, 1) && within(schedule.swap, 0, 1) &&
+         within(schedule.relayout, 0, 2) && within(schedule.swap, 0, 1) &&
          within(schedule.halo, 0, 1) && within(schedule.pack, 0, staged ? 2 : 0) &&
          within(schedule.stages, 1, piped ? 16 : 2) && within(schedule.cluster, 1, piped ? 2 : 1);
 }
@@ -82,24 +84,67 @@ static bool flushesInTime(const Variables &variables, const MatrixLayout &matrix
              maxRunOf(wordFormOf(variables.graph));
 }
 
-llvm::Error checkSchedule(const LoopGraph &graph, const fuse::Schedule &schedule) {
-  if (!hasSettingsInRange(schedule))
-    return createStringError("a setting is out of range");
-  if (llvm::Error flaw = checkDigits(graph, schedule))
-    return flaw;
+/// The shared memory that the main loop keeps to itself.
+static llvm::Expected<int64_t> mainLoopBytes(Variables &variables) {
+  const LoopGraph &graph = variables.graph;
+  const fuse::Schedule &schedule = variables.schedule;
   if (schedule.loop == fuse::MainLoop::Direct)
-    return llvm::Error::success();
-  Variables variables(graph, schedule);
+    return 0;
   llvm::Expected<MatrixLayout> matrix = MatrixLayout::of(variables);
   if (!matrix)
     return matrix.takeError();
   if (graph.program().getPrecision() == fuse::Precision::IEEE || !flushesInTime(variables, *matrix))
     return createStringError("it is not precise enough");
-  if (schedule.loop == fuse::MainLoop::Staged)
-    return StageLayout::of(variables, *matrix).takeError();
+  const int64_t planes = planesOf(wordFormOf(graph));
+  if (schedule.loop == fuse::MainLoop::Staged) {
+    llvm::Expected<StageLayout> stage = StageLayout::of(variables, *matrix);
+    if (!stage)
+      return stage.takeError();
+    return llvm::alignTo(schedule.stages * planes * stage->slots * kSlotBytes, kSharedAlignment);
+  }
   if (!Target::of(graph.program().getArch()).warpgroups)
     return createStringError("the architecture has no copy engine");
-  return PipeLayout::of(variables, *matrix).takeError();
+  llvm::Expected<PipeLayout> pipe = PipeLayout::of(variables, *matrix);
+  if (!pipe)
+    return pipe.takeError();
+  return schedule.stages * (pipe->rows.rows + planes * pipe->columns.rows) * kTileRowBytes +
+         2 * kSharedAlignment;
+}
+
+/// The most shared memory that one exchange between threads takes.
+static int64_t scratchBytes(Variables &variables) {
+  const fuse::Schedule &schedule = variables.schedule;
+  auto bytesOf = [](const Node &node) -> int64_t {
+    return node.folds() ? 4 * std::ssize(node.monoid().components) : 4;
+  };
+  int64_t most = 0;
+  for (const Node &node : variables.graph.nodes) {
+    int64_t warps = 1, states = 1;
+    for (const Digit &digit : schedule.digits)
+      if (digit.level == Level::Warp && llvm::is_contained(node.folded, digit.axis))
+        warps *= digit.size;
+      else if (digit.level <= Level::Warp && node.axes.test(digit.axis))
+        states *= digit.size;
+    most = std::max(most, warps > 1 ? warps * states * bytesOf(node) : 0);
+  }
+  if (schedule.relayout == 0)
+    return most;
+  const RelayLayout relay(variables);
+  return std::max(most, relay.words * bytesOf(*relay.crossing));
+}
+
+llvm::Error checkSchedule(const LoopGraph &graph, const fuse::Schedule &schedule) {
+  if (!hasSettingsInRange(schedule))
+    return createStringError("a setting is out of range");
+  if (llvm::Error flaw = checkDigits(graph, schedule))
+    return flaw;
+  Variables variables(graph, schedule);
+  llvm::Expected<int64_t> bytes = mainLoopBytes(variables);
+  if (!bytes)
+    return bytes.takeError();
+  if (*bytes + scratchBytes(variables) > Target::of(graph.program().getArch()).sharedBytes)
+    return createStringError("it takes more shared memory than a block has");
+  return llvm::Error::success();
 }
 
 } // namespace fusec

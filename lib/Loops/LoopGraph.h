@@ -45,7 +45,7 @@ struct Node;
 
 /// One component of a node's value.
 struct Ref {
-  Node *node = nullptr;
+  const Node *node = nullptr;
   unsigned component = 0;
 
   bool operator==(const Ref &) const = default;

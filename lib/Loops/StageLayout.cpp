@@ -27,8 +27,12 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
   for (unsigned axis : matrix.product->folded)
     if (!variables.holes(setOf(axis), scheduled).empty())
       (setOf(scheduled[axis]).intersects(depth) ? stage.zeroed : untouched).set(axis);
-  stage.live = variables.place(matrix.product->bounds, scheduled);
-  llvm::append_range(stage.live, variables.holes(untouched, scheduled));
+  for (const auto &bounds :
+       {variables.place(matrix.product->bounds, scheduled), variables.holes(untouched, scheduled)})
+    for (const Bound &bound : bounds)
+      (variables.select(setOf(bound.index), {Level::Register}).empty() ? stage.liveBatch
+                                                                       : stage.live)
+          .push_back(bound);
 
   SmallVector<AffineExpr> indices;
   for (const Bound &hole : variables.holes(stage.zeroed, scheduled))

@@ -27,8 +27,9 @@ struct StageLayout {
   int64_t depthStride, groupStride, slots;
   /// Summed axes whose holes become zeros in both operands.
   IndexSet zeroed;
-  /// Conditions under which an instruction runs, the same for a whole warpgroup.
-  llvm::SmallVector<Bound> live;
+  /// Conditions under which a batch of instructions runs, and one instruction within it. They are
+  /// the same for a whole warpgroup.
+  llvm::SmallVector<Bound> liveBatch, live;
 
   static llvm::Expected<StageLayout> of(Variables &variables, const MatrixLayout &matrix);
 };

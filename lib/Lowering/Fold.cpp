@@ -30,6 +30,14 @@ public:
     SmallVector<unsigned> loops = variables.select(digits, {Level::Pass, Level::Serial});
     if (loops.empty())
       prepareTerms();
+    else
+      llvm::erase_if(masks, [&](const Bound &mask) {
+        if (!variables.select(setOf(mask.index), {Level::Register, Level::Lane, Level::Warp})
+                 .empty())
+          return false;
+        tripMasks.push_back(mask);
+        return true;
+      });
     SmallVector<StringRef> axes = llvm::map_to_vector(
         node.folded, [&](unsigned axis) -> StringRef { return variables.graph.axes[axis].name; });
     thread.comment(llvm::formatv("The {0} over {1}.", isProduct() ? "sum of products" : monoid.name,
@@ -138,7 +146,7 @@ private:
       takeTerms(state, isEmpty);
       return;
     }
-    thread.loop(loops.front(), [&] {
+    auto trip = [&] {
       if (!needsOwnState(loops.drop_front())) {
         accumulate(loops.drop_front(), state, false);
         return;
@@ -148,7 +156,9 @@ private:
       Held part = start("_part");
       accumulate(loops.drop_front(), part, true);
       thread.loop(kept, [&] { join(state, read(part)); });
-    });
+    };
+    thread.loop(loops.front(),
+                [&] { thread.when(loops.size() == 1 ? thread.holds(tripMasks) : Value(), trip); });
   }
 
   void acrossLanes(const Held &state) {
@@ -216,7 +226,8 @@ private:
   IndexSet digits;
   /// Register variables: of the result, of the folded axes, and both.
   SmallVector<unsigned> kept, folded, nest;
-  SmallVector<Bound> masks;
+  /// Which terms exist, and which trips of the innermost loop have any for the block.
+  SmallVector<Bound> masks, tripMasks;
 };
 
 } // namespace

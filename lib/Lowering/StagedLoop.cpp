@@ -9,15 +9,14 @@ namespace fusec::lowering {
 
 using fuse::Level;
 
-static constexpr int64_t kSlotBytes = 16;
-
 StagedLoop::StagedLoop(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
                        const StageLayout &stage, std::optional<Memory> packed)
     : thread(thread), variables(thread.variables), inputs(inputs), matrix(matrix), stage(stage),
       packed(std::move(packed)), planes(planesOf(wordFormOf(variables.graph))),
       warpgroups(Target::of(variables.graph.program().getArch()).warpgroups),
       flushes(needsFlushing(variables.graph) && !matrix.loops.empty()),
-      starts(warpgroups && stage.live.empty() && (flushes || matrix.loops.empty())),
+      starts(warpgroups && stage.live.empty() &&
+             (flushes || (matrix.loops.empty() && stage.liveBatch.empty()))),
       serial(variables.select(setOf(matrix.loops), {Level::Serial})),
       passes(variables.select(setOf(matrix.loops), {Level::Pass})),
       fragments(thread, inputs, matrix, stage) {
@@ -97,8 +96,7 @@ void StagedLoop::publish() {
   thread.sync();
 }
 
-void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, ArrayRef<unsigned> since,
-                       Thread::Body whileRunning) {
+void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, Thread::Body whileRunning) {
   thread.comment(planes == 1 ? "Multiply."
                              : "Multiply: the small cross terms, and then the high parts.");
   if (warpgroups) {
@@ -119,10 +117,10 @@ void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, ArrayRef<uns
         }
         Value accumulate;
         if (starts && plane == planes - 1)
-          accumulate = since.empty()
+          accumulate = matrix.steps.empty()
                            ? thread.truth(false)
-                           : thread.compare(arith::CmpIPredicate::sgt, variables.count(since),
-                                            variables.constant(0));
+                           : thread.compare(arith::CmpIPredicate::sgt,
+                                            variables.count(matrix.steps), variables.constant(0));
         thread.wgmma(
             elementOfPlane(thread, plane), sums.operand(), fragments.operand(plane),
             thread.advance(descriptor, (buffer * planes + plane) * stage.slots + stage.start),
@@ -141,18 +139,21 @@ void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, ArrayRef<uns
 void StagedLoop::multiply(const Accumulators &total, AffineExpr buffer, Thread::Body afterLoads,
                           Thread::Body whileRunning) {
   auto nothing = [] {};
-  if (!passes.empty())
+  const bool single = passes.empty() && stage.liveBatch.empty();
+  if (!single)
     afterLoads();
   thread.loop(passes, [&] {
-    fragments.load(packed, passes.empty() ? afterLoads : nothing);
-    std::optional<Accumulators> part;
-    if (flushes)
-      part.emplace(thread, matrix, "_part", !starts);
-    batch(part ? *part : total, buffer, matrix.steps, passes.empty() ? whileRunning : nothing);
-    if (part)
-      total.add(*part);
+    thread.when(thread.holds(stage.liveBatch), [&] {
+      fragments.load(packed, single ? afterLoads : nothing);
+      std::optional<Accumulators> part;
+      if (flushes)
+        part.emplace(thread, matrix, "_part", !starts);
+      batch(part ? *part : total, buffer, single ? whileRunning : nothing);
+      if (part)
+        total.add(*part);
+    });
   });
-  if (!passes.empty())
+  if (!single)
     whileRunning();
 }
 

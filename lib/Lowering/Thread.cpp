@@ -2,6 +2,8 @@
 
 #include "Lowering/Thread.h"
 
+#include "Loops/Budgets.h"
+
 using namespace mlir;
 
 namespace fusec::lowering {
@@ -217,7 +219,7 @@ Value Thread::shared(const Twine &name, ArrayRef<int64_t> shape, Type element, b
   int64_t offset = sharedEnd;
   int64_t end = offset + llvm::product_of(shape) * element.getIntOrFloatBitWidth() / 8;
   if (!scratch)
-    sharedEnd = static_cast<int64_t>(llvm::alignTo(end, 128));
+    sharedEnd = static_cast<int64_t>(llvm::alignTo(end, kSharedAlignment));
   func.setSharedBytes(std::max<uint64_t>(func.getSharedBytes(), end));
   return SharedOp::create(builder, named(name), MemRefType::get(shape, element), offset);
 }

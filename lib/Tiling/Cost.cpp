@@ -7,13 +7,8 @@ using fuse::MainLoop;
 using llvm::SmallVector;
 using Kind = Node::Kind;
 
-/// What stays in a multiprocessor's cache, and in the GPU's.
-static constexpr double kLevel1Bytes = 96 << 10, kLevel2Bytes = 24 << 20;
-/// The waits for a load from each, and from memory, on a busy GPU.
-static constexpr double kLevel1Wait = 60, kLevel2Wait = 400, kMemoryWait = 1000;
-static constexpr double kLevel2BytesPerCycle = 30;
-/// Longer kernels outgrow the instruction cache, and are slow to compile and to read.
-static constexpr double kCachedCode = 2500, kMaxCode = 12000;
+/// Longer kernels are slow to compile and to read.
+static constexpr double kMaxCode = 10000;
 
 Estimator::Estimator(const Workload &work, fuse::Schedule &schedule)
     : work(work), schedule(schedule), digits(schedule.digits.begin(), schedule.digits.end()),
@@ -59,6 +54,18 @@ void Estimator::issue(unsigned loop, double count) {
   code += count;
 }
 
+Estimator::Liveness Estimator::liveness(AxisMask axes) const {
+  Liveness result;
+  for (auto [used, share] : work.conditions)
+    if (size(used, ~kThread) == 1)
+      result.unrolled *= (axes & used) == used ? share : 1;
+    else if (size(used, kBlock) == 1)
+      result.trips *= share;
+    else
+      result.branches = true;
+  return result;
+}
+
 Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoisted) {
   const Step &step = work.steps[number];
   const double elements = size(step.axes, kThread);
@@ -84,7 +91,7 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
       // What is loaded to be joined with a finished reduction passes through a few at a time.
       need.kept = std::max(need.kept, below.kept) + std::min({need.kept, below.kept, 12.0});
     }
-    issue(loop, elements * step.cost);
+    issue(loop, elements * step.cost * kMapScale);
   }
   placed[number] = static_cast<int>(loop);
   if (leaves)
@@ -97,7 +104,7 @@ double Estimator::fetch(const Step &step, const Spread &spread, double times) {
   const bool first = placed[&step - work.steps.begin()] < 0;
   if (first) {
     auto run = static_cast<double>(spread.run(kBlock | levels(Level::Pass)) * stream.elementBytes);
-    memoryBytes += stream.bytes * (stream.bytes > kLevel2Bytes ? 1 + 16 / run : 1);
+    memoryBytes += stream.bytes * (stream.bytes > kLevel2Bytes ? 1 + kReadRunBytes / run : 1);
   }
   if (stream.bytes <= kLevel1Bytes / 2)
     return kLevel1Wait;
@@ -121,15 +128,14 @@ Estimator::Need Estimator::load(const Step &step, unsigned loop) {
                                   static_cast<int64_t>(llvm::bit_floor<uint64_t>(run))});
   double elements = spread.elements(kThread);
   // Unrolling drops the loads of terms that do not exist.
-  if (work.live != 0 && (step.axes & work.live) == work.live && stream.padded &&
-      size(work.live, ~kThread) == 1 && &stream != work.mainLoad)
-    elements *= work.liveShare;
+  if (stream.padded && &stream != work.mainLoad)
+    elements *= liveness(step.axes).unrolled;
   const double vectors =
       elements / static_cast<double>(run) *
       static_cast<double>(llvm::divideCeilSigned(run + llvm::mod(stream.offset, width), width));
   const bool guarded = stream.padded || (step.axes & holed) != 0;
-  issue(loop, 3 + vectors * (guarded ? 2 : 1) + elements * (stream.elementBytes == 2 ? 1 : 0) +
-                  elements * (guarded ? 0.5 : 0));
+  issue(loop, 3 + vectors + (stream.elementBytes == 2 ? elements : 0) +
+                  (guarded ? (vectors + elements / 2) * kGuardInstructions : 0));
   wavefronts += loops[loop].trips * vectors *
                 std::max(spread.blocks(levels(Level::Lane), kLineBytes, width),
                          static_cast<double>(width * stream.elementBytes) / 8);
@@ -143,13 +149,13 @@ void Estimator::joinThreads(const Step &step, unsigned loop) {
   const double rounds = std::log2(size(step.folded, levels(Level::Lane)));
   issue(loop, elements * rounds * (parts + merge));
   wavefronts += loops[loop].trips * elements * rounds * parts;
-  waits += loops[loop].trips * rounds * 30;
+  waits += loops[loop].trips * rounds * kShuffleWait;
   const double warps = size(step.folded, levels(Level::Warp));
   if (warps == 1)
     return;
   issue(loop, 4 + elements * (parts + warps * (parts + merge)));
   wavefronts += loops[loop].trips * elements * parts * (1 + warps);
-  synchronize(loop, 4);
+  synchronize(loop, 2);
   scratchBytes = std::max(scratchBytes, 4 * parts * warps * size(step.axes, kBlock));
 }
 
@@ -169,8 +175,10 @@ Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoist
   double perTerm = step.cost, run = size(step.folded, kThread);
   if (step.components > 1 && run > 1 && step.operands.size() == 1)
     perTerm = 4 + 2 * step.cost / run;
-  if (isProduct && work.live != 0)
-    perTerm = size(work.live, ~kThread) == 1 ? work.liveShare : 1.2;
+  if (isProduct) {
+    const Liveness live = liveness(work.all);
+    perTerm = live.unrolled * (live.branches ? 1.5 : inner == loop ? 1 : live.trips);
+  }
   if ((step.folded & holed) != 0)
     perTerm += isProduct ? 0.1 : 0.5;
   issue(inner, size(step.axes | step.folded, kThread) * perTerm);
@@ -188,11 +196,14 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
   const double sectors = spread.blocks(mask, kSectorBytes, width);
   const double whole = spread.blocks(mask, stream.elementBytes, width) *
                        static_cast<double>(stream.elementBytes) / kSectorBytes;
-  level2Bytes += times * (kSectorBytes * (sectors * 1.2 + 2 * (sectors - whole)) +
-                          12 * spread.blocks(mask, kLineBytes, width));
-  auto run = static_cast<double>(spread.run(kBlock | kRolled) * stream.elementBytes);
-  memoryBytes += stream.bytes * size(~work.stored, levels(Level::Grid)) *
-                 (stream.bytes > kLevel2Bytes ? 1 + 16 / run : 1);
+  level2Bytes += times * (kSectorBytes * sectors + kPartialSectorBytes * (sectors - whole) +
+                          kStoredLineBytes * spread.blocks(mask, kLineBytes, width));
+  const auto bytes = static_cast<double>(stream.elementBytes);
+  const double run = static_cast<double>(spread.run(kBlock)) * bytes;
+  const double stored = std::min(static_cast<double>(spread.run(mask, width)), 128.0) * bytes;
+  memoryBytes +=
+      stream.bytes * size(~work.stored, levels(Level::Grid)) *
+      (stream.bytes > kLevel2Bytes ? 1 + kWriteRunBytes / run + kStoreRunBytes / stored : 1);
 }
 
 void Estimator::store(const Stream &stream, unsigned loop) {
@@ -200,7 +211,8 @@ void Estimator::store(const Stream &stream, unsigned loop) {
   const int64_t run = spread.run(kThread);
   const int64_t width = std::min({16 / stream.elementBytes, run & -run, spread.alignment(kThread)});
   const double vectors = size(work.stored, kThread) / static_cast<double>(width);
-  issue(loop, 4 + vectors * ((work.stored & holed) != 0 ? 2.5 : 1));
+  issue(loop, 4 + vectors * ((work.stored & holed) != 0 ? 1 + 1.5 * kGuardInstructions : 1));
+  waits += loops[loop].trips * vectors * kStoreWait;
   wavefronts += loops[loop].trips * vectors *
                 std::max(spread.blocks(levels(Level::Lane), kLineBytes, width),
                          static_cast<double>(width * stream.elementBytes) / 4);
@@ -232,16 +244,19 @@ Estimator::Need Estimator::relay(unsigned crossing, unsigned loop) {
       {static_cast<uint64_t>(std::min(16 / target.elementBytes, spread.alignment(kBlock))),
        run & -run, llvm::bit_floor(static_cast<uint64_t>(std::max(words / threads, 1.0)))}));
   const double share = std::ceil(words / threads) * turns;
-  double perElement = parts / width;
+  double perElement = parts / width, perRound = kRelayWait;
   for (const auto &[source, stream] : work.stores) {
-    perElement += 2.5 / width;
+    perElement += kRelaidInstructions / width;
     work.walk(
         source,
         [&](const Step &step) {
-          perElement += step.kind == Kind::Load ? 0.7 : step.cost;
+          perElement += step.kind == Kind::Load ? 1 / width : step.cost * kMapScale;
+          if (step.kind == Kind::Load)
+            perRound = std::max(
+                perRound,
+                kRelayWait + (step.stream.bytes > kLevel2Bytes ? kMemoryWait : kRelayLoadWait));
           if (step.kind == Kind::Load && placed[&step - work.steps.begin()] < 0) {
-            loops[loop].wait = std::max(loops[loop].wait,
-                                        fetch(step, Spread(step.stream, tile), loops[loop].trips));
+            fetch(step, Spread(step.stream, tile), loops[loop].trips);
             placed[&step - work.steps.begin()] = static_cast<int>(loop);
           }
         },
@@ -253,7 +268,9 @@ Estimator::Need Estimator::relay(unsigned crossing, unsigned loop) {
   code += std::min(share, 16 * turns) * perElement;
   const double lines = spread.blocks(kBlock, kLineBytes) * turns / (threads / 32);
   wavefronts += loops[loop].trips * (together * turns * parts * 1.5 + share * parts + lines * 1.3);
-  synchronize(loop, 4 * turns);
+  synchronize(loop, 2 * turns);
+  waits += loops[loop].trips *
+           (turns * std::ceil(share / turns / 16) * perRound + share / width * kStoreWait);
   scratchBytes = std::max(
       scratchBytes,
       4 * parts * (words + 8 * words / std::max(16.0, static_cast<double>(run))) * 1.1 + 64);
@@ -264,8 +281,8 @@ Estimate Estimator::run() {
   issue(0, 10 + 3 * static_cast<double>(digits.size()));
   const unsigned loop = enter(0, work.stored);
   double peak = 0;
-  if (schedule.relayout != 0 && work.crossing) {
-    peak = relay(*work.crossing, loop).peak;
+  if (std::optional<unsigned> crossing = work.crossings[schedule.relayout]) {
+    peak = relay(*crossing, loop).peak;
   } else {
     for (const auto &[source, stream] : work.stores) {
       peak = std::max(peak, visit(source, loop, kMaxHoisted).peak);
@@ -304,28 +321,28 @@ Estimate Estimator::total(double registers) {
 
   for (const Loop &loop : loops)
     waits += loop.trips * loop.wait;
-  instructions *= 1 + 0.25 * std::max(0.0, 1 - kCachedCode / code);
+  instructions *= 1 + kUncachedShare * std::max(0.0, 1 - kCachedCode / code);
   const auto multiprocessors = static_cast<double>(work.target.multiprocessors);
   const double each = std::ceil(result.blocks / multiprocessors);
-  result.issue = each * instructions * warps / 4;
-  result.cache = each * wavefronts * warps;
+  result.issue = each * instructions * warps / 4 * kIssueCycles;
+  result.cache = each * wavefronts * warps * kWavefrontCycles;
   result.tensor = each * tensorCycles;
   result.level2 =
       std::max(result.blocks / multiprocessors, each / 2) * level2Bytes / kLevel2BytesPerCycle;
   result.memory = memoryBytes / kMemoryBytesPerCycle;
-  const double block = instructions * std::max(1.5, warps / 4) + waits +
-                       (isPiped ? pipeCycles : tensorCycles + kMemoryWait);
+  const double block = instructions * std::max(kAloneCycles, warps / 4 * kIssueCycles) + waits +
+                       (isPiped ? pipeCycles : tensorCycles + kBlockWait);
   const double waves = each / resident;
   result.latency = block * (isPiped ? each : std::min(std::ceil(waves), waves + 0.5));
   result.latency = std::max(result.latency, block);
 
-  // Resources that are nearly as busy as the busiest still get in its way.
-  double cubes = 0;
+  // The copy engine runs far ahead, so the piped loop's resources overlap better.
+  const double order = isPiped ? 2 * kOverlap : kOverlap;
+  double sum = 0;
   for (double part : {result.issue, result.cache, isPiped ? 0 : result.tensor, result.level2,
                       result.memory, result.latency})
-    cubes += isPiped ? std::pow(part, 6) : part * part * part;
-  result.cycles =
-      (isPiped ? std::pow(cubes, 1.0 / 6) : std::cbrt(cubes)) + extraCycles + kLaunchCycles;
+    sum += std::pow(part, order);
+  result.cycles = std::pow(sum, 1 / order) + extraCycles + kLaunchCycles;
   // A GPU starts about one block in two cycles, and code that runs once comes from memory.
   result.cycles += std::max(0.0, 2 * result.blocks - result.cycles / 2) + code / 2;
   // A call may be much smaller than usual, and then it takes as long as one block.

@@ -1,18 +1,13 @@
 // The cost model: what a schedule asks of each part of the GPU, and how long that takes.
 //
 // It follows the lowering step by step, and counts instructions, cache wavefronts, tensor-core
-// cycles, bytes and waits. The constants are those of an H100; other parts rank schedules alike.
+// cycles, bytes and waits. Rates.h has its constants.
 #pragma once
 
+#include "Tiling/Rates.h"
 #include "Tiling/Spread.h"
 
 namespace fusec::tiling {
-
-constexpr double kCyclesPerMicrosecond = 1755;
-/// What one more kernel adds.
-constexpr double kLaunchCycles = 4000;
-/// Of the whole GPU.
-constexpr double kMemoryBytesPerCycle = 1700;
 
 struct Estimate {
   /// Infinite if the schedule needs more registers or shared memory than there are.

@@ -20,7 +20,7 @@ private:
   static constexpr LevelMask kBlock =
       levels(Level::Register, Level::Depth, Level::Lane, Level::Warp);
   static constexpr LevelMask kRolled = levels(Level::Pass, Level::Serial);
-  static constexpr double kBarrierCycles = 40, kSectorBytes = 32, kLineBytes = 128;
+  static constexpr double kSectorBytes = 32, kLineBytes = 128;
 
   /// A rolled loop. The first is the kernel's body.
   struct Loop {
@@ -39,13 +39,26 @@ private:
   double size(AxisMask axes, LevelMask mask) const;
   /// Opens the rolled loops of `axes` within `loop`, and returns the innermost.
   unsigned enter(unsigned loop, AxisMask axes, LevelMask mask = kRolled);
+  /// Opens a scope that runs in this share of the trips of `loop`.
+  unsigned within(unsigned loop, double share) {
+    loops.push_back({loop, 0, Level::Grid, loops[loop].trips * share});
+    return loops.size() - 1;
+  }
   /// The outermost loop that binds all of `axes` at the levels in `mask`.
   unsigned outermost(unsigned loop, AxisMask axes, LevelMask mask = kRolled) const;
   /// Each thread runs `count` instructions in each trip of `loop`.
   void issue(unsigned loop, double count);
   void synchronize(unsigned loop, double times) {
-    waits += loops[loop].trips * times * kBarrierCycles;
+    waits += loops[loop].trips * times * kBarrierWait;
   }
+
+  /// The share of a product's terms that is left by the conditions on `axes` that unrolling
+  /// decides, by those that hold for whole trips, and whether any other condition remains.
+  struct Liveness {
+    double unrolled = 1, trips = 1;
+    bool branches = false;
+  };
+  Liveness liveness(AxisMask axes) const;
 
   Need visit(unsigned number, unsigned loop, double maxHoisted);
   Need load(const Step &step, unsigned loop);
@@ -61,6 +74,7 @@ private:
 
   double instructionCycles() const;
   Need staged(const Step &product, unsigned loop);
+  double patchSlots() const;
   double stageColumns(const Step &product, unsigned loop, bool ahead);
   Need loadRows(const Step &product, unsigned loop);
   Need piped(const Step &product, unsigned loop);

@@ -7,9 +7,6 @@ namespace fusec::tiling {
 using fuse::Digit;
 using Kind = Node::Kind;
 
-/// From the first instruction of a batch to the end of its wait, beyond the products themselves.
-static constexpr double kBatchCycles = 130;
-
 /// The instructions that turn one element into its words.
 static double conversionCost(WordForm form) {
   if (form == WordForm::Exact)
@@ -19,21 +16,41 @@ static double conversionCost(WordForm form) {
 
 double Estimator::instructionCycles() const {
   auto columns = static_cast<double>(schedule.columns);
-  return work.target.warpgroups ? std::max(columns / 2, 16.0) + 1 : columns * 0.85;
+  return work.target.warpgroups ? std::max(columns / 2 * kTensorScale, kNarrowestInstruction)
+                                : columns * 0.85;
+}
+
+/// Follows StageLayout: digits of one direction fold together, starting from the columns'.
+double Estimator::patchSlots() const {
+  struct Stride {
+    unsigned direction;
+    int64_t step, size;
+  };
+  llvm::SmallVector<Stride, 16> strides;
+  for (const Digit &digit : digits)
+    if (const Move &move = work.moves[schedule.swap != 0 ? 0 : 1][digit.axis];
+        move.direction != 0 && digit.level <= Level::Pass && digit.level != Level::Depth)
+      strides.push_back(
+          {move.direction, move.step * digit.weight, std::min(digit.size, move.reach)});
+  std::ranges::sort(llvm::drop_begin(strides), {}, &Stride::step);
+  double slots = 2;
+  for (Stride &pivot : strides) {
+    int64_t span = std::exchange(pivot.size, 1);
+    for (Stride &other : strides)
+      if (schedule.halo != 0 && span > 1 && other.direction == pivot.direction &&
+          other.step % pivot.step == 0 && other.step / pivot.step <= span)
+        span += other.step / pivot.step * (std::exchange(other.size, 1) - 1);
+    slots *= static_cast<double>(span);
+  }
+  return slots;
 }
 
 /// Returns the registers that fetching takes.
 double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
   const unsigned operand = product.operands[schedule.swap != 0 ? 0 : 1];
-  const AxisMask axes = work.steps[operand].axes;
   const LevelMask patch = kBlock | levels(Level::Pass);
   const Stream *largest = work.largestBelow(operand);
-  double elements = size(axes, patch), windows = 1;
-  work.walk(operand, [&](const Step &step) { windows *= size(step.folded, kThread); });
-  if (schedule.halo != 0 && largest && windows == 1) {
-    // The words of a slot, and the two halves of the depth, share nothing.
-    elements = Spread(*largest, digits).elements(patch & ~levels(Level::Depth)) * 8;
-  }
+  const double elements = patchSlots() * 4;
   const auto planes = static_cast<double>(planesOf(work.form));
   sharedBytes += (elements * 4 + 64) * planes * static_cast<double>(schedule.stages);
 
@@ -49,7 +66,7 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
     }
     Spread spread(step.stream, digits);
     double part = &step.stream == largest ? count : 0.25;
-    perElement += part * 2;
+    perElement += part * kStagedInstructions;
     registers += part;
     wavefronts += loops[loop].trips *
                   std::max(share * part, 1.5 * spread.blocks(patch, kLineBytes) / (threads / 32));
@@ -60,7 +77,7 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
   instructions += loops[loop].trips * (share * perElement + 20 * rounds);
   code += share / rounds * perElement * (ahead ? 2 : 1);
   wavefronts += loops[loop].trips * share * planes;
-  synchronize(loop, ahead ? 2 : 4);
+  synchronize(loop, ahead ? 1 : 2);
   if (ahead) {
     const double steps = size(product.folded, levels(Level::Serial));
     const double busy = tensorCycles / loops[loop].trips;
@@ -77,12 +94,14 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
   const AxisMask axes = work.steps[operand].axes;
   const auto planes = static_cast<double>(planesOf(work.form));
   const double all = size(axes, kThread) * 2;
-  const bool dropsDead = size(work.live, ~kThread) == 1 && (axes & work.live) == work.live;
-  const double words = all * (dropsDead ? work.liveShare : 1);
+  const Liveness live = liveness(axes);
+  const double words = all * live.unrolled;
   const unsigned outer = outermost(loop, axes);
   const bool leaves = outer != loop && all * planes <= kMaxHoistedOperand;
   if (leaves)
     loop = outer;
+  else if (live.trips < 1)
+    loop = within(loop, live.trips);
 
   Need need{words * planes, words * planes};
   if (schedule.pack != 2)
@@ -105,7 +124,7 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
     issue(loop, 3 + words * stored / 4);
     wavefronts += loops[loop].trips * words * stored;
     level2Bytes += bytes > cached ? perBlock * loops[loop].trips : 0;
-    loops[loop].wait = std::max(loops[loop].wait, bytes > cached ? 400.0 : 80.0);
+    loops[loop].wait = std::max(loops[loop].wait, bytes > cached ? kLevel2Wait : kLevel1Wait);
     memoryBytes += bytes;
     extraCycles += kLaunchCycles + 3 * bytes / kMemoryBytesPerCycle;
     feasible &= bytes <= 32 << 20 && (axes & work.open) == 0;
@@ -123,19 +142,22 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   const double sums = size(product.axes, kThread), warpgroups = threads / kWarpgroup;
   const double written =
       sums * 2 / static_cast<double>(schedule.columns) * size(product.folded, kThread) * planes;
-  const double batch = written * work.liveShare;
+  const Liveness live = liveness(work.all);
+  const double batch = written * live.unrolled;
+  const unsigned liveLoop = within(batchLoop, live.trips);
   const bool flushes = work.flushes && batchLoop != loop;
   feasible &= 8 * size(product.folded, kThread) <= static_cast<double>(maxRunOf(work.form));
-  tensorCycles += loops[batchLoop].trips * batch * instructionCycles() * warpgroups;
+  tensorCycles += loops[liveLoop].trips * batch * instructionCycles() * warpgroups;
   auto columns = static_cast<double>(schedule.columns);
-  wavefronts +=
-      loops[batchLoop].trips * batch * (work.target.warpgroups ? columns / 16 : columns / 4);
-  issue(batchLoop, 6 + batch * (work.target.warpgroups ? 3 : columns * 3 / 8) +
-                       (flushes ? sums : 0) + (flushes && work.live != 0 ? sums : 0));
-  // Instructions under conditions that are known only at run time do not overlap.
-  const bool branches = size(work.live, ~kThread) > 1 || (product.folded & holed & ~work.live) != 0;
-  waits += loops[batchLoop].trips * kBatchCycles *
-           (branches && size(work.live, ~kThread) > 1 ? 1 + batch / 2 : 1);
+  wavefronts += loops[liveLoop].trips * batch * columns / (work.target.warpgroups ? 16 : 4);
+  issue(liveLoop, 6 + batch * (work.target.warpgroups ? 3 : columns * 3 / 8) +
+                      (flushes ? sums * (live.unrolled < 1 ? 2 : 1) : 0));
+  // Holes in the depth are zeros, but those of other summed axes are skipped.
+  bool branches = live.branches;
+  for (const Digit &digit : digits)
+    branches |= digit.level == Level::Register && has(product.folded & holed, digit.axis) &&
+                size(AxisMask{1} << digit.axis, levels(Level::Depth)) == 1;
+  waits += loops[liveLoop].trips * (kBatchWait + (branches ? batch * kBranchWait : 0));
 
   const bool ahead = schedule.stages > 1;
   feasible &= !ahead || stepLoop != loop;
@@ -167,7 +189,7 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
   const double feed = static_cast<double>(schedule.columns) / 4 + 16 / planes;
   const double busy = batch * std::max(instructionCycles(), feed * 1.2);
   const double words = planes > 1 ? size(rows.axes, kThread) * 8 : 0;
-  const double alone = planes > 1 ? words * 9 * 1.5 + sums * 1.5 / 4 + 2 * kBatchCycles : 0;
+  const double alone = planes > 1 ? words * 9 * 1.5 + sums * 1.5 / 4 + 2 * kBatchWait : 0;
   tensorCycles += stages * busy * warpgroups;
   pipeCycles += stages * std::cbrt(std::pow(busy * warpgroups, 3) +
                                    (planes > 1 ? std::pow(busy + alone, 3) / 4 : 0));

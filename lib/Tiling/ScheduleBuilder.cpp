@@ -133,7 +133,7 @@ private:
                       {&j, 1 + point.pairedColumns, Level::Register},
                       {&t, 4, Level::Lane}};
     share(space.chains[1], columns);
-    for (unsigned axis : space.chains[1].axes)
+    for (unsigned axis : space.columnAxes)
       add(j, axis, point.at(axis, Slot::Wide), Level::Register);
     const bool piped = space.loop == MainLoop::Piped;
     Part words[] = {{&depth, piped ? space.chains[2].size : 4, Level::Depth},
@@ -146,12 +146,11 @@ private:
     for (const Digit &digit : j)
       schedule.columns *= digit.size;
     schedule.swap = space.swap ? 1 : 0;
-    schedule.halo = point.halo;
     schedule.pack = point.pack;
     schedule.stages = 1 + point.ahead;
     llvm::append_range(r, t);
-    return schedule.columns <= 256 &&
-           (point.halo == 0 || (space.columnStream && stepEvenly(r) && stepEvenly(j)));
+    schedule.halo = !piped && space.columnStream && stepEvenly(r) && stepEvenly(j) ? 1 : 0;
+    return schedule.columns <= 256;
   }
 
   bool addBand(Digits &grid) {

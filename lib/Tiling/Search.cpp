@@ -17,16 +17,18 @@ using fuse::MainLoop;
 using fuse::Schedule;
 
 /// A step that costs this much more, as a share, is taken about one time in three.
-constexpr double kFirstTemperature = 0.12, kLastTemperature = 0.004;
+constexpr double kFirstTemperature = 0.05, kLastTemperature = 0.003;
+constexpr size_t kStarts = 4;
+/// A space whose best is this much slower than an earlier space's is given up.
+constexpr double kHopeless = 1.4;
 
 /// Schedules of one kind differ only in sizes that matter little to whoever tunes.
-using Kind = std::array<int64_t, 9>;
+using Kind = std::array<int64_t, 8>;
 
 Kind kindOf(const Schedule &schedule) {
   return {static_cast<int64_t>(schedule.loop),
           schedule.swap,
           schedule.relayout,
-          schedule.pack,
           schedule.loop == MainLoop::Staged ? schedule.stages : schedule.cluster,
           llvm::Log2_64_Ceil(schedule.columns + 1),
           llvm::Log2_64_Ceil(schedule.threads()),
@@ -56,45 +58,61 @@ class Annealer {
 public:
   Annealer(const Workload &work, const Cut *cut) : work(work), cut(cut) {}
 
+  /// Anneals the best few seeds for a while, and the best of those for as long again.
   void run(const Space &space, int steps) {
-    std::mt19937 random;
-    Point current = space.seed(), best = current;
-    double spaceCycles = HUGE_VAL;
-    double cycles = spaceCycles = weigh(space, current, spaceCycles);
-    // Two descents: the second starts from the first one's best, a little less hot.
-    for (double first : {kFirstTemperature, kFirstTemperature / 2}) {
-      const double cooling = std::pow(kLastTemperature / first, 2.0 / steps);
-      for (double temperature = first; temperature > kLastTemperature; temperature *= cooling) {
-        Point next = current;
-        space.mutate(next, random);
-        const double nextCycles = weigh(space, next, spaceCycles);
-        const double chance = (static_cast<double>(random()) + 1) / 0x1p32;
-        if (nextCycles > cycles * (1 - temperature * std::log(chance)))
-          continue;
-        current = next;
-        cycles = nextCycles;
-        if (cycles < spaceCycles) {
-          best = current;
-          spaceCycles = cycles;
-        }
-      }
-      current = best;
-      cycles = spaceCycles;
-    }
-    bestCycles = std::min(bestCycles, spaceCycles);
+    record = HUGE_VAL;
+    SmallVector<Weighed, 0> starts;
+    for (const Point &seed : space.seeds())
+      starts.push_back({weigh(space, seed), seed});
+    std::ranges::stable_sort(starts, {}, &Weighed::cycles);
+    // Seeds that differ in nothing that matters are one.
+    starts.erase(std::ranges::unique(
+                     starts, [](double a, double b) { return b < a * 1.01; }, &Weighed::cycles)
+                     .begin(),
+                 starts.end());
+    starts.truncate(std::min(starts.size(), kStarts));
+    for (Weighed &start : starts)
+      anneal(space, start, kFirstTemperature, steps / 2 / static_cast<int>(starts.size()));
+    Weighed &best = *std::ranges::min_element(starts, {}, &Weighed::cycles);
+    if (best.cycles < kHopeless * bestCycles)
+      anneal(space, best, kFirstTemperature / 2, steps / 2);
+    bestCycles = std::min(bestCycles, best.cycles);
   }
 
   std::map<Kind, Candidate> found;
   double bestCycles = HUGE_VAL;
 
 private:
-  double weigh(const Space &space, const Point &point, double record) {
+  struct Weighed {
+    double cycles;
+    Point point;
+  };
+
+  void anneal(const Space &space, Weighed &best, double first, int steps) {
+    Weighed current = best, next;
+    const double cooling = std::pow(kLastTemperature / first, 1.0 / std::max(steps, 1));
+    for (double temperature = first; steps-- > 0; temperature *= cooling) {
+      next.point = current.point;
+      space.mutate(next.point, random);
+      if (next.point == current.point)
+        continue;
+      next.cycles = weigh(space, next.point);
+      const double chance = (static_cast<double>(random()) + 1) / 0x1p32;
+      if (next.cycles <= current.cycles * (1 - temperature * std::log(chance)))
+        current = next;
+      if (current.cycles < best.cycles)
+        best = current;
+    }
+  }
+
+  double weigh(const Space &space, const Point &point) {
     if (!space.build(point, schedule))
       return HUGE_VAL;
     const Estimate estimated = estimate(work, schedule);
     const double cycles = estimated.cycles + (cut ? cut->cyclesAfter(estimated) : 0);
     if (cycles == HUGE_VAL || !mayBeLegal(cycles < record))
       return HUGE_VAL;
+    record = std::min(record, cycles);
     auto [place, isNew] = found.try_emplace(kindOf(schedule), Candidate{schedule, cycles});
     if (!isNew && cycles < place->second.cycles)
       place->second = {schedule, cycles};
@@ -126,6 +144,9 @@ private:
   const Workload &work;
   const Cut *cut;
   Schedule schedule;
+  std::mt19937 random;
+  /// The best of the current space.
+  double record = HUGE_VAL;
   std::map<std::vector<int64_t>, bool> legal;
 };
 
@@ -140,12 +161,10 @@ SmallVector<Candidate, 0> search(const Workload &work, const Cut *cut, double to
     if (floor * margin + kLaunchCycles > std::min(annealer.bestCycles, toBeat * 1.2))
       continue;
     // The search is worth its time in proportion to the kernel's, and to the choices it has.
-    const double effort = std::clamp(floor / kLaunchCycles / 4, 0.15, 1.0);
-    const auto axes = static_cast<double>(std::min<size_t>(work.extents.size(), 12));
-    annealer.run(
-        space, static_cast<int>( effort *
-                                (400 + 50 * axes * axes) *
-                                std::min(1.0, 24 / static_cast<double>(work.steps.size()) + 0.1)));
+    const auto axes = static_cast<double>(std::min<size_t>(work.extents.size(), 10));
+    const double effort = std::clamp(floor / kLaunchCycles / 4, 0.15, 1.0) *
+                          std::min(1.0, 0.1 + 24 / static_cast<double>(work.steps.size()));
+    annealer.run(space, static_cast<int>(effort * (500 + 40 * axes * axes)));
   }
   SmallVector<Candidate, 0> candidates(llvm::make_second_range(annealer.found));
   std::ranges::stable_sort(candidates, {}, &Candidate::cycles);

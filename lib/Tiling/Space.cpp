@@ -42,39 +42,60 @@ Space::Space(const Workload &work, MainLoop loop, bool swap)
     addMatrixPlaces();
     return;
   }
-  chains = {{order, 32}};
+  chains = {
+      {llvm::filter_to_vector(order, [&](unsigned axis) { return !has(work.live, axis); }), 32}};
+  if (chains[0].axes.empty())
+    chains[0].axes = order;
   for (unsigned axis : order) {
-    places.append({{axis, Slot::Inner}, {axis, Slot::Warp}, {axis, Slot::Outer}});
+    places.emplace_back(axis, Slot::Inner);
+    if (!has(work.live, axis) && (work.extents[axis] >= 8 || has(work.stored, axis)))
+      places.emplace_back(axis, Slot::Warp);
+    if (work.extents[axis] >= 32)
+      places.emplace_back(axis, Slot::Outer);
     if (has(work.spreadable, axis))
       places.emplace_back(axis, Slot::Serial);
   }
 }
 
+/// The first of `axes` that together have at least `points`.
+static SmallVector<unsigned> leading(const Workload &work, SmallVector<unsigned> axes,
+                                     int64_t points) {
+  size_t count = 0;
+  for (; count < axes.size() && points > 1; ++count)
+    points = llvm::divideCeilSigned(points, work.extents[axes[count]]);
+  axes.truncate(count);
+  return axes;
+}
+
 void Space::addMatrixPlaces() {
   const Workload::Step &product = work.steps[work.product.value_or(0)];
   const unsigned rows = product.operands[swap ? 1 : 0], columns = product.operands[swap ? 0 : 1];
-  const AxisMask rowAxes = work.steps[rows].axes, columnAxes = work.steps[columns].axes;
+  const AxisMask inRows = work.steps[rows].axes, inColumns = work.steps[columns].axes;
   const AxisMask kept = product.axes & ~work.live;
   const bool piped = loop == MainLoop::Piped;
   columnStream = work.largestBelow(columns);
-  chains = {{work.byStride(kept & rowAxes & ~columnAxes, work.largestBelow(rows)), 64},
-            {work.byStride(kept & columnAxes & ~rowAxes, columnStream), 8},
-            {work.byStride(product.folded & ~work.live, columnStream),
-             piped ? kTileRowBytes / work.steps[rows].stream.elementBytes : 8}};
-  llvm::stable_sort(chains[2].axes,
-                    [&](unsigned a, unsigned b) { return work.extents[a] > work.extents[b]; });
+  columnAxes = leading(work, work.byStride(kept & inColumns & ~inRows, columnStream), 1024);
+  SmallVector<unsigned> depth = work.byStride(product.folded & ~work.live, columnStream);
+  std::ranges::stable_sort(depth, std::greater(), [&](unsigned axis) {
+    return std::pair(work.extents[axis] % 8 == 0, work.extents[axis]);
+  });
+  // Taps go into the depth only where the channels do not fill it.
+  if (!depth.empty() && (work.extents[depth[0]] % 8 == 0 || work.extents[depth[0]] > 32))
+    depth.truncate(1);
+  chains = {
+      {leading(work, work.byStride(kept & inRows & ~inColumns, work.largestBelow(rows)), 512), 64},
+      {leading(work, columnAxes, 16), 8},
+      {depth, piped ? kTileRowBytes / work.steps[rows].stream.elementBytes : 8}};
   for (unsigned axis : order) {
     if (has(work.prologue, axis))
       continue;
     const bool summed = has(product.folded, axis);
-    if (llvm::is_contained(chains[1].axes, axis))
+    if (llvm::is_contained(columnAxes, axis))
       places.emplace_back(axis, Slot::Wide);
-    if (!summed)
+    if (!summed && !has(work.live, axis))
       places.emplace_back(axis, Slot::Warp);
     if (!(piped && summed))
       places.emplace_back(axis, Slot::Outer);
-    if (!piped && work.extents[axis] >= 16 && has(rowAxes ^ columnAxes, axis))
-      places.emplace_back(axis, Slot::Inner);
     if (!piped && has(product.axes | product.folded, axis))
       places.emplace_back(axis, Slot::Pass);
     if (has(work.spreadable, axis) && !(piped && has(product.axes, axis)))
@@ -89,46 +110,103 @@ int64_t Space::remaining(const Point &point, unsigned axis, size_t slots) const 
   return left;
 }
 
-Point Space::seed() const {
-  Point point;
-  point.sizes.resize(work.extents.size());
-  for (auto &sizes : point.sizes)
-    sizes.fill(1);
-  // Doubles the slot on the first axis that has room, until the slots come to `size`.
-  auto fill = [&](ArrayRef<unsigned> axes, Slot slot, int64_t size) {
-    for (; size > 1; size /= 2) {
-      const auto *roomy = llvm::find_if(axes, [&](unsigned axis) {
-        return remaining(point, axis, kSlots) > 1 &&
-               (slot == Slot::Fixed || llvm::is_contained(places, Place(axis, slot)));
-      });
-      if (roomy != axes.end())
-        point.at(*roomy, slot) *= 2;
-      else if (slot == Slot::Fixed)
-        point.at(axes.back(), slot) *= 2;
-    }
-  };
-  for (const Chain &chain : chains)
-    fill(chain.axes, Slot::Fixed, chain.size);
-  if (loop == MainLoop::Direct) {
-    fill(order, Slot::Warp, 4);
-  } else {
-    fill(chains[1].axes, Slot::Wide, 8);
-    for (unsigned axis : order)
-      if (has(work.prologue, axis))
-        point.at(axis, Slot::Outer) = work.extents[axis];
+/// Doubles the slot on the first of `axes` that has room, until the slots have grown by `size`.
+void Space::fill(Point &point, ArrayRef<unsigned> axes, Slot slot, int64_t size) const {
+  for (; size > 1; size /= 2) {
+    const auto *roomy = llvm::find_if(axes, [&](unsigned axis) {
+      return remaining(point, axis, kSlots) > 1 &&
+             (slot == Slot::Fixed || llvm::is_contained(places, Place(axis, slot)));
+    });
+    if (roomy != axes.end())
+      point.at(*roomy, slot) *= 2;
+    else if (slot == Slot::Fixed)
+      point.at(axes.back(), slot) *= 2;
   }
-  // Small axes, such as taps and windows, start out unrolled.
-  int64_t unrolled = 1;
-  for (unsigned axis : order)
-    if (int64_t left = remaining(point, axis, kSlots);
-        left <= 5 && unrolled * left <= 9 && !has(work.stored, axis) &&
-        llvm::is_contained(places, Place(axis, Slot::Outer)))
-      unrolled *= point.at(axis, Slot::Outer) = left;
+}
+
+/// Unrolls small axes, such as taps, phases and windows, up to `most` points in all. In the staged
+/// loop, the others become passes.
+void Space::unrollSmall(Point &point, int64_t most) const {
+  const Slot slot = loop == MainLoop::Direct ? Slot::Inner : Slot::Outer;
+  for (unsigned axis : order) {
+    const int64_t left = remaining(point, axis, kSlots);
+    if (work.extents[axis] > 7 || has(work.open, axis) ||
+        !llvm::is_contained(places, Place(axis, slot)))
+      continue;
+    most /= left;
+    if (most > 0)
+      point.at(axis, slot) *= left;
+    else if (llvm::is_contained(places, Place(axis, Slot::Pass)))
+      point.at(axis, Slot::Pass) = left;
+  }
+}
+
+SmallVector<Point, 0> Space::seeds() const {
+  Point blank;
+  blank.sizes.resize(work.extents.size());
+  for (auto [axis, sizes] : llvm::enumerate(blank.sizes)) {
+    sizes.fill(1);
+    if (loop != MainLoop::Direct && has(work.prologue, axis))
+      blank.at(axis, Slot::Outer) = work.extents[axis];
+  }
+  SmallVector<Point, 0> points{blank};
+  // Replaces each point by one for each choice.
+  auto vary = [&](std::initializer_list<int64_t> choices,
+                  function_ref<void(Point &, int64_t)> apply) {
+    for (const Point &point : std::exchange(points, {}))
+      for (int64_t choice : choices)
+        apply(points.emplace_back(point), choice);
+  };
+  auto large = [&](ArrayRef<unsigned> axes) {
+    return llvm::filter_to_vector(axes, [&](unsigned axis) { return work.extents[axis] > 7; });
+  };
+  const SmallVector<unsigned> kept = large(llvm::filter_to_vector(order, [&](unsigned axis) {
+    return !work.product || has(work.steps[*work.product].axes, axis);
+  }));
+  if (loop == MainLoop::Direct) {
+    vary({1, 9, 64}, [&](Point &point, int64_t most) { unrollSmall(point, most); });
+    vary({1, 4}, [&](Point &point, int64_t size) { fill(point, kept, Slot::Inner, size); });
+    vary({0, 1}, [&](Point &point, int64_t shared) {
+      // The axes that the largest input does not have get either the lanes or more registers.
+      SmallVector<unsigned> axes = large(shared != 0 ? gridOrder : chains[0].axes);
+      llvm::erase_if(axes, [&](unsigned axis) { return has(work.live, axis); });
+      fill(point, axes.empty() ? chains[0].axes : axes, Slot::Fixed, 32);
+      fill(point, large(gridOrder), Slot::Inner, shared == 0 && work.product ? 8 : 1);
+      fill(point, kept, Slot::Warp, 4);
+    });
+    vary({1, 8}, [&](Point &point, int64_t size) {
+      fill(point, kept, work.product ? Slot::Serial : Slot::Outer, size);
+    });
+  } else {
+    for (const Chain &chain : chains)
+      fill(points.front(), chain.axes, Slot::Fixed, chain.size);
+    vary({4, 8, 16, 32},
+         [&](Point &point, int64_t size) { fill(point, columnAxes, Slot::Wide, size); });
+    vary({1, 2}, [&](Point &point, int64_t size) {
+      fill(point, kept, loop == MainLoop::Piped ? Slot::Warp : Slot::Outer, size);
+    });
+    vary({4, 9}, [&](Point &point, int64_t most) { unrollSmall(point, most); });
+  }
+  if (loop == MainLoop::Staged) {
+    vary({0, 1}, [&](Point &point, int64_t ahead) {
+      point.ahead = ahead;
+      fill(point, ArrayRef(kept).drop_front(kept.size() > 1 ? 1 : 0), Slot::Pass,
+           ahead != 0 ? 1 : 4);
+    });
+    vary({0, 1}, [&](Point &point, int64_t pack) {
+      point.pack = work.form == WordForm::Split ? pack : 2 * pack;
+    });
+    vary({0, 1}, [&](Point &point, int64_t relayout) {
+      point.relayout = work.crossings[1] ? relayout : 0;
+    });
+  }
   // A cut group starts with few partial states.
-  for (unsigned axis : order)
-    if (has(work.spreadable & ~work.stored, axis))
-      point.at(axis, Slot::Serial) = std::min<int64_t>(remaining(point, axis, kSlots), 16);
-  return point;
+  for (Point &point : points)
+    fill(point,
+         llvm::filter_to_vector(
+             order, [&](unsigned axis) { return has(work.spreadable & ~work.stored, axis); }),
+         Slot::Serial, loop == MainLoop::Piped ? 64 : 4);
+  return points;
 }
 
 void Space::resize(Point &point, Place place, std::mt19937 &random) const {
@@ -150,16 +228,17 @@ void Space::resize(Point &point, Place place, std::mt19937 &random) const {
 
 void Space::toggle(Point &point, std::mt19937 &random) const {
   const unsigned choice =
-      loop == MainLoop::Direct ? 0 : random() % (loop == MainLoop::Piped ? 2 : 6);
+      loop == MainLoop::Direct ? 0 : random() % (loop == MainLoop::Piped ? 2 : 5);
   if (choice == 0) {
-    point.relayout ^= work.crossing ? 1 : 0;
+    const size_t relayout = random() % work.crossings.size();
+    point.relayout = work.crossings[relayout] ? static_cast<int64_t>(relayout) : 0;
   } else if (loop == MainLoop::Piped) {
     point.clustered ^= 1;
   } else if (choice == 1) {
     point.pack = static_cast<int64_t>(random() % 3);
     if (point.pack == 1 && work.form != WordForm::Split)
       point.pack = 2;
-  } else if (choice == 5) {
+  } else if (choice == 4) {
     // The instruction's fixed columns take one more bit, or give it back.
     const Slot from = point.pairedColumns != 0 ? Slot::Fixed : Slot::Wide;
     const Slot to = point.pairedColumns != 0 ? Slot::Wide : Slot::Fixed;
@@ -168,10 +247,9 @@ void Space::toggle(Point &point, std::mt19937 &random) const {
       point.at(axis, from) /= 2;
       point.at(axis, to) *= 2;
       point.pairedColumns ^= 1;
-      point.halo = 0;
     }
   } else {
-    (choice == 2 ? point.halo : choice == 3 ? point.ahead : point.pairedRows) ^= 1;
+    (choice == 2 ? point.ahead : point.pairedRows) ^= 1;
   }
 }
 
@@ -180,11 +258,11 @@ void Space::trim(Point &point) const {
     point.at(axis, slot) = std::min(point.at(axis, slot), kMaxSize);
   for (unsigned axis : order) {
     int64_t left = work.extents[axis];
-    for (auto [slot, size] : llvm::enumerate(point.sizes[axis])) {
-      if (static_cast<Slot>(slot) != Slot::Fixed)
-        size = std::min(size, left);
-      left = llvm::divideCeilSigned(left, size);
-    }
+    for (size_t slot = 0; slot < kSlots; ++slot)
+      if (int64_t &size = point.sizes[axis][slot]; size > 1) {
+        size = static_cast<Slot>(slot) == Slot::Fixed ? size : std::min(size, left);
+        left = (left + size - 1) / size;
+      }
   }
 }
 
@@ -218,8 +296,8 @@ void Space::mutate(Point &point, std::mt19937 &random) const {
     } else {
       toggle(point, random);
     }
-    trim(point);
   }
+  trim(point);
 }
 
 } // namespace fusec::tiling

@@ -25,10 +25,11 @@ constexpr size_t kSlots = 7;
 /// One schedule.
 struct Point {
   llvm::SmallVector<std::array<int64_t, kSlots>, 12> sizes;
-  int64_t relayout = 0, halo = 0, pack = 0, ahead = 0, clustered = 0;
+  int64_t relayout = 0, pack = 0, ahead = 0, clustered = 0;
   /// A thread's two rows are adjacent; four of its columns are.
   int64_t pairedRows = 0, pairedColumns = 0;
 
+  bool operator==(const Point &) const = default;
   int64_t &at(unsigned axis, Slot slot) { return sizes[axis][static_cast<size_t>(slot)]; }
   int64_t at(unsigned axis, Slot slot) const { return sizes[axis][static_cast<size_t>(slot)]; }
 };
@@ -38,8 +39,8 @@ public:
   /// The spaces that the workload has.
   static std::vector<Space> of(const Workload &work);
 
-  /// A plain schedule to start from.
-  Point seed() const;
+  /// Plain schedules to start from.
+  llvm::SmallVector<Point, 0> seeds() const;
   void mutate(Point &point, std::mt19937 &random) const;
   /// Fails where the point is plainly no schedule. `checkSchedule` has the last word.
   bool build(const Point &point, fuse::Schedule &schedule) const;
@@ -56,6 +57,8 @@ private:
 
   Space(const Workload &work, fuse::MainLoop loop, bool swap);
   void addMatrixPlaces();
+  void fill(Point &point, llvm::ArrayRef<unsigned> axes, Slot slot, int64_t size) const;
+  void unrollSmall(Point &point, int64_t most) const;
   int64_t remaining(const Point &point, unsigned axis, size_t slots) const;
   void resize(Point &point, Place place, std::mt19937 &random) const;
   void toggle(Point &point, std::mt19937 &random) const;
@@ -65,6 +68,8 @@ private:
   bool swap;
   /// Direct: the lanes. Otherwise the rows, the columns and the depth.
   llvm::SmallVector<Chain, 3> chains;
+  /// The axes that can give an instruction further columns, fastest first.
+  llvm::SmallVector<unsigned> columnAxes;
   /// The places whose sizes are free.
   llvm::SmallVector<Place, 32> places;
   /// The axes in the order of a level's digits, and in that of the grid's.

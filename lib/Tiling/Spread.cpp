@@ -43,8 +43,8 @@ double Spread::blocks(LevelMask mask, int64_t bytes, int64_t width) const {
   return runs * length * (1 + beyond / static_cast<double>(block));
 }
 
-int64_t Spread::run(LevelMask mask) const {
-  int64_t span = 1;
+int64_t Spread::run(LevelMask mask, int64_t width) const {
+  int64_t span = width;
   for (const Stride &stride : strides)
     if ((stride.level & mask) != 0 && stride.step <= span)
       span += stride.step * (stride.size - 1);

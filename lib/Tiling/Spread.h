@@ -23,7 +23,7 @@ public:
   double blocks(LevelMask mask, int64_t bytes, int64_t width = 1) const;
   double elements(LevelMask mask) const { return blocks(mask, stream.elementBytes); }
   /// The length of each run of adjacent elements.
-  int64_t run(LevelMask mask) const;
+  int64_t run(LevelMask mask, int64_t width = 1) const;
   /// A power of two that divides the start of each such run, but for the stream's offset.
   int64_t alignment(LevelMask mask) const;
 

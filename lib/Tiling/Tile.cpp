@@ -17,7 +17,7 @@ namespace {
 
 using fuse::GroupOp;
 
-constexpr size_t kMaxCandidates = 20;
+constexpr size_t kMaxCandidates = 24, kMaxAlike = 11;
 /// No candidate is expected to be slower than the best by more than this factor.
 constexpr double kMaxSlowdown = 2.5;
 
@@ -86,11 +86,23 @@ private:
         consider(Workload(graphBelow(cut.op)), &cut);
     consider(whole, nullptr);
     std::ranges::stable_sort(ranked, {}, [](const Option &one) { return one.candidate.cycles; });
-    for (const Option &option : ranked)
+    for (const Option &option : ranked) {
+      const fuse::Schedule &schedule = option.candidate.schedule;
+      auto isAlike = [&](const Option &other) {
+        const fuse::Schedule &its = other.candidate.schedule;
+        return other.cut == option.cut && its.loop == schedule.loop && its.swap == schedule.swap;
+      };
+      auto isTwin = [&](const Option &other) {
+        return isAlike(other) && other.candidate.schedule.digits == schedule.digits &&
+               option.candidate.cycles < 1.01 * other.candidate.cycles;
+      };
       if (legal.size() < count &&
           (legal.empty() || option.candidate.cycles <= kMaxSlowdown * best) &&
-          !llvm::errorToBool(checkSchedule(*option.graph, option.candidate.schedule)))
+          std::cmp_less(llvm::count_if(legal, isAlike), kMaxAlike) &&
+          llvm::none_of(legal, isTwin) &&
+          !llvm::errorToBool(checkSchedule(*option.graph, schedule)))
         legal.push_back(option);
+    }
     return legal;
   }
 

@@ -1,6 +1,7 @@
 #include "Tiling/Workload.h"
 
 #include "Loops/Legality.h"
+#include "Loops/RelayLayout.h"
 
 #include "llvm/ADT/SmallBitVector.h"
 
@@ -74,6 +75,44 @@ static double shareOf(const LoopGraph &graph, const Bound &bound) {
   return static_cast<double>(std::max<int64_t>(inside, 1)) / points;
 }
 
+static SmallVector<Move, 0> movesOf(const LoopGraph &graph, const Node &operand) {
+  Variables axes(graph, {});
+  Placement identity;
+  for (const Axis &axis : graph.axes)
+    identity.push_back(axes[axes.add(axis.name, axis.extent, fuse::Level::Register)]);
+  auto forms = llvm::map_to_vector(axes.indicesOf(operand, identity), fuse::LinearForm::of);
+  SmallVector<Move, 0> moves(graph.axes.size());
+  SmallVector<SmallVector<int64_t>> directions(1);
+  SetVector<AffineExpr> atoms;
+  for (const fuse::LinearForm &form : forms)
+    for (auto [atom, weight] : form.terms)
+      atoms.insert(atom);
+  for (AffineExpr atom : atoms) {
+    auto steps = llvm::map_to_vector(forms, [&](const auto &form) { return form.weightOf(atom); });
+    int64_t step = 0;
+    for (int64_t &one : steps)
+      step = std::gcd(step, one = std::abs(one));
+    for (int64_t &one : steps)
+      one /= step;
+    const SmallVector<unsigned> used = fuse::variablesOf(atom);
+    for (unsigned axis : used) {
+      // An axis that enters in several ways, or together with another, goes its own way.
+      if (used.size() > 1 || moves[axis].direction != 0) {
+        moves[axis] = {static_cast<unsigned>(directions.size()), 1};
+        directions.emplace_back();
+        continue;
+      }
+      if (!llvm::is_contained(directions, steps))
+        directions.push_back(steps);
+      moves[axis] = {static_cast<unsigned>(llvm::find(directions, steps) - directions.begin()),
+                     step};
+      if (fuse::Interval range = fuse::rangeOf(atom, axes.extents); !isa<AffineDimExpr>(atom))
+        moves[axis].reach = range.high - range.low + 1;
+    }
+  }
+  return moves;
+}
+
 static double costOf(const Node &node) {
   switch (node.kind) {
   case Kind::Map:
@@ -117,16 +156,22 @@ Workload::Workload(const LoopGraph &graph)
     if (step.kind == Kind::Load && (!mainLoad || step.stream.bytes > mainLoad->bytes))
       mainLoad = &step.stream;
   main = mainLoad && mainLoad->bytes > stores[0].second.bytes ? mainLoad : &stores[0].second;
-  if (const Node *node = graph.crossing())
-    crossing = numbers[node];
+  for (auto [relayout, crossing] : llvm::enumerate(crossings))
+    if (const Node *node = crossingOf(graph, static_cast<int64_t>(relayout)))
+      crossing = numbers[node];
+  if (crossings[2] == crossings[1])
+    crossings[2].reset();
   if (const Node *node = graph.contraction()) {
     product = numbers[node];
     form = wordFormOf(graph);
     flushes = needsFlushing(graph);
     for (const Bound &bound : node->bounds) {
-      live |= maskOf(setOf(bound.index));
-      liveShare *= shareOf(graph, bound);
+      conditions.push_back({maskOf(setOf(bound.index)), shareOf(graph, bound)});
+      live |= conditions.back().axes;
+      liveShare *= conditions.back().share;
     }
+    for (auto [operand, own] : llvm::zip(node->operands, moves))
+      own = movesOf(graph, *operand.node);
   }
 }
 

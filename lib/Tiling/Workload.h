@@ -24,6 +24,22 @@ struct Stream {
   bool padded = false;
 };
 
+/// How an axis moves the indices of a product's operand. Axes of one direction move them alike.
+struct Move {
+  /// 0 if the operand does not vary with the axis.
+  unsigned direction = 0;
+  int64_t step = 0;
+  /// The most distinct steps that it makes.
+  int64_t reach = INT64_MAX;
+};
+
+/// One condition on the terms of a product.
+struct Condition {
+  AxisMask axes;
+  /// The share of the terms that meet it.
+  double share;
+};
+
 struct Workload {
   struct Step {
     Node::Kind kind;
@@ -55,7 +71,9 @@ struct Workload {
   /// One for each of the graph's nodes.
   llvm::SmallVector<Step, 0> steps;
   llvm::SmallVector<std::pair<unsigned, Stream>, 1> stores;
-  std::optional<unsigned> product, crossing;
+  std::optional<unsigned> product;
+  /// The step that crosses shared memory under each setting of `relayout`.
+  std::array<std::optional<unsigned>, 3> crossings;
   /// The largest load, and the largest load or store.
   const Stream *mainLoad = nullptr, *main = nullptr;
 
@@ -64,6 +82,9 @@ struct Workload {
   /// The axes that decide which terms exist, and the share that does.
   AxisMask live = 0;
   double liveShare = 1;
+  llvm::SmallVector<Condition, 3> conditions;
+  /// For each operand and axis.
+  std::array<llvm::SmallVector<Move, 0>, 2> moves;
   WordForm form = WordForm::Split;
   bool flushes = false;
 };
