@@ -12,6 +12,8 @@ using fuse::Level;
 
 /// Rounding errors grow with the length of a running sum, so a longer one is summed in parts.
 constexpr int64_t kLongRun = 512;
+/// A loop of open length sets its state aside after this many steps, if it has few registers.
+constexpr int64_t kOpenRun = 128, kMaxSetAside = 16;
 
 class Fold {
 public:
@@ -131,9 +133,13 @@ private:
     forEachTerm([&](ValueRange term) { update(second, state, term); });
   }
 
+  bool rounds() const {
+    return monoid.join.empty() || findScalarFunction(monoid.join)->linearity != Linearity::None;
+  }
+
   /// Whether the terms of the loops `inner` are better gathered in a state of their own.
   bool needsOwnState(ArrayRef<unsigned> inner) const {
-    if (!monoid.join.empty() && findScalarFunction(monoid.join)->linearity == Linearity::None)
+    if (!rounds())
       return false;
     if (inner.empty())
       return !isProduct() && !folded.empty();
@@ -146,19 +152,40 @@ private:
       takeTerms(state, isEmpty);
       return;
     }
+    const unsigned step = loops.front();
     auto trip = [&] {
-      if (!needsOwnState(loops.drop_front())) {
-        accumulate(loops.drop_front(), state, false);
-        return;
-      }
-      if (loops.size() == 1)
-        prepareTerms();
-      Held part = start("_part");
-      accumulate(loops.drop_front(), part, true);
-      thread.loop(kept, [&] { join(state, read(part)); });
+      thread.when(loops.size() == 1 ? thread.holds(tripMasks) : Value(),
+                  [&] { takeStep(loops.drop_front(), state); });
     };
-    thread.loop(loops.front(),
-                [&] { thread.when(loops.size() == 1 ? thread.holds(tripMasks) : Value(), trip); });
+    if (!rounds() || fuse::asConstant(variables.extents[step]) ||
+        variables.fixedTotal(kept) * std::ssize(state.parts) > kMaxSetAside) {
+      thread.loop(step, trip);
+      return;
+    }
+    Held earlier = start("_earlier");
+    thread.loop(step, [&] {
+      trip();
+      Bound isDue{(variables[step] + 1) % kOpenRun, variables.constant(1)};
+      thread.when(thread.holds(isDue), [&] {
+        thread.loop(kept, [&] {
+          join(earlier, read(state));
+          reset(state);
+        });
+      });
+    });
+    thread.loop(kept, [&] { join(state, read(earlier)); });
+  }
+
+  void takeStep(ArrayRef<unsigned> inner, const Held &state) {
+    if (!needsOwnState(inner)) {
+      accumulate(inner, state, false);
+      return;
+    }
+    if (inner.empty())
+      prepareTerms();
+    Held part = start("_part");
+    accumulate(inner, part, true);
+    thread.loop(kept, [&] { join(state, read(part)); });
   }
 
   void acrossLanes(const Held &state) {

@@ -35,12 +35,13 @@ def seed():
     torch.manual_seed(0)
 
 
+@usual_or_not
 @pytest.mark.parametrize("shape", ["2, K", "K, 2"])
-def test_long_reductions(run, shape):
+def test_long_reductions(run, usual, shape):
     axis = shape.split(", ").index("K")
     x = (torch.rand(2, 500_000) + 0.1).movedim(1, axis).contiguous()
     x.select(1 - axis, 0).fill_(0.1)  # Equal terms all round the same way.
-    spec = f"""kernel k(x: f32[{shape}]) {{
+    spec = f"""{usual}kernel k(x: f32[{shape}]) {{
       return sum(x, dim={axis}), var(x, dim={axis}), logsumexp(x, dim={axis}) - 13
     }}"""
     total, variance, rest = run(spec, x, results=3)
