@@ -23,6 +23,13 @@ double allowanceOf(Precision precision, ElementType element) {
   return precision == Precision::TF32 || element != ElementType::F32 ? 2 : 4;
 }
 
+/// The root mean square of the relative error of one rounding to that type.
+double typicalRoundingOf(ElementType element) {
+  return 0.42 * (element == ElementType::BF16  ? 0x1p-8
+                 : element == ElementType::F16 ? 0x1p-11
+                                               : 0x1p-24);
+}
+
 double relative(double difference, double size) { return difference == 0 ? 0 : difference / size; }
 
 /// One output in float64, from the device, and, once it is needed, at the mode's precision.
@@ -66,9 +73,11 @@ struct Output {
     double norm = result.cancelled ? uncancelledNorm : std::sqrt(squares);
     result.error = relative(std::sqrt(errorSquares), norm);
     result.bound = baseBoundOf(precision);
-    if (norm > 0)
-      result.bound = std::max(result.bound, allowanceOf(precision, expected.element) *
-                                                std::sqrt(modeSquares) / norm);
+    if (norm > 0 && modeSquares > 0) {
+      // With few elements, the stand-in's roundings may all have been lucky.
+      double theirs = std::max(std::sqrt(modeSquares) / norm, typicalRoundingOf(expected.element));
+      result.bound = std::max(result.bound, allowanceOf(precision, expected.element) * theirs);
+    }
     if (result.worst >= 0) {
       result.found = found[result.worst];
       result.expected = expected.values[result.worst];

@@ -107,6 +107,21 @@ double geluInFloat32(const double *x) {
   return x[0] * 0.5 * (1 + roundToF32(std::erf(x[0] / std::numbers::sqrt2)));
 }
 
+/// Rounds to 16 bits. A value that float32's errors could push over a tie goes to the far side,
+/// since a device may round it either way.
+void roundUnluckily(std::vector<double> &values, double (*round)(const double *)) {
+  constexpr double kDoubt = 3e-6;
+  double squares = 0;
+  for (double value : values)
+    squares += std::isfinite(value) ? value * value : 0;
+  double typical = std::sqrt(squares / static_cast<double>(values.size()));
+  for (double &value : values) {
+    double nearest = round(&value), doubt = kDoubt * std::max(std::abs(value), typical);
+    double pushed = value + std::copysign(doubt, value - nearest);
+    value = value == nearest || !std::isfinite(round(&pushed)) ? nearest : round(&pushed);
+  }
+}
+
 LazyTensor roundElementsToTf32(LazyTensor tensor) {
   if (tensor.data) {
     std::vector<double> rounded(tensor.data->size());
@@ -206,6 +221,12 @@ LazyTensor Evaluator::compute(MapOp op) const {
   auto *function = arithmetic == Arithmetic::Mode && op.getFunction() == "gelu"
                        ? geluInFloat32
                        : op.getScalarFunction().evaluate;
+  if (arithmetic == Arithmetic::Mode && op.getFunction().starts_with("round_")) {
+    std::vector<double> values =
+        mapElements(shape, operandsOf(op), [](const double *x) { return *x; });
+    roundUnluckily(values, function);
+    return LazyTensor::dense(shape, std::move(values));
+  }
   ElementType element = elementTypeOf(op.getType());
   auto apply = [&](const double *operands) { return narrow(function(operands), element); };
   return LazyTensor::dense(shape, mapElements(shape, operandsOf(op), apply));

@@ -53,11 +53,25 @@ TEST_F(Compare, AllowsTwiceTheErrorOf16Bits) {
   EXPECT_FALSE(check(program, call, {292, 1}).passed());
 }
 
+TEST_F(Compare, ALuckyRoundingSetsNoBoundButAnExactResultDoes) {
+  // 1.9921875 squared is 3.96881, which bfloat16 nearly holds; the next value is 3.984375.
+  HostCall call = callWith({1.9921875, 4}, 0, ElementType::BF16);
+  EXPECT_TRUE(check(parseMap("square", "f32", "<[2], bf16>"), call, {3.984375, 16}).passed());
+  EXPECT_FALSE(check(parseMap("abs", "f32", "<[2], bf16>"), call, {2, 4}).passed());
+}
+
 TEST_F(Compare, AllowsWhatPyTorchLosesInTheTailOfGelu) {
   HostCall call = callWith({-4, -4});
   constexpr double kExact = -1.2668496733e-4;
   EXPECT_TRUE(check(parseMap("gelu"), call, {kExact, kExact * 1.0001}).passed());
   EXPECT_FALSE(check(parseMap("gelu"), call, {kExact, kExact * 1.01}).passed());
+}
+
+TEST_F(Compare, ACastMayGoEitherWayOnlyNextToATie) {
+  auto program = parseMap("round_f16");
+  EXPECT_TRUE(check(program, callWith({2049.001, 1}), {2048, 1}).passed());
+  EXPECT_TRUE(check(program, callWith({2049.001, 1}), {2050, 1}).passed());
+  EXPECT_FALSE(check(program, callWith({2049.1, 1}), {2048, 1}).passed());
 }
 
 TEST_F(Compare, NonFiniteValuesMustMatch) {
