@@ -5,6 +5,7 @@
 #include "Plan/Names.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;
 
@@ -61,32 +62,34 @@ struct Bindable {
 
 } // namespace
 
-/// All that `source` counts, or nothing if it is no source.
-static std::optional<SmallVector<Bindable>> bindablesOf(ProgramOp program, StringRef source) {
-  MLIRContext *context = program.getContext();
+/// How many things `source` counts, or nothing if it is no source.
+static std::optional<int64_t> countOf(ProgramOp program, StringRef source) {
   const fuse::SignatureAttr signature = program.getSignature();
+  return llvm::StringSwitch<std::optional<int64_t>>(source)
+      .Case("param", signature.getParams().size())
+      .Case("result", signature.getResults().size())
+      .Case("buffer", program.getBuffers().size())
+      .Case("dim", signature.getDims().size())
+      .Case("seed", signature.getSeeded())
+      .Default(std::nullopt);
+}
+
+static Bindable bindableOf(ProgramOp program, StringRef source, int64_t index) {
+  MLIRContext *context = program.getContext();
   auto pointerTo = [](fuse::TensorType tensor) -> Type {
     return MemRefType::get({ShapedType::kDynamic}, tensor.getElementType());
   };
-  SmallVector<Bindable> all;
   if (source == "param") {
-    for (fuse::PortAttr port : signature.getParams())
-      all.push_back({port.getByValue() ? Float32Type::get(context) : pointerTo(port.getType()),
-                     port.getMut()});
-  } else if (source == "result") {
-    for (fuse::PortAttr port : signature.getResults())
-      all.push_back({pointerTo(port.getType()), true});
-  } else if (source == "buffer") {
-    for (auto buffer : program.getBuffers().getAsRange<BufferAttr>())
-      all.push_back({pointerTo(buffer.getType()), true});
-  } else if (source == "dim") {
-    all.append(signature.getDims().size(), {IntegerType::get(context, 64)});
-  } else if (source == "seed") {
-    all.append(signature.getSeeded(), {IntegerType::get(context, 64, IntegerType::Unsigned)});
-  } else {
-    return std::nullopt;
+    const fuse::PortAttr port = program.getSignature().getParams()[index];
+    return {port.getByValue() ? Float32Type::get(context) : pointerTo(port.getType()),
+            port.getMut()};
   }
-  return all;
+  if (source == "result")
+    return {pointerTo(program.getSignature().getResults()[index].getType()), true};
+  if (source == "buffer")
+    return {pointerTo(cast<BufferAttr>(program.getBuffers()[index]).getType()), true};
+  return {IntegerType::get(context, 64,
+                           source == "seed" ? IntegerType::Unsigned : IntegerType::Signless)};
 }
 
 static LogicalResult verifyTensorMap(FuncOp func, TensorMapAttr map, Type element) {
@@ -106,16 +109,16 @@ static LogicalResult verifyTensorMap(FuncOp func, TensorMapAttr map, Type elemen
 
 static LogicalResult verifyBinding(FuncOp func, BlockArgument argument) {
   const BindingAttr binding = func.getBinding(argument);
-  const auto all = bindablesOf(func.getParentOp(), binding.getSource());
-  if (!all)
+  const std::optional<int64_t> count = countOf(func.getParentOp(), binding.getSource());
+  if (!count)
     return func.emitOpError("binds a '")
            << binding.getSource() << "', expected param, result, buffer, dim or seed";
   auto error = [&] {
     return func.emitOpError("binds ") << binding.getSource() << " " << binding.getIndex();
   };
-  if (binding.getIndex() < 0 || binding.getIndex() >= std::ssize(*all))
-    return error() << ", but there are " << all->size();
-  const Bindable bound = (*all)[binding.getIndex()];
+  if (binding.getIndex() < 0 || binding.getIndex() >= *count)
+    return error() << ", but there are " << *count;
+  const Bindable bound = bindableOf(func.getParentOp(), binding.getSource(), binding.getIndex());
   auto tensor = dyn_cast<MemRefType>(bound.type);
   if (binding.getWritten() && !bound.writable)
     return error() << " as written, but it is read-only";
@@ -191,7 +194,7 @@ static bool hasCudaForm(Operation *op) {
   if (isa<arith::SIToFPOp>(op))
     return type.isF32() && onIntegers;
   if (isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::MinSIOp, arith::MaxSIOp,
-          arith::ExtSIOp, arith::TruncIOp>(op))
+          arith::ShLIOp, arith::ExtSIOp, arith::TruncIOp>(op))
     return isIndexType(type) && onIntegers;
   if (isa<arith::AndIOp, arith::OrIOp>(op))
     return type.isSignlessInteger(1);

@@ -146,26 +146,6 @@ Expected<std::string> Compilation::printIR(Stage last, bool withLocations,
   return StringRef(text).rtrim().str() + "\n";
 }
 
-/// Prints each kernel as if it were the program's only one. This empties the program.
-static std::vector<std::string> printUnits(kernel::ProgramOp program, const LaunchPlan &plan) {
-  SmallVector<OwningOpRef<kernel::FuncOp>> functions;
-  for (kernel::FuncOp function : llvm::make_early_inc_range(program.getOps<kernel::FuncOp>())) {
-    function->remove();
-    functions.emplace_back(function);
-  }
-  program.removeSourceAttr();
-  std::vector<std::string> units;
-  for (auto [function, launch] : llvm::zip_equal(functions, plan.kernels)) {
-    // The printer may have renamed it to keep it apart from another kernel.
-    function->setName(launch.name);
-    program.getBody()->push_back(*function);
-    CudaSource source = printCuda(program);
-    units.push_back(source.instructions + source.kernels);
-    function->getOperation()->remove();
-  }
-  return units;
-}
-
 Expected<Program> Compilation::compile(const CompileHooks &hooks) {
   Expected<OwningOpRef<ModuleOp>> module = runStages(*state, tuningKey(), Stage::Tile, hooks);
   if (!module)
@@ -177,7 +157,7 @@ Expected<Program> Compilation::compile(const CompileHooks &hooks) {
   kernel::ProgramOp lowered = *(*module)->getOps<kernel::ProgramOp>().begin();
   program.source = printCuda(lowered);
   program.plan = buildLaunchPlan(lowered);
-  program.units = printUnits(lowered, program.plan);
+  program.units = printUnits(lowered);
   return program;
 }
 

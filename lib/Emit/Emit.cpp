@@ -36,6 +36,16 @@ static std::string printFirstComment(kernel::ProgramOp program, const LaunchPlan
   return out.take();
 }
 
+/// The parts that run on the device.
+static CudaSource printDeviceCode(CodeWriter &kernels, const Needs &needs) {
+  const DeviceLibrary::Selection library = DeviceLibrary::builtin().select(needs.names);
+  return {.instructions =
+              inUnnamedNamespace("Wrappers for single instructions.",
+                                 library.instructions + printWgmmaWrappers(needs.wgmmas)),
+          .kernels = inUnnamedNamespace("The kernels, after the functions that they call.",
+                                        library.functions + kernels.take())};
+}
+
 CudaSource printCuda(kernel::ProgramOp program) {
   const LaunchPlan plan = buildLaunchPlan(program);
   const PlanNames names(plan);
@@ -44,15 +54,24 @@ CudaSource printCuda(kernel::ProgramOp program) {
   for (auto [func, launch, kernel] :
        zip(program.getOps<kernel::FuncOp>(), plan.kernels, names.kernels))
     printKernel(func, launch, kernel, kernels, needs);
-  const DeviceLibrary::Selection library = DeviceLibrary::builtin().select(needs.names);
+  CudaSource source = printDeviceCode(kernels, needs);
+  source.preamble = printFirstComment(program, plan, !needs.wgmmas.empty()) + printIncludes(plan);
+  source.launcher = printLauncher(plan, names);
+  return source;
+}
 
-  return {.preamble = printFirstComment(program, plan, !needs.wgmmas.empty()) + printIncludes(plan),
-          .instructions =
-              inUnnamedNamespace("Wrappers for single instructions.",
-                                 library.instructions + printWgmmaWrappers(needs.wgmmas)),
-          .kernels = inUnnamedNamespace("The kernels, after the functions that they call.",
-                                        library.functions + kernels.take()),
-          .launcher = printLauncher(plan, names)};
+std::vector<std::string> printUnits(kernel::ProgramOp program) {
+  const LaunchPlan plan = buildLaunchPlan(program);
+  const PlanNames names(plan);
+  std::vector<std::string> units;
+  for (auto [func, launch, kernel] :
+       zip(program.getOps<kernel::FuncOp>(), plan.kernels, names.kernels)) {
+    CodeWriter out;
+    Needs needs;
+    printKernel(func, launch, kernel, out, needs);
+    units.push_back(printDeviceCode(out, needs).text());
+  }
+  return units;
 }
 
 } // namespace fusec

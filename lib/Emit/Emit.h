@@ -15,6 +15,9 @@ LaunchPlan buildLaunchPlan(kernel::ProgramOp program);
 /// The whole `.cu` file of a verified program.
 CudaSource printCuda(kernel::ProgramOp program);
 
+/// Each kernel with only the functions that it calls, to be compiled on its own.
+std::vector<std::string> printUnits(kernel::ProgramOp program);
+
 /// The C header that declares the launcher.
 std::string printHeader(const LaunchPlan &plan);
 

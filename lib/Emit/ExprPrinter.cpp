@@ -134,13 +134,18 @@ Expr ExprPrinter::comparison(arith::CmpIOp op) {
   return infix(makeUnsigned(op.getLhs()), symbol, makeUnsigned(op.getRhs()));
 }
 
+/// Few remember how tightly these bind, so they get parentheses inside and out.
+static Expr bitwise(const Expr &lhs, StringRef symbol, const Expr &rhs) {
+  return {makeSigned(lhs).within(Precedence::Unary) + " " + symbol.str() + " " +
+              makeSigned(rhs).within(Precedence::Unary),
+          Precedence::Condition, std::max(makeSigned(lhs).width, makeSigned(rhs).width)};
+}
+
 Expr ExprPrinter::exclusiveOr(arith::XOrIOp op) {
   const Expr lhs = print(op.getLhs()), rhs = print(op.getRhs());
   if (op.getType().isInteger(1))
     return rhs.text == "true" ? prefix("!", lhs) : infix(lhs, "!=", rhs);
-  return {makeSigned(lhs).within(Precedence::Unary) + " ^ " +
-              makeSigned(rhs).within(Precedence::Unary),
-          Precedence::Condition, std::max(makeSigned(lhs).width, makeSigned(rhs).width)};
+  return bitwise(lhs, "^", rhs);
 }
 
 Expr ExprPrinter::index(kernel::IndexOp op) {
@@ -224,6 +229,7 @@ Expr ExprPrinter::define(Operation *op) {
       .Case([&](arith::AddIOp) { return integerArithmetic(op, "+"); })
       .Case([&](arith::SubIOp) { return integerArithmetic(op, "-"); })
       .Case([&](arith::MulIOp) { return integerArithmetic(op, "*"); })
+      .Case([&](arith::ShLIOp) { return bitwise(argument(op->getOperand(0)), "<<", operand(1)); })
       .Case([&](arith::MinSIOp) { return extreme("min"); })
       .Case([&](arith::MaxSIOp) { return extreme("max"); })
       .Case([&](arith::CmpIOp op) { return comparison(op); })

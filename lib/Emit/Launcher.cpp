@@ -214,13 +214,13 @@ void LauncherPrinter::printLaunch(const KernelLaunch &launch, const PlanNames::K
   SmallVector<std::string> arguments, tests;
   for (const Argument &argument : launch.arguments) {
     arguments.push_back(argument.map ? printTensorMap(argument, *argument.map) : pass(argument));
-    if (argument.alignment == 0)
+    if (argument.alignment == 0 || argument.source == Argument::Source::Buffer)
       continue;
     const std::string test = formatv("isAligned({0}, {1})", nameOf(argument), argument.alignment);
     if (!is_contained(tests, test))
       tests.push_back(test);
   }
-  std::string function = launch.name;
+  std::string function = launch.name + (launch.hasVariants() ? "<true>" : "");
   if (!tests.empty()) {
     out.line(formatv("const bool {0} = {1};", kernel.aligned, join(tests, " && ")));
     function = kernel.variant;

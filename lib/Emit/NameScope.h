@@ -19,7 +19,7 @@ public:
   /// `wish` if it is free. A reserved name gains an underscore, and one that is taken a number.
   std::string take(llvm::StringRef wish);
 
-  bool isFree(llvm::StringRef name) const { return !isReserved(name) && !isTaken(name); }
+  bool isFree(llvm::StringRef name) const { return !isTaken(name) && !isReserved(name); }
 
 private:
   bool isReserved(llvm::StringRef name) const;

@@ -37,7 +37,10 @@ PlanNames::PlanNames(const LaunchPlan &plan) {
   for (const KernelLaunch &launch : plan.kernels)
     kernels.push_back({takeGlobal(toIdentifier(launch.name), "_kernel")});
   for (Kernel &kernel : kernels) {
-    std::string stem = convertToCamelFromSnakeCase(kernel.function, /*capitalizeFirst=*/true);
+    StringRef own = kernel.function;
+    if (own.starts_with(signature.name + "_") && own != signature.name + "_kernel")
+      own = own.drop_front(signature.name.size() + 1);
+    std::string stem = convertToCamelFromSnakeCase(toIdentifier(own), /*capitalizeFirst=*/true);
     kernel.threads = takeGlobal("k" + stem + "Threads", "PerBlock");
     kernel.sharedBytes = takeGlobal("k" + stem + "SharedBytes", "PerBlock");
     stem.front() = toLower(stem.front());

@@ -189,24 +189,50 @@ private:
   }
 
   void acrossLanes(const Held &state) {
-    SmallVector<int64_t> distances;
+    // The bits of a lane's number that the folded axes take, in runs.
+    struct Run {
+      int64_t distance, bits;
+    };
+    SmallVector<Run> runs;
     int64_t distance = 1;
-    for (unsigned digit : variables.schedule.at(Level::Lane))
-      for (int64_t end = distance * variables.sizeOf(digit); distance < end; distance *= 2)
-        if (digits.test(digit))
-          distances.push_back(distance);
-    if (distances.empty())
+    for (unsigned digit : variables.schedule.at(Level::Lane)) {
+      if (digits.test(digit) && variables.sizeOf(digit) > 1) {
+        if (runs.empty() || runs.back().distance << runs.back().bits != distance)
+          runs.push_back({distance, 0});
+        runs.back().bits += llvm::Log2_64(variables.sizeOf(digit));
+      }
+      distance *= variables.sizeOf(digit);
+    }
+    if (runs.empty())
       return;
     thread.comment("Join the lanes.");
     thread.loop(kept, [&] {
-      for (int64_t lanes : distances)
-        join(state, llvm::map_to_vector(read(state), [&](Value own) -> Value {
-               return thread
-                   .call("__shfl_xor_sync", {thread.integer(-1), own, thread.integer(lanes)}, {},
-                         own.getType())
-                   .getResult();
-             }));
+      for (Run run : runs) {
+        unsigned bit = variables.add("bit", run.bits, Level::Register);
+        thread.loop(bit, [&] {
+          Value lanes = thread.integer(run.distance);
+          if (run.bits > 1)
+            lanes = arith::ShLIOp::create(thread.builder, thread.named(), lanes,
+                                          thread.index(variables[bit]));
+          joinLane(state, lanes);
+        });
+      }
     });
+  }
+
+  /// Takes in the state of the lane whose number differs in the bits of `lanes`.
+  void joinLane(const Held &state, Value lanes) {
+    SmallVector<Value> others = read(state);
+    if (others.size() > 1 && lanes.getDefiningOp<arith::ShLIOp>())
+      lanes.setLoc(thread.named("distance"));
+    for (auto [component, value] : llvm::enumerate(others)) {
+      value =
+          thread.call("__shfl_xor_sync", {thread.integer(-1), value, lanes}, {}, value.getType())
+              .getResult();
+      if (others.size() > 1)
+        value.setLoc(thread.named("other_" + nameOf(node, component)));
+    }
+    join(state, others);
   }
 
   void acrossWarps(const Held &state) {

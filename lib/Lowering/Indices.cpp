@@ -2,6 +2,9 @@
 
 #include "Lowering/Thread.h"
 
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringExtras.h"
+
 using namespace mlir;
 
 namespace fusec::lowering {
@@ -130,7 +133,31 @@ Value Thread::narrow(AffineExpr expr) {
 }
 
 Value Thread::compare(CmpIPredicate predicate, AffineExpr left, AffineExpr right) {
-  Value sides[] = {index(left), index(right)};
+  Value first = index(left);
+  return compare(predicate, first, limit(left, right));
+}
+
+Value Thread::limit(AffineExpr expr, AffineExpr size) {
+  SmallVector<unsigned> digits = variablesOf(expr);
+  const auto *axis = llvm::find_if(variables.graph.axes, [&](const Axis &axis) {
+    return axis.extent == size && llvm::any_of(digits, [&](unsigned digit) {
+             return variables.stemOf(digit) == axis.name;
+           });
+  });
+  if (axis == variables.graph.axes.end() || !asConstant(size))
+    return index(size);
+  Value &extent = namedExtents[axis];
+  if (!extent) {
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToStart(func.getBody());
+    extent = index(size);
+    extent.setLoc(named("k" + llvm::convertToCamelFromSnakeCase(axis->name, true) + "Extent"));
+  }
+  return extent;
+}
+
+Value Thread::compare(CmpIPredicate predicate, Value left, Value right) {
+  Value sides[] = {left, right};
   if (sides[0].getType() != sides[1].getType())
     for (Value &side : sides)
       if (side.getType().isInteger(32))
@@ -143,22 +170,30 @@ Value Thread::holds(ArrayRef<Bound> bounds) {
   auto require = [&](Value condition) {
     all = all ? arith::AndIOp::create(builder, named(), all, condition) : condition;
   };
-  DenseSet<std::pair<AffineExpr, AffineExpr>> seen;
-  AffineExpr zero = variables.constant(0);
+  // Of the indices that differ only by a constant, the least and the greatest speak for all.
+  llvm::MapVector<std::pair<AffineExpr, AffineExpr>, Interval> families;
   for (auto [written, size] : bounds) {
     AffineExpr expr = variables.simplify(written);
-    if (!seen.insert({expr, size}).second)
-      continue;
-    bool above = rangeOf(expr, variables.extents).low >= 0;
-    bool below = size == Interval::kUnbounded || isBelow(expr, size, variables.extents);
-    if (size == 1 && !below) {
-      require(compare(CmpIPredicate::eq, expr, zero));
+    int64_t shift = LinearForm::of(expr).constant;
+    Interval &shifts =
+        families.insert({{variables.simplify(expr - shift), size}, {shift, shift}}).first->second;
+    shifts = {std::min(shifts.low, shift), std::max(shifts.high, shift)};
+  }
+  AffineExpr zero = variables.constant(0);
+  for (auto [family, shifts] : families) {
+    auto [stem, size] = family;
+    AffineExpr least = variables.simplify(stem + shifts.low);
+    AffineExpr greatest = variables.simplify(stem + shifts.high);
+    bool above = rangeOf(least, variables.extents).low >= 0;
+    bool below = size == Interval::kUnbounded || isBelow(greatest, size, variables.extents);
+    if (size == 1 && !below && least == greatest) {
+      require(compare(CmpIPredicate::eq, least, zero));
       continue;
     }
     if (!above)
-      require(compare(CmpIPredicate::sge, expr, zero));
+      require(compare(CmpIPredicate::sge, least, zero));
     if (!below)
-      require(compare(CmpIPredicate::slt, expr, size));
+      require(compare(CmpIPredicate::slt, greatest, size));
   }
   return all;
 }

@@ -1,6 +1,7 @@
 // Gives each tensor its memory, and each group its kernels.
 
 #include "Loops/Legality.h"
+#include "Loops/Tiles.h"
 #include "Lowering/Passes.h"
 #include "Lowering/PipedLoop.h"
 #include "Lowering/Results.h"
@@ -55,7 +56,12 @@ public:
 
 private:
   Thread start(int64_t threads) {
-    return {program, group.getName(), "Computes " + describe(group) + ".", variables, threads};
+    std::string summary = "Computes " + describe(group) + ".";
+    if (!variables.graph.axes.empty())
+      summary += "\nIts axes, each with its usual extent and the digits that it is split into:";
+    for (const std::string &tiles : describeTiles(variables.graph, schedule))
+      summary += "\n- " + tiles;
+    return {program, group.getName(), summary, variables, threads};
   }
 
   void bindAll(Thread &thread) const {
@@ -133,6 +139,14 @@ MemoryMap placePorts(fuse::ProgramOp program) {
   return memories;
 }
 
+/// A reduction's own name is left for the registers that compute it.
+std::string bufferName(const LoopGraph &graph, GroupOp group, Ref stored) {
+  const std::string name = nameOf(*stored.node, stored.component);
+  if (!Variables(graph, group.getScheduleAttr().getValue()).partialDigits().empty())
+    return name + "_partials";
+  return stored.node->folds() ? name + "_buffer" : name;
+}
+
 LogicalResult lower(fuse::ProgramOp source) {
   OpBuilder builder(source);
   auto program = kernel::ProgramOp::create(
@@ -153,8 +167,8 @@ LogicalResult lower(fuse::ProgramOp source) {
              << toString(std::move(flaw));
     for (auto [output, store] : llvm::zip(group.getOutputs(), graph.stores))
       if (!memories.contains(output))
-        memories[output] = workspace.allocate(nameOf(*store.source.node, store.source.component),
-                                              fuse::typeOf(output));
+        memories[output] =
+            workspace.allocate(bufferName(graph, group, store.source), fuse::typeOf(output));
     GroupLowering(group, graph, program, workspace, memories).run();
     for (Value input : SetVector<Value>(llvm::from_range, group.getInputs()))
       if (llvm::none_of(input.getUsers(),
@@ -163,6 +177,12 @@ LogicalResult lower(fuse::ProgramOp source) {
   }
   source.erase();
   return success();
+}
+
+bool isFinalBarrier(Operation *op) {
+  auto call = dyn_cast<kernel::CallOp>(op);
+  return call && call.getCallee() == "__syncthreads" && isa<kernel::FuncOp>(op->getParentOp()) &&
+         !op->getNextNode();
 }
 
 struct LowerPass : PassWrapper<LowerPass, OperationPass<ModuleOp>> {
@@ -179,9 +199,10 @@ struct LowerPass : PassWrapper<LowerPass, OperationPass<ModuleOp>> {
          llvm::make_early_inc_range(getOperation().getOps<fuse::ProgramOp>()))
       if (failed(lower(program)))
         return signalPassFailure();
-    // A digit that no index names leaves its arithmetic behind.
+    // A digit that no index names leaves its arithmetic behind, and the last use of shared
+    // memory its barrier.
     getOperation().walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
-      if (op->getNumResults() == 1 && isOpTriviallyDead(op))
+      if ((op->getNumResults() == 1 && isOpTriviallyDead(op)) || isFinalBarrier(op))
         op->erase();
     });
   }

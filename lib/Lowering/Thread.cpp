@@ -14,9 +14,9 @@ using fuse::Level;
 Thread::Thread(ProgramOp program, const Twine &name, const Twine &summary, Variables &variables,
                int64_t threads)
     : variables(variables), builder(OpBuilder::atBlockEnd(program.getBody())), workers(threads) {
-  func = FuncOp::create(builder, named(), name.str(), summary.str(), builder.getArrayAttr({}),
-                        builder.getAttr<SizeAttr>(variables.constant(1)), threads, 0, 1, 1,
-                        IntegerAttr());
+  func = FuncOp::create(builder, named(), (program.getName() + "_" + name).str(), summary.str(),
+                        builder.getArrayAttr({}), builder.getAttr<SizeAttr>(variables.constant(1)),
+                        threads, 0, 1, 1, IntegerAttr());
   scopes.emplace_back(builder.createBlock(&func.getRegion()));
   number = define("thread", variables.constant(threads), builtin("threadIdx.x", "thread"));
 }

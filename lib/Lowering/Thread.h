@@ -17,13 +17,16 @@ struct Memory {
   std::string name;
   fuse::TensorType type;
   bool byValue = false;
+
+  /// Whether the caller chooses its address. The launcher aligns the workspace.
+  bool mayBeUnaligned() const { return source != "buffer"; }
 };
 
 class Thread {
 public:
   using Body = llvm::function_ref<void()>;
 
-  /// Starts a kernel at the end of `program`.
+  /// Starts a kernel at the end of `program`, whose name is put before `name`.
   Thread(kernel::ProgramOp program, const llvm::Twine &name, const llvm::Twine &summary,
          Variables &variables, int64_t threads);
 
@@ -143,10 +146,14 @@ private:
   mlir::Value valueOf(Abbreviation &abbreviation);
   mlir::AffineExpr overOperands(mlir::AffineExpr expr, Operands &operands);
   mlir::Value compute(mlir::AffineExpr expr, const llvm::Twine &name, bool abbreviated);
+  /// `size` as the limit of `index`, by name if it is the extent of the axis that that runs along.
+  mlir::Value limit(mlir::AffineExpr index, mlir::AffineExpr size);
+  mlir::Value compare(mlir::arith::CmpIPredicate predicate, mlir::Value left, mlir::Value right);
   llvm::SmallVector<mlir::Value> indices(Subscripts subscripts);
 
   llvm::SmallVector<Scope> scopes;
   llvm::SmallVector<Abbreviation> abbreviations;
+  llvm::DenseMap<const Axis *, mlir::Value> namedExtents;
   int64_t sharedEnd = 0;
 };
 

@@ -60,8 +60,8 @@ public:
 
   /// Moves what does not change in the innermost loop into a pointer, outside that loop.
   void anchor(bool written, int64_t width) {
-    pointer =
-        thread.argument(memory, written, width > 1 ? width * memory.type.getElementBytes() : 0);
+    bool tested = width > 1 && memory.mayBeUnaligned();
+    pointer = thread.argument(memory, written, tested ? width * memory.type.getElementBytes() : 0);
     LinearForm form = LinearForm::of(position), fixed;
     IndexSet outer;
     for (auto term : form.terms)
@@ -111,7 +111,7 @@ public:
       Value far = thread.address(pointer, first.position);
       (written ? thread.call("storeVector", {far, near}, width)
                : thread.call("loadVector", {near, far}, width))
-          .setAligned(true);
+          .setAligned(memory.mayBeUnaligned());
     };
     auto each = [&] { thread.loop(lane, one); };
     thread.when(thread.holds(whole), all, straddles ? Thread::Body(each) : nullptr);

@@ -1,5 +1,6 @@
 #include "Tiling/Explain.h"
 
+#include "Loops/Tiles.h"
 #include "Tiling/Cost.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -12,8 +13,6 @@ namespace fusec {
 
 using namespace tiling;
 
-using fuse::Digit;
-using fuse::Level;
 using fuse::MainLoop;
 
 static std::string bytesText(double bytes) {
@@ -60,20 +59,8 @@ static void explainGroup(llvm::raw_ostream &os, fuse::GroupOp group) {
   os << "\nkernel " << group.getName() << "\n";
   line("fuses", describe(group));
   line("main loop", mainLoopText(work, schedule));
-  for (auto [number, axis] : llvm::enumerate(graph.axes)) {
-    SmallVector<Digit> digits = llvm::filter_to_vector(
-        schedule.digits, [&](const Digit &digit) { return digit.axis == number; });
-    std::ranges::sort(digits, std::greater(), &Digit::weight);
-    auto parts = llvm::map_to_vector(digits, [&](const Digit &digit) -> std::string {
-      int64_t size = digit.size == Digit::kRest
-                         ? llvm::divideCeilSigned(work.extents[number], digit.weight)
-                         : digit.size;
-      return formatv("{0} {1}", size, fuse::kLevelNames[static_cast<size_t>(digit.level)]);
-    });
-    line(number == 0 ? "tiles" : "", formatv("{0} {1}{2} in {3}", axis.name, work.extents[number],
-                                             has(work.open, number) ? " (open)" : "",
-                                             parts.empty() ? "1" : llvm::join(parts, " x ")));
-  }
+  for (auto [number, tiles] : llvm::enumerate(describeTiles(graph, schedule)))
+    line(number == 0 ? "tiles" : "", tiles);
   line("launch", formatv("{0:F0} blocks of {1} threads; about {2} registers, {3} of shared memory",
                          estimated.blocks, schedule.threads(), estimated.registers,
                          bytesText(static_cast<double>(estimated.sharedBytes))));

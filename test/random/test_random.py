@@ -1,5 +1,6 @@
 """A quick run of the random programs. `python test/random --help` tells how to run more."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +23,16 @@ def test_emitted_code_agrees_with_the_interpreter(fusec, tmp_path, request, firs
     done = campaign(fusec, tmp_path, "--first", str(first), "-n10", "--device", device)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "10 programs passed" in done.stdout
+
+
+@pytest.mark.parametrize("spec", sorted(FOLDER.glob("finds/*.fuse")), ids=lambda path: path.stem)
+def test_an_earlier_find(fusec, request, spec):
+    """Under several schedules, since the one that failed may no longer come first."""
+    options = " ".join(re.findall(r"(?m)^# with (.*)", spec.read_text())).split()
+    command = [fusec, "run", spec, *options, "--check", "--device", request.config.option.device]
+    for pick in [[], *(["--pick", f"random:{seed}"] for seed in (1, 2, 3))]:
+        done = subprocess.run([*command, *pick], capture_output=True, text=True)
+        assert "check passed" in done.stdout, (pick, done.stdout, done.stderr)
 
 
 def test_a_failure_is_reported_and_saved(fusec, tmp_path):
