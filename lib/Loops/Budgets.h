@@ -7,12 +7,14 @@ namespace fusec {
 
 /// The most registers that a value may hold across a loop in which it does not change.
 constexpr int64_t kMaxHoisted = 8;
-/// The same for an operand of a product, which is worth more.
-constexpr int64_t kMaxHoistedOperand = 96;
+/// The same for an operand of a product, which is worth more. Where some terms do not exist, their
+/// elements count but take no registers.
+constexpr int64_t maxHoistedOperand(bool hasDeadTerms) { return hasDeadTerms ? 256 : 96; }
 /// The most results of one thread that cross shared memory at a time.
 constexpr int64_t kMaxRelaid = 64;
-/// The most slots that a thread stages at a time, where it does not fetch ahead.
-constexpr int64_t kMaxStaged = 10;
+/// The most slots that a thread stages at a time, where it does not fetch ahead, if each of a
+/// slot's words takes `loads` loads.
+constexpr int64_t maxStaged(int64_t loads) { return loads <= 4 ? 12 / loads : 1; }
 /// The four words of one column at one depth.
 constexpr int64_t kSlotBytes = 16;
 /// Each array in shared memory starts at a multiple of this.

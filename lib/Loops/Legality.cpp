@@ -76,7 +76,8 @@ static bool hasSettingsInRange(const fuse::Schedule &schedule) {
 
 /// Whether no more terms than the precision allows are summed in the tensor core's accumulator.
 static bool flushesInTime(const Variables &variables, const MatrixLayout &matrix) {
-  auto run = llvm::to_vector(llvm::concat<const unsigned>(matrix.word, matrix.e, matrix.steps));
+  auto run = llvm::to_vector(
+      llvm::concat<const unsigned>(matrix.pair, matrix.word, matrix.e, matrix.steps));
   if (variables.schedule.loop == fuse::MainLoop::Piped && !matrix.loops.empty())
     run.push_back(matrix.loops.back());
   return !needsFlushing(variables.graph) ||

@@ -7,7 +7,8 @@
 //   register   r (2), h (2), j (columns / 8), then further accumulators and instructions
 //   lane       t (4), g (8)
 //   warp       w (4), then warpgroups
-//   depth      the word (4), then e (2); for the piped loop, one digit that spans a stage
+//   depth      the place in a word (2) if it holds two 16-bit values, the word (4), then e (2);
+//              for the piped loop, one digit that spans a stage
 //
 // Any axis of the right operand can supply any of them, so the choice of digits decides which
 // elements a thread holds. No data ever moves to change that.
@@ -24,7 +25,7 @@ struct MatrixLayout {
 
   const Node *product;
   Ref rows, columns;
-  Digits r, t, j, h, g, w, word, e;
+  Digits r, t, j, h, g, w, pair, word, e;
   Digits warpgroups;
   /// The register digits beyond one instruction: on kept axes, and on summed axes.
   Digits accumulators, steps;
@@ -56,5 +57,8 @@ bool needsFlushing(const LoopGraph &graph);
 
 /// The 16-bit type that both operands of the product are loaded from, if there is one.
 mlir::Type narrowTypeOf(const LoopGraph &graph);
+
+/// Whether the staged loop can put two of the operands' values in a word.
+bool canPair(const LoopGraph &graph);
 
 } // namespace fusec

@@ -23,7 +23,7 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
   const bool halo = variables.schedule.halo != 0;
   StageLayout stage;
   const Placement &scheduled = variables.scheduled;
-  IndexSet depth = setOf(matrix.word) | setOf(matrix.e), untouched;
+  IndexSet depth = setOf(matrix.pair) | setOf(matrix.word) | setOf(matrix.e), untouched;
   for (unsigned axis : matrix.product->folded)
     if (!variables.holes(setOf(axis), scheduled).empty())
       (setOf(scheduled[axis]).intersects(depth) ? stage.zeroed : untouched).set(axis);

@@ -101,7 +101,7 @@ private:
   void prepareTerms() {
     int64_t limit = evaluator.maxHoisted;
     if (isProduct())
-      evaluator.maxHoisted = kMaxHoistedOperand;
+      evaluator.maxHoisted = maxHoistedOperand(!node.bounds.empty());
     for (Ref operand : node.operands)
       if (sweeps() && !folded.empty())
         evaluator.hold(*operand.node);
@@ -116,7 +116,12 @@ private:
           llvm::map_to_vector(node.operands, [&](Ref ref) { return evaluator.element(ref); });
       if (isProduct())
         term = {thread.apply("*", term)};
-      thread.when(thread.holds(masks), [&] { take(term); });
+      // A branch around each term would keep the terms' instructions from overlapping.
+      Value exists = thread.holds(masks);
+      if (exists && !isProduct() && !monoid.join.empty())
+        term = {arith::SelectOp::create(thread.builder, thread.named(), std::exchange(exists, {}),
+                                        term.front(), thread.real(monoid.identity.front()))};
+      thread.when(exists, [&] { take(term); });
     });
   }
 

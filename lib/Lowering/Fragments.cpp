@@ -6,7 +6,7 @@ namespace fusec::lowering {
 
 using fuse::Level;
 
-Value elementOrZero(Evaluator &evaluator, Ref operand, const IndexSet &zeroed) {
+static Value elementOrZero(Evaluator &evaluator, Ref operand, const IndexSet &zeroed) {
   Thread &thread = evaluator.thread;
   SmallVector<Bound> bounds = thread.variables.holes(zeroed, evaluator.placement);
   if (operand.node->kind == Node::Kind::Load && operand.node->fill == 0) {
@@ -20,6 +20,30 @@ Value elementOrZero(Evaluator &evaluator, Ref operand, const IndexSet &zeroed) {
   return value;
 }
 
+Value elementsOf(Evaluator &evaluator, Ref operand, const IndexSet &zeroed,
+                 ArrayRef<unsigned> pair) {
+  if (pair.empty())
+    return elementOrZero(evaluator, operand, zeroed);
+  Thread &thread = evaluator.thread;
+  Value both = thread.array("pair", 2);
+  thread.loop(pair, [&] {
+    thread.store(elementOrZero(evaluator, operand, zeroed), both, thread.variables.count(pair));
+  });
+  return thread.apply(narrowTypeOf(thread.variables.graph).isBF16() ? "pairOfBFloat16"
+                                                                    : "pairOfHalf",
+                      {thread.load(both, thread.variables.constant(0)),
+                       thread.load(both, thread.variables.constant(1))});
+}
+
+SmallVector<unsigned> toRegisters(Variables &variables, ArrayRef<unsigned> digits, StringRef name,
+                                  Substitution &substitution) {
+  return llvm::map_to_vector(digits, [&](unsigned digit) {
+    unsigned variable = variables.add(name, variables.extents[digit], Level::Register);
+    substitution[variables[digit]] = variables[variable];
+    return variable;
+  });
+}
+
 Value wordOf(Thread &thread, Value value, int64_t plane, bool isRow) {
   if (plane == 1)
     return thread.apply(isRow ? "crossHighLow" : "crossLowHigh", value);
@@ -28,24 +52,27 @@ Value wordOf(Thread &thread, Value value, int64_t plane, bool isRow) {
 }
 
 /// The axes as a fragment has them: the lanes that count columns in the results count depth here.
-static Placement placeFragment(Variables &variables, const MatrixLayout &matrix,
-                               SmallVectorImpl<unsigned> &words) {
+Placement Fragments::place() {
   Substitution depth = variables.spell(matrix.word, variables.count(matrix.t));
-  words.assign({matrix.h.front(), variables.add("half", 2, Level::Register)});
-  depth[variables[matrix.e.front()]] = variables[words.back()];
+  words = {matrix.h.front(), toRegisters(variables, matrix.e, "half", depth).front()};
+  pair = toRegisters(variables, matrix.pair, "member", depth);
   return substitute(variables.scheduled, depth);
+}
+
+void Fragments::prepare(ArrayRef<unsigned> outer) {
+  evaluator.prepare(*matrix.rows.node,
+                    llvm::to_vector(llvm::concat<const unsigned>(outer, words, pair)));
 }
 
 Fragments::Fragments(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
                      const StageLayout &stage)
     : thread(thread), variables(thread.variables), matrix(matrix), stage(stage),
-      planes(planesOf(wordFormOf(variables.graph))),
-      evaluator(thread, inputs, placeFragment(variables, matrix, words)) {
+      planes(planesOf(wordFormOf(variables.graph))), evaluator(thread, inputs, place()) {
   evaluator.maxHoisted = 0;
   IndexSet used = evaluator.variablesOf(*matrix.rows.node);
   for (const Bound &hole : variables.holes(stage.zeroed, evaluator.placement))
     used |= setOf(hole.index);
-  used = used - setOf(words) - setOf(matrix.t) - setOf(matrix.rowDigits());
+  used = used - setOf(words) - setOf(pair) - setOf(matrix.t) - setOf(matrix.rowDigits());
   digits = llvm::to_vector(llvm::reverse(variables.select(
       used, {Level::Register, Level::Warp, Level::Pass, Level::Serial, Level::Grid})));
   registers = variables.select(used, {Level::Register});
@@ -72,11 +99,11 @@ void Fragments::pack(const Memory &packed) {
                     variables[thread.number]);
   thread.bindGrid(digits);
   SmallVector<unsigned> nest = llvm::to_vector(llvm::reverse(words));
-  evaluator.prepare(*matrix.rows.node, nest);
+  prepare({});
   for (int64_t plane = 0; plane < packedPlanes(); ++plane) {
     Access access = packedAccess(variables.constant(plane), variables.count(words));
     storeEach(thread, packed, positionOf(access, variables.graph.context()), {}, nest, [&] {
-      Value value = elementOrZero(evaluator, matrix.rows, stage.zeroed);
+      Value value = elementsOf(evaluator, matrix.rows, stage.zeroed, pair);
       return variables.schedule.pack == 2 ? wordOf(thread, value, plane, true) : value;
     });
   }
@@ -94,8 +121,9 @@ Value Fragments::operand(int64_t plane) const { return thread.slice(array, subsc
 
 void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoads) {
   IndexSet scope = setOf(digits) - setOf(registers);
-  bool hoisted = thread.isInvariant(scope) &&
-                 variables.fixedTotal(registers) * planes * 4 <= kMaxHoistedOperand;
+  bool hoisted =
+      thread.isInvariant(scope) && variables.fixedTotal(registers) * planes * 4 <=
+                                       maxHoistedOperand(!matrix.product->bounds.empty());
   SmallVector<Bound> live = llvm::filter_to_vector(
       stage.live, [&](const Bound &bound) { return setOf(digits).contains(setOf(bound.index)); });
   auto make = [&] {
@@ -107,8 +135,7 @@ void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoad
       raw = loadHeld(thread, *packed,
                      packedAccess(variables.simplify(variables[plane]), variables.count(words)), 0);
     else
-      evaluator.prepare(*matrix.rows.node,
-                        llvm::to_vector(llvm::concat<const unsigned>(registers, inner)));
+      prepare(registers);
     if (!hoisted)
       afterLoads();
 
@@ -120,7 +147,7 @@ void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoad
     array = thread.array("rows", shape);
     auto word = [&](int64_t at) {
       if (!packed)
-        return wordOf(thread, elementOrZero(evaluator, matrix.rows, stage.zeroed), at, true);
+        return wordOf(thread, elementsOf(evaluator, matrix.rows, stage.zeroed, pair), at, true);
       Substitution chosen{{variables[plane], variables.constant(at % packedPlanes())}};
       Value value = thread.load(raw.parts.front(), substitute(raw.subscripts, chosen));
       return variables.schedule.pack == 2 ? value : wordOf(thread, value, at, true);

@@ -7,8 +7,13 @@
 namespace fusec::lowering {
 
 /// The element of `operand`, or zero in a hole of the axes `zeroed`, where the other operand may
-/// hold anything.
-mlir::Value elementOrZero(Evaluator &evaluator, Ref operand, const IndexSet &zeroed);
+/// hold anything. With a variable in `pair`, the two that it counts through, in one word.
+mlir::Value elementsOf(Evaluator &evaluator, Ref operand, const IndexSet &zeroed,
+                       llvm::ArrayRef<unsigned> pair);
+
+/// Makes `substitution` put new register variables in the place of `digits`, and returns those.
+llvm::SmallVector<unsigned> toRegisters(Variables &variables, llvm::ArrayRef<unsigned> digits,
+                                        llvm::StringRef name, Substitution &substitution);
 
 /// The word that stands for `value` in one plane of the rows or of the columns.
 mlir::Value wordOf(Thread &thread, mlir::Value value, int64_t plane, bool isRow);
@@ -32,6 +37,8 @@ public:
 private:
   llvm::SmallVector<mlir::AffineExpr> subscripts(int64_t plane) const;
   Access packedAccess(mlir::AffineExpr plane, mlir::AffineExpr word) const;
+  Placement place();
+  void prepare(llvm::ArrayRef<unsigned> outer);
   int64_t packedPlanes() const { return variables.schedule.pack == 2 ? planes : 1; }
 
   Thread &thread;
@@ -39,8 +46,8 @@ private:
   const MatrixLayout &matrix;
   const StageLayout &stage;
   const int64_t planes;
-  /// The register digits that count through a fragment's words, fastest first.
-  llvm::SmallVector<unsigned> words;
+  /// The register digits that count through a fragment's words, fastest first, and through a word.
+  llvm::SmallVector<unsigned> words, pair;
   Evaluator evaluator;
   /// The digits that tell fragments apart: all, fastest first, and those in registers.
   llvm::SmallVector<unsigned> digits, registers;

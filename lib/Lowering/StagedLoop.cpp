@@ -40,14 +40,15 @@ void StagedLoop::fill(AffineExpr buffer, const Substitution &moved,
     slot = slot + variables[variable] * stride;
   }
   directions = Footprint::byStep(variables.indicesOf(operand, stage.placement), directions);
-  Sweep sweep(thread, directions, 1, arrange ? stage.slots : kMaxStaged);
+  int64_t loads = variables.fixedTotal(matrix.pair);
+  LoopGraph::walk(operand, [&](const Node &node) {
+    loads *= std::max<int64_t>(static_cast<int64_t>(variables.graph.points(setOf(node.folded))), 1);
+  });
+  Sweep sweep(thread, directions, 1, arrange ? stage.slots : maxStaged(loads));
   Substitution all = sweep.substitution;
   all.insert_range(moved);
-  SmallVector<unsigned> words;
-  for (unsigned digit : matrix.word) {
-    words.push_back(variables.add("word", variables.extents[digit], Level::Register));
-    all[variables[digit]] = variables[words.back()];
-  }
+  SmallVector<unsigned> words = toRegisters(variables, matrix.word, "word", all);
+  SmallVector<unsigned> pair = toRegisters(variables, matrix.pair, "member", all);
   SmallVector<unsigned> inner = llvm::to_vector(llvm::reverse(words));
 
   Evaluator evaluator(thread, inputs, substitute(stage.placement, all));
@@ -56,14 +57,14 @@ void StagedLoop::fill(AffineExpr buffer, const Substitution &moved,
   auto fetch = [&] {
     thread.comment(buffer == 0 ? "Fetch the columns." : "Fetch the next columns ahead.");
     evaluator.prepare(operand,
-                      llvm::to_vector(llvm::concat<const unsigned>(sweep.unrolled, inner)));
+                      llvm::to_vector(llvm::concat<const unsigned>(sweep.unrolled, inner, pair)));
   };
   auto write = [&] {
     thread.comment("Stage them in shared memory, four words of depth to a slot.");
     thread.loop(sweep.unrolled, [&] {
       Value values = thread.array("words", {planes, 4});
       thread.loop(inner, [&] {
-        Value value = elementOrZero(evaluator, matrix.columns, stage.zeroed);
+        Value value = elementsOf(evaluator, matrix.columns, stage.zeroed, pair);
         for (int64_t plane = 0; plane < planes; ++plane)
           thread.store(wordOf(thread, value, plane, false), values,
                        {variables.constant(plane), variables.count(words)});
@@ -112,7 +113,7 @@ void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, Thread::Body
           thread.call("warpProduct",
                       {sums.operand(), fragments.operand(plane),
                        thread.slice(patch, {buffer * planes + plane, stage.start})},
-                      {stage.depthStride, stage.groupStride, plane});
+                      {stage.depthStride, stage.groupStride, matrix.pair.empty() ? plane : 1});
           return;
         }
         Value accumulate;
@@ -122,7 +123,8 @@ void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, Thread::Body
                            : thread.compare(arith::CmpIPredicate::sgt,
                                             variables.count(matrix.steps), variables.constant(0));
         thread.wgmma(
-            elementOfPlane(thread, plane), sums.operand(), fragments.operand(plane),
+            matrix.pair.empty() ? elementOfPlane(thread, plane) : narrowTypeOf(variables.graph),
+            sums.operand(), fragments.operand(plane),
             thread.advance(descriptor, (buffer * planes + plane) * stage.slots + stage.start),
             accumulate);
       });

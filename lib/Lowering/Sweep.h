@@ -5,8 +5,7 @@
 
 namespace fusec::lowering {
 
-/// Adjacent threads take adjacent elements along the first direction, as far as it reaches. Each
-/// direction gets a power of two of the threads, so every offset within a thread is a constant.
+/// Adjacent threads take adjacent elements along the first direction, as far as it reaches.
 struct Sweep {
   /// The directions, in terms of the thread's number and the loops.
   Substitution substitution;

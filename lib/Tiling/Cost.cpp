@@ -99,25 +99,39 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
   return {leaves ? 0 : need.kept, leaves ? need.peak - need.kept : std::max(need.peak, need.kept)};
 }
 
-double Estimator::fetch(const Step &step, const Spread &spread, double times) {
+double Estimator::fetch(const Step &step, const Spread &spread, double times, bool isStaged) {
   const Stream &stream = step.stream;
   const bool first = placed[&step - work.steps.begin()] < 0;
-  if (first) {
-    auto run = static_cast<double>(spread.run(kBlock | levels(Level::Pass)) * stream.elementBytes);
-    memoryBytes += stream.bytes * (stream.bytes > kLevel2Bytes ? 1 + kReadRunBytes / run : 1);
-  }
+  memoryBytes += first ? stream.bytes : 0;
   if (stream.bytes <= kLevel1Bytes / 2)
     return kLevel1Wait;
-  double once = spread.blocks(kBlock | kRolled, kSectorBytes) * kSectorBytes;
-  // Blocks share the cache in proportion to their threads.
-  bool stays = once <= kLevel1Bytes * threads / 1024;
-  if (stays && !first)
+  const LevelMask trip = kBlock | levels(Level::Pass), whole = kBlock | kRolled | Spread::kOuter;
+  const double once = spread.blocks(whole, kSectorBytes) * kSectorBytes;
+  // Blocks share the caches in proportion to their threads.
+  const double company = (isStaged ? 256 : 1024) / threads;
+  if (isStaged)
+    level2Bytes += spread.blocks(trip, kSectorBytes) * kSectorBytes * times;
+  else if (once * company > kLevel1Bytes)
+    level2Bytes += once * std::max(1.0, times / size(step.axes, kRolled));
+  else if (first)
+    level2Bytes += once;
+  else
     return kLevel1Wait;
-  level2Bytes += stays ? once : once * std::max(1.0, times / size(step.axes, kRolled));
-  if (!first &&
-      once * static_cast<double>(work.target.multiprocessors) * 1024 / threads > kLevel2Bytes)
-    memoryBytes += stream.bytes;
-  return stream.bytes > kLevel2Bytes ? kMemoryWait : kLevel2Wait;
+  if (stream.bytes <= kLevel2Bytes)
+    return kLevel2Wait;
+
+  // What a block reads again, for its next tile or in a second pass, may have left L2.
+  const double tile = spread.blocks(kBlock | kRolled, 2 * kSectorBytes) * 2 * kSectorBytes;
+  const double between = tile * company * static_cast<double>(work.target.multiprocessors);
+  const double lost = 1 / (1 + std::pow(kLevel2Bytes / between, 2));
+  const double tiles =
+      isStaged ? times / size(work.steps[work.product.value_or(0)].folded, levels(Level::Serial))
+               : 1;
+  const double again = first ? std::max(0.0, tile * tiles / once - 1) : 1;
+  const auto run = static_cast<double>(spread.run(trip) * stream.elementBytes);
+  memoryBytes +=
+      stream.bytes * (kReadRunBytes / run + again * lost * (isStaged || !first ? kLostScale : 0));
+  return kMemoryWait;
 }
 
 Estimator::Need Estimator::load(const Step &step, unsigned loop) {
@@ -167,7 +181,9 @@ Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoist
   const double state = size(step.axes, kThread) * step.components;
   double peak = 0, larger = 0, smaller = 0;
   for (unsigned operand : step.operands) {
-    Need need = visit(operand, inner, isProduct ? kMaxHoistedOperand : maxHoisted);
+    Need need =
+        visit(operand, inner,
+              isProduct ? static_cast<double>(maxHoistedOperand(work.live != 0)) : maxHoisted);
     peak = std::max(peak, need.peak);
     smaller += std::min(larger, need.kept);
     larger = std::max(larger, need.kept);
@@ -201,9 +217,11 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
   const auto bytes = static_cast<double>(stream.elementBytes);
   const double run = static_cast<double>(spread.run(kBlock)) * bytes;
   const double stored = std::min(static_cast<double>(spread.run(mask, width)), 128.0) * bytes;
-  memoryBytes +=
-      stream.bytes * size(~work.stored, levels(Level::Grid)) *
-      (stream.bytes > kLevel2Bytes ? 1 + kWriteRunBytes / run + kStoreRunBytes / stored : 1);
+  memoryBytes += stream.bytes * size(~work.stored, levels(Level::Grid)) *
+                 (stream.bytes > kLevel2Bytes
+                      ? 1 + (sectors > whole ? kRaggedRunBytes : kWriteRunBytes) / run +
+                            kStoreRunBytes / stored
+                      : 1);
 }
 
 void Estimator::store(const Stream &stream, unsigned loop) {
@@ -304,7 +322,9 @@ Estimate Estimator::total(double registers) {
   }
   const double warps = threads / 32, shared = sharedBytes + scratchBytes + 128;
   // Each of the four schedulers has a quarter of the registers, and the estimate gets some slack.
-  const double granted = std::ceil(std::min(registers * 1.1, 255.0) / 8) * 8;
+  const double granted =
+      std::ceil(std::min(registers * (schedule.loop == MainLoop::Direct ? 1.25 : 1.1), 255.0) / 8) *
+      8;
   const double resident =
       isPiped ? 1
               : std::floor(std::min({4 * std::floor(512 / granted) / warps, 64 / warps, 32.0,
@@ -343,6 +363,8 @@ Estimate Estimator::total(double registers) {
                       result.memory, result.latency})
     sum += std::pow(part, order);
   result.cycles = std::pow(sum, 1 / order) + extraCycles + kLaunchCycles;
+  // The last blocks run on a GPU that is emptying.
+  result.cycles += isPiped ? 0 : kTailShare * block;
   // A GPU starts about one block in two cycles, and code that runs once comes from memory.
   result.cycles += std::max(0.0, 2 * result.blocks - result.cycles / 2) + code / 2;
   // A call may be much smaller than usual, and then it takes as long as one block.

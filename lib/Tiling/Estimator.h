@@ -63,7 +63,7 @@ private:
   Need visit(unsigned number, unsigned loop, double maxHoisted);
   Need load(const Step &step, unsigned loop);
   /// Counts the bytes that a block gets from L2 and from memory, and returns the wait for them.
-  double fetch(const Step &step, const Spread &spread, double times);
+  double fetch(const Step &step, const Spread &spread, double times, bool isStaged = false);
   Need fold(const Step &step, unsigned loop, double maxHoisted);
   void joinThreads(const Step &step, unsigned loop);
   void store(const Stream &stream, unsigned loop);
@@ -74,7 +74,7 @@ private:
 
   double instructionCycles() const;
   Need staged(const Step &product, unsigned loop);
-  double patchSlots() const;
+  llvm::SmallVector<int64_t> patchShape(const Stream *stream) const;
   double stageColumns(const Step &product, unsigned loop, bool ahead);
   Need loadRows(const Step &product, unsigned loop);
   Need piped(const Step &product, unsigned loop);

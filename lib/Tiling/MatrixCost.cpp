@@ -1,5 +1,6 @@
 // What the main loops on tensor cores cost.
 
+#include "Loops/Sharing.h"
 #include "Tiling/Estimator.h"
 
 namespace fusec::tiling {
@@ -20,29 +21,38 @@ double Estimator::instructionCycles() const {
                                 : columns * 0.85;
 }
 
-/// Follows StageLayout: digits of one direction fold together, starting from the columns'.
-double Estimator::patchSlots() const {
+/// The patch's directions, in the order of `stream`. As in StageLayout, digits that move the
+/// operand alike fold together, starting from the columns'.
+llvm::SmallVector<int64_t> Estimator::patchShape(const Stream *stream) const {
   struct Stride {
     unsigned direction;
-    int64_t step, size;
+    int64_t step, size, distance;
+  };
+  auto distance = [&](const Digit &digit) {
+    return stream && stream->strides[digit.axis] != 0 ? stream->strides[digit.axis] * digit.weight
+                                                      : INT64_MAX;
   };
   llvm::SmallVector<Stride, 16> strides;
-  for (const Digit &digit : digits)
-    if (const Move &move = work.moves[schedule.swap != 0 ? 0 : 1][digit.axis];
-        move.direction != 0 && digit.level <= Level::Pass && digit.level != Level::Depth)
-      strides.push_back(
-          {move.direction, move.step * digit.weight, std::min(digit.size, move.reach)});
-  std::ranges::sort(llvm::drop_begin(strides), {}, &Stride::step);
-  double slots = 2;
-  for (Stride &pivot : strides) {
-    int64_t span = std::exchange(pivot.size, 1);
-    for (Stride &other : strides)
-      if (schedule.halo != 0 && span > 1 && other.direction == pivot.direction &&
-          other.step % pivot.step == 0 && other.step / pivot.step <= span)
-        span += other.step / pivot.step * (std::exchange(other.size, 1) - 1);
-    slots *= static_cast<double>(span);
+  const Digit *half = digits.begin();
+  for (const Digit &digit : digits) {
+    const Move &move = work.moves[schedule.swap != 0 ? 0 : 1][digit.axis];
+    if (digit.level == Level::Depth)
+      half = &digit;
+    else if (move.direction != 0 && digit.level <= Level::Pass)
+      strides.push_back({move.direction, move.step * digit.weight, std::min(digit.size, move.reach),
+                         distance(digit)});
   }
-  return slots;
+  strides.push_back({0, 1, 2, distance(*half)});
+  std::ranges::sort(llvm::drop_begin(strides), {}, &Stride::step);
+  for (Stride &pivot : strides)
+    for (Stride &other : strides)
+      if (&other > &pivot && pivot.size > 1 && other.direction == pivot.direction &&
+          other.step % pivot.step == 0 && other.step / pivot.step <= pivot.size &&
+          schedule.halo != 0)
+        pivot.size += other.step / pivot.step * (std::exchange(other.size, 1) - 1);
+  llvm::erase_if(strides, [](const Stride &stride) { return stride.size == 1; });
+  std::ranges::sort(strides, {}, &Stride::distance);
+  return llvm::map_to_vector(strides, [](const Stride &stride) { return stride.size; });
 }
 
 /// Returns the registers that fetching takes.
@@ -50,43 +60,55 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
   const unsigned operand = product.operands[schedule.swap != 0 ? 0 : 1];
   const LevelMask patch = kBlock | levels(Level::Pass);
   const Stream *largest = work.largestBelow(operand);
-  const double elements = patchSlots() * 4;
+  const llvm::SmallVector<int64_t> shape = patchShape(largest);
   const auto planes = static_cast<double>(planesOf(work.form));
-  sharedBytes += (elements * 4 + 64) * planes * static_cast<double>(schedule.stages);
+  const double members = size(work.all, levels(Level::Depth)) / 8;
+  sharedBytes += (static_cast<double>(llvm::product_of(shape)) * kSlotBytes + 64) * planes *
+                 static_cast<double>(schedule.stages);
 
-  // Each direction gets a power of two of the threads, so some of them idle.
-  const double run = largest ? static_cast<double>(Spread(*largest, digits).run(patch)) : 32;
-  const double share = std::ceil(elements / 4 / threads * (1 + std::min(0.5, 24 / run))) * 4;
-  double perElement = conversionCost(work.form) + planes / 4 + 0.5, registers = 0, wait = 0;
+  double windows = 1;
+  work.walk(operand, [&](const Step &step) { windows *= size(step.folded, kThread); });
+  const llvm::SmallVector<Share> shares =
+      shareOut(shape, schedule.threads(),
+               ahead ? INT32_MAX : maxStaged(static_cast<int64_t>(windows * members)));
+  double words = 4, turns = 1;
+  for (const Share &share : shares) {
+    words *= static_cast<double>(share.rounds);
+    turns *= static_cast<double>(share.turns);
+  }
+  const double share = words * turns,
+               pieces = 32 / std::min(static_cast<double>(shares.front().threads), 32.0);
+  double perWord = conversionCost(work.form) + planes / 4 + members / 2, registers = 0, wait = 0;
   work.walk(operand, [&](const Step &step) {
-    double count = size(step.axes & work.prologue, kThread) * size(step.folded, kThread);
+    double count = size(step.axes & work.prologue, kThread) * size(step.folded, kThread) * members;
     if (step.kind != Kind::Load) {
-      perElement += step.cost * count;
+      perWord += step.cost * count;
       return;
     }
-    Spread spread(step.stream, digits);
+    Spread spread(step.stream, digits, ~product.folded);
     double part = &step.stream == largest ? count : 0.25;
-    perElement += part * kStagedInstructions;
+    perWord += part * kStagedInstructions;
     registers += part;
-    wavefronts += loops[loop].trips *
-                  std::max(share * part, 1.5 * spread.blocks(patch, kLineBytes) / (threads / 32));
-    wait = std::max(wait, fetch(step, spread, loops[loop].trips));
+    wavefronts +=
+        loops[loop].trips * std::max(share * part * (1 + kScatteredWavefronts * pieces),
+                                     1.5 * spread.blocks(patch, kLineBytes) / (threads / 32));
+    wait = std::max(wait, fetch(step, spread, loops[loop].trips, true));
     placed[&step - work.steps.begin()] = static_cast<int>(loop);
   });
-  const double rounds = ahead ? 1 : std::ceil(share / 4 / kMaxStaged);
-  instructions += loops[loop].trips * (share * perElement + 20 * rounds);
-  code += share / rounds * perElement * (ahead ? 2 : 1);
+  instructions += loops[loop].trips * (share * perWord + 20 * turns);
+  code += words * perWord * (ahead ? 2 : 1);
   wavefronts += loops[loop].trips * share * planes;
+  waits += loops[loop].trips * share * registers * kLoadWait;
   synchronize(loop, ahead ? 1 : 2);
   if (ahead) {
     const double steps = size(product.folded, levels(Level::Serial));
     const double busy = tensorCycles / loops[loop].trips;
-    waits += loops[loop].trips * (std::max(0.0, wait - busy) + wait / steps);
-    instructions += loops[loop].trips / steps * share * perElement;
+    waits += loops[loop].trips * (std::max(wait * kAheadShare, wait - busy) + wait / steps);
+    instructions += loops[loop].trips / steps * share * perWord;
   } else {
-    waits += loops[loop].trips * rounds * wait;
+    waits += loops[loop].trips * turns * wait;
   }
-  return share / rounds * registers;
+  return words * registers;
 }
 
 Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
@@ -97,7 +119,8 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
   const Liveness live = liveness(axes);
   const double words = all * live.unrolled;
   const unsigned outer = outermost(loop, axes);
-  const bool leaves = outer != loop && all * planes <= kMaxHoistedOperand;
+  const bool leaves =
+      outer != loop && all * planes <= static_cast<double>(maxHoistedOperand(work.live != 0));
   if (leaves)
     loop = outer;
   else if (live.trips < 1)
@@ -110,9 +133,11 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
     // The lanes that count columns in the results count the words of the depth here.
     llvm::SmallVector<Digit, 24> fragment(digits);
     int64_t depth = 1;
+    const int64_t members = schedule.sizeOf(Level::Depth) / 8;
     for (Digit &digit : fragment)
       if (digit.level == Level::Depth)
-        digit.level = (depth *= digit.size) <= 4 ? Level::Lane : Level::Register;
+        digit.level =
+            (depth *= digit.size) > members && depth <= 4 * members ? Level::Lane : Level::Register;
     std::swap(digits, fragment);
     need.peak = std::max(need.peak, visit(operand, loop, 0).peak + need.kept / 2);
     std::swap(digits, fragment);
@@ -120,11 +145,12 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
     const double stored = schedule.pack == 2 ? planes : 1;
     const double perBlock = words * stored * 4 * kWarpgroup * size(axes, levels(Level::Warp)) / 4;
     const double bytes = perBlock * size(axes, kRolled | levels(Level::Grid));
-    const double cached = 200.0 * 1024 - 3 * sharedBytes;
+    const double cached = kCachedRowBytes - 2 * sharedBytes;
     issue(loop, 3 + words * stored / 4);
     wavefronts += loops[loop].trips * words * stored;
     level2Bytes += bytes > cached ? perBlock * loops[loop].trips : 0;
-    loops[loop].wait = std::max(loops[loop].wait, bytes > cached ? kLevel2Wait : kLevel1Wait);
+    loops[loop].wait = std::max(loops[loop].wait, bytes > cached ? kRowsWait : kLevel1Wait);
+    waits += loops[loop].trips * words * stored * kRowWordWait;
     memoryBytes += bytes;
     extraCycles += kLaunchCycles + 3 * bytes / kMemoryBytesPerCycle;
     feasible &= bytes <= 32 << 20 && (axes & work.open) == 0;
@@ -146,7 +172,8 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   const double batch = written * live.unrolled;
   const unsigned liveLoop = within(batchLoop, live.trips);
   const bool flushes = work.flushes && batchLoop != loop;
-  feasible &= 8 * size(product.folded, kThread) <= static_cast<double>(maxRunOf(work.form));
+  feasible &= size(product.folded, kThread | levels(Level::Depth)) <=
+              static_cast<double>(maxRunOf(work.form));
   tensorCycles += loops[liveLoop].trips * batch * instructionCycles() * warpgroups;
   auto columns = static_cast<double>(schedule.columns);
   wavefronts += loops[liveLoop].trips * batch * columns / (work.target.warpgroups ? 16 : 4);

@@ -14,6 +14,9 @@ constexpr double kMemoryBytesPerCycle = 1700;
 /// Each run of adjacent bytes that a block reads or writes costs as much as this many more.
 constexpr double kReadRunBytes = 16;
 constexpr double kWriteRunBytes = 64;
+constexpr double kRaggedRunBytes = 64;
+/// Scales the bytes that are read again after they have left L2.
+constexpr double kLostScale = 1;
 /// The same for each run that one of a warp's stores writes.
 constexpr double kStoreRunBytes = 8;
 /// Of one multiprocessor.
@@ -25,13 +28,23 @@ constexpr double kStoredLineBytes = 12;
 /// What stays in a multiprocessor's cache, and in the GPU's.
 constexpr double kLevel1Bytes = 98304;
 constexpr double kLevel2Bytes = 25165824;
+/// The packed rows that stay in a multiprocessor's cache beside no shared memory.
+constexpr double kCachedRowBytes = 200000;
 constexpr double kWavefrontCycles = 1;
+/// What each separate piece of a staging load adds.
+constexpr double kScatteredWavefronts = 0.3;
 
 // Waits.
 
 constexpr double kLevel1Wait = 60;
 constexpr double kLevel2Wait = 400;
 constexpr double kMemoryWait = 1000;
+/// For packed rows from L2, and for each of their words.
+constexpr double kRowsWait = 400;
+constexpr double kRowWordWait = 4;
+/// For each staging load, and the least share of its wait that fetching ahead leaves.
+constexpr double kLoadWait = 5;
+constexpr double kAheadShare = 0.3;
 constexpr double kBarrierWait = 80;
 constexpr double kShuffleWait = 30;
 /// From the end of a block to the first instruction of the next.
@@ -66,5 +79,7 @@ constexpr double kNarrowestInstruction = 16;
 /// Resources that are nearly as busy as the busiest still get in its way: their times combine in
 /// the norm of this order.
 constexpr double kOverlap = 3;
+/// The share of a block's time that a kernel loses at its end.
+constexpr double kTailShare = 0.1;
 
 } // namespace fusec::tiling

@@ -136,7 +136,8 @@ private:
     for (unsigned axis : space.columnAxes)
       add(j, axis, point.at(axis, Slot::Wide), Level::Register);
     const bool piped = space.loop == MainLoop::Piped;
-    Part words[] = {{&depth, piped ? space.chains[2].size : 4, Level::Depth},
+    Part words[] = {{&depth, !piped && space.chains[2].size == 16 ? 2 : 1, Level::Depth},
+                    {&depth, piped ? space.chains[2].size : 4, Level::Depth},
                     {&depth, 2, Level::Depth}};
     share(space.chains[2], words);
 

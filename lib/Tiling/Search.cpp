@@ -48,7 +48,7 @@ double floorOf(const Workload &work, MainLoop loop) {
       issue += count * work.liveShare;
     else
       tensor = count * work.liveShare * static_cast<double>(planesOf(work.form)) /
-               (work.form == WordForm::Exact && loop == MainLoop::Piped ? 16 : 8);
+               (work.form == WordForm::Exact ? 16 : 8);
   }
   return std::max(bytes / kMemoryBytesPerCycle,
                   std::max(issue, tensor) / 128 / static_cast<double>(work.target.multiprocessors));

@@ -79,13 +79,18 @@ void Space::addMatrixPlaces() {
   std::ranges::stable_sort(depth, std::greater(), [&](unsigned axis) {
     return std::pair(work.extents[axis] % 8 == 0, work.extents[axis]);
   });
+  // Two values share a word unless that adds much padding.
+  const int64_t staged = !depth.empty() && canPair(work.graph) &&
+                                 (work.extents[depth[0]] + 7) / 8 % 2 * 64 < work.extents[depth[0]]
+                             ? 16
+                             : 8;
   // Taps go into the depth only where the channels do not fill it.
   if (!depth.empty() && (work.extents[depth[0]] % 8 == 0 || work.extents[depth[0]] > 32))
     depth.truncate(1);
   chains = {
       {leading(work, work.byStride(kept & inRows & ~inColumns, work.largestBelow(rows)), 512), 64},
       {leading(work, columnAxes, 16), 8},
-      {depth, piped ? kTileRowBytes / work.steps[rows].stream.elementBytes : 8}};
+      {depth, piped ? kTileRowBytes / work.steps[rows].stream.elementBytes : staged}};
   for (unsigned axis : order) {
     if (has(work.prologue, axis))
       continue;
@@ -164,7 +169,7 @@ SmallVector<Point, 0> Space::seeds() const {
     return !work.product || has(work.steps[*work.product].axes, axis);
   }));
   if (loop == MainLoop::Direct) {
-    vary({1, 9, 64}, [&](Point &point, int64_t most) { unrollSmall(point, most); });
+    vary({1, 9, 64, 256}, [&](Point &point, int64_t most) { unrollSmall(point, most); });
     vary({1, 4}, [&](Point &point, int64_t size) { fill(point, kept, Slot::Inner, size); });
     vary({0, 1}, [&](Point &point, int64_t shared) {
       // The axes that the largest input does not have get either the lanes or more registers.

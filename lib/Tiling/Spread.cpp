@@ -2,14 +2,17 @@
 
 namespace fusec::tiling {
 
-Spread::Spread(const Stream &stream, llvm::ArrayRef<fuse::Digit> digits) : stream(stream) {
+Spread::Spread(const Stream &stream, llvm::ArrayRef<fuse::Digit> digits, AxisMask outer)
+    : stream(stream) {
   for (const fuse::Digit &digit : digits)
     if (int64_t stride = stream.strides[digit.axis])
       strides.push_back({llvm::SaturatingMultiply<uint64_t>(stride, digit.weight) > 1ULL << 48
                              ? int64_t{1} << 48
                              : stride * digit.weight,
                          digit.size, stream.alignments[digit.axis] * (digit.weight & -digit.weight),
-                         levels(digit.level)});
+                         digit.level == fuse::Level::Serial && has(outer, digit.axis)
+                             ? kOuter
+                             : levels(digit.level)});
   std::ranges::sort(strides, {}, [](const Stride &s) { return std::pair(s.step, s.level); });
 }
 

@@ -15,8 +15,11 @@ constexpr LevelMask levels(Levels... members) {
 
 class Spread {
 public:
+  /// Stands for the serial digits of the axes `outer`.
+  static constexpr LevelMask kOuter = levels(fuse::Level::Grid) << 1;
+
   /// No digit's size is "the rest".
-  Spread(const Stream &stream, llvm::ArrayRef<fuse::Digit> digits);
+  Spread(const Stream &stream, llvm::ArrayRef<fuse::Digit> digits, AxisMask outer = 0);
 
   /// The aligned blocks of `bytes` that are touched, on average, if each point reaches `width`
   /// adjacent elements.

@@ -27,6 +27,16 @@ __device__ inline float crossOfTruncated(float value) {
   return fabsf(value) > 0x1.fffffep127f ? 0.f : packBFloat16(value - high, high);
 }
 
+// Two values that bfloat16 holds exactly, in one word with `first` in the low half.
+__device__ inline float pairOfBFloat16(float first, float second) {
+  return __uint_as_float(__float_as_uint(first) >> 16 | (__float_as_uint(second) & 0xffff0000u));
+}
+
+// The same for float16.
+__device__ inline float pairOfHalf(float first, float second) {
+  return __uint_as_float(toHalf(first).bits | toHalf(second).bits * 0x10000u);
+}
+
 // A thread's four words of one matrix instruction, from its warp's 16 rows of a swizzled tile.
 __device__ inline void loadFragment(float (&words)[4], const float *rows, int step) {
   const int lane = threadIdx.x % 32;
