@@ -1,0 +1,43 @@
+"""Gives a kernel's one group a schedule, checks its result on the emulator, and prints its CUDA.
+
+Usage: pinned.py SPEC KERNEL SCHEDULE [OPTION]...
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+
+def call(*command, text=""):
+    done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(done.stdout + done.stderr)
+    return done
+
+
+def main(spec, kernel, schedule, *options):
+    arguments = [spec, "--kernel", kernel, "--no-rewrites", *options]
+    grouped = call("fusec", *arguments, "--emit", "mlir", "--stop-after", "group").stdout
+    ((head, group),) = re.findall(r'(fuse.group "(\w+)"\(.*?\))', grouped)
+    pinned = grouped.replace(head, f'{head} {{schedule = #fuse.schedule<"{schedule}">}}')
+    cuda = call("fusec-opt", "--fuse-lower", "--kernel-print-cuda", "-o", "/dev/null", text=pinned)
+
+    # A run takes the schedule from a tuning file. An empty one makes fusec name the entry it wants.
+    with tempfile.TemporaryDirectory() as folder:
+        tuning = Path(folder, "pinned.tuning")
+        tuning.write_text("fusec tuning 1\n")
+        arguments += ["--tuning", str(tuning)]
+        (key,) = re.findall(r"no entry for '(.*?)'", call("fusec", *arguments).stderr)
+        tuning.write_text(f"fusec tuning 1\nkernel {key}\ngroup {group} 1 ms {schedule}\n")
+        run = call(
+            "fusec", "run", *arguments, "--check", "--device", "emulator", "--emulate", "all"
+        )
+        if tuning.name in run.stderr:
+            sys.exit(run.stderr)
+    print(cuda.stdout[cuda.stdout.index("__global__") :])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
