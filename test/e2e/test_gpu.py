@@ -174,6 +174,25 @@ def test_an_index_past_two_billion(build, claim_memory):
     assert (y[:-1] == 1).all()
 
 
+def test_one_reduction_of_more_than_two_billion(build, claim_memory):
+    library = build("dim N = 2 ** 30\nkernel ends(x: f16[N]) { return sum(x), amax(x) }")
+    claim_memory()
+    x = torch.zeros(2**31 + 8, dtype=torch.float16, device="cuda")
+    x[0], x[2**31], x[-1] = 1, 2, 5
+    call = Call(library, [x], [x[0], x[0]])
+    call()
+    assert [float(result) for result in call.results] == [8, 5]
+
+
+def test_a_16_bit_product_of_more_than_two_billion(build, claim_memory):
+    spec = "dim M = 65536\nkernel rows(x: f16[M, 64], w: f16[64, 64]) { return linear(x, w) }"
+    library = build(spec)
+    claim_memory()
+    x = torch.randn(2**25 + 3, 64, dtype=torch.float16, device="cuda")
+    mirror = torch.eye(64, dtype=torch.float16, device="cuda").flip(0)
+    assert torch.equal(Call(library, [x, mirror], [x])(), x.flip(1))
+
+
 def test_a_row_offset_past_two_billion(build, claim_memory):
     library = build("kernel first_four(x: f16[3, 1073741832]) { return sum(x[:, :4], dim=1) }")
     claim_memory()
