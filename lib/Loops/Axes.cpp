@@ -141,6 +141,9 @@ void LoopGraph::nameAxes() {
     std::string base = guide->size() > 2 ? "ch" : "item";
     if (place != guide->end())
       base = conventionalName(place - guide->begin(), guide->size());
+    // The first axis of a weight counts channels.
+    if (base == "n" && guide != guides.front() && guide->front() != guides.front()->front())
+      base = "ch";
     std::string name = base;
     if (isSummed(axis))
       name = place != guide->end() && setOf(place->index).count() > 1 ? "tap_" + base : "k";

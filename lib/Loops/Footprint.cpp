@@ -65,8 +65,11 @@ Footprint::Footprint(Variables &variables, ArrayRef<AffineExpr> indices, ArrayRe
       continue;
     unsigned along = variables.add(std::string(variables.names[pivot]), range.high - range.low + 1,
                                    fuse::Level::Register);
-    direction = {along, variables.simplify(variables[pivot] + others - range.low)};
-    substitution[variables[pivot]] = variables[along] + range.low - others;
+    // The direction runs up through memory, whichever way the pivot does.
+    const int64_t sign = *llvm::find_if(unit, [](int64_t step) { return step != 0; }) < 0 ? -1 : 1;
+    const int64_t start = sign < 0 ? range.high : range.low;
+    direction = {along, variables.simplify((variables[pivot] + others - start) * sign)};
+    substitution[variables[pivot]] = variables[along] * sign + start - others;
   }
 
   IndexSet left = apart;

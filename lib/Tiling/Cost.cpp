@@ -10,6 +10,19 @@ using Kind = Node::Kind;
 /// Longer kernels are slow to compile and to read.
 static constexpr double kMaxCode = 10000;
 
+/// Shared memory is carved out of the cache in steps.
+static double cacheBeside(double sharedBytes) {
+  constexpr double kSteps[] = {8, 32, 64, 100, 132, 164, 196, 228};
+  const double *step = std::ranges::lower_bound(kSteps, std::min(sharedBytes / 1024, 228.0));
+  return (256 - *step) * 1024;
+}
+
+/// What runs of `run` bytes add, as a share. Beyond a page of memory, length gains nothing.
+static double runShare(double overhead, double run) {
+  constexpr double kPageBytes = 2048;
+  return overhead * std::max(0.0, 1 / run - 1 / kPageBytes);
+}
+
 Estimator::Estimator(const Workload &work, fuse::Schedule &schedule)
     : work(work), schedule(schedule), digits(schedule.digits.begin(), schedule.digits.end()),
       holed(work.open), threads(static_cast<double>(schedule.threads())),
@@ -129,8 +142,8 @@ double Estimator::fetch(const Step &step, const Spread &spread, double times, bo
                : 1;
   const double again = first ? std::max(0.0, tile * tiles / once - 1) : 1;
   const auto run = static_cast<double>(spread.run(trip) * stream.elementBytes);
-  memoryBytes +=
-      stream.bytes * (kReadRunBytes / run + again * lost * (isStaged || !first ? kLostScale : 0));
+  memoryBytes += stream.bytes * (runShare(isStaged ? kReadRunBytes : kDirectRunBytes, run) +
+                                 again * lost * (isStaged || !first ? kLostScale : 0));
   return kMemoryWait;
 }
 
@@ -219,7 +232,11 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
   const double stored = std::min(static_cast<double>(spread.run(mask, width)), 128.0) * bytes;
   memoryBytes += stream.bytes * size(~work.stored, levels(Level::Grid)) *
                  (stream.bytes > kLevel2Bytes
-                      ? 1 + (sectors > whole ? kRaggedRunBytes : kWriteRunBytes) / run +
+                      ? 1 +
+                            runShare(schedule.loop != MainLoop::Staged ? kDirectRunBytes
+                                     : sectors > whole                 ? kRaggedRunBytes
+                                                                       : kWriteRunBytes,
+                                     run) +
                             kStoreRunBytes / stored
                       : 1);
 }
@@ -341,6 +358,10 @@ Estimate Estimator::total(double registers) {
 
   for (const Loop &loop : loops)
     waits += loop.trips * loop.wait;
+  // The cache gets what shared memory leaves, and holds the loads in flight too.
+  const double cramp = kCrampedBytes / cacheBeside((shared + 1024) * resident);
+  waits *= isPiped ? 1 : 1 + cramp;
+  level2Bytes *= isPiped ? 1 : 1 + cramp * kCrampedLevel2;
   instructions *= 1 + kUncachedShare * std::max(0.0, 1 - kCachedCode / code);
   const auto multiprocessors = static_cast<double>(work.target.multiprocessors);
   const double each = std::ceil(result.blocks / multiprocessors);
@@ -363,6 +384,13 @@ Estimate Estimator::total(double registers) {
                       result.memory, result.latency})
     sum += std::pow(part, order);
   result.cycles = std::pow(sum, 1 / order) + extraCycles + kLaunchCycles;
+  // Between equals the plainer schedule wins, which is also the safer guess.
+  double oddities = (schedule.relayout != 0 ? 4 : 0) + (threads < 128 || threads > 256 ? 2 : 0);
+  for (const Digit &digit : schedule.digits)
+    oddities += digit.size == Digit::kRest || digit.size == work.extents[digit.axis] ? 0.25
+                : llvm::isPowerOf2_64(digit.size)                                    ? 0.5
+                                                                                     : 1;
+  result.cycles *= 1 + oddities * kOddityShare;
   // The last blocks run on a GPU that is emptying.
   result.cycles += isPiped ? 0 : kTailShare * block;
   // A GPU starts about one block in two cycles, and code that runs once comes from memory.

@@ -38,8 +38,9 @@ static std::string mainLoopText(const Workload &work, const fuse::Schedule &sche
   if (work.form == WordForm::Split)
     text += " on split float32";
   else
-    text += work.form == WordForm::Exact && schedule.sizeOf(Level::Depth) > 8 ? " on 16-bit values"
-                                                                              : " on TF32";
+    text += work.form == WordForm::Exact && schedule.sizeOf(fuse::Level::Depth) > 8
+                ? " on 16-bit values"
+                : " on TF32";
   if (piped)
     return formatv("{0}, {1} stages fed by the copy engine{2}", text, schedule.stages,
                    schedule.cluster > 1 ? ", in clusters" : "");

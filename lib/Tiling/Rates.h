@@ -12,74 +12,82 @@ constexpr double kLaunchCycles = 4000;
 /// Of the whole GPU.
 constexpr double kMemoryBytesPerCycle = 1700;
 /// Each run of adjacent bytes that a block reads or writes costs as much as this many more.
-constexpr double kReadRunBytes = 16;
-constexpr double kWriteRunBytes = 64;
-constexpr double kRaggedRunBytes = 64;
+constexpr double kReadRunBytes = 61;
+constexpr double kWriteRunBytes = 160;
+constexpr double kRaggedRunBytes = 260;
+/// The same where the blocks are short-lived, and their neighbours run at the same time.
+constexpr double kDirectRunBytes = 16;
 /// Scales the bytes that are read again after they have left L2.
-constexpr double kLostScale = 1;
+constexpr double kLostScale = 1.9;
 /// The same for each run that one of a warp's stores writes.
-constexpr double kStoreRunBytes = 8;
+constexpr double kStoreRunBytes = 6.8;
 /// Of one multiprocessor.
-constexpr double kLevel2BytesPerCycle = 30;
+constexpr double kLevel2BytesPerCycle = 42;
 /// What a store adds to its bytes in L2: for each sector that it leaves partly unwritten, and for
 /// each line.
-constexpr double kPartialSectorBytes = 64;
+constexpr double kPartialSectorBytes = 67;
 constexpr double kStoredLineBytes = 12;
 /// What stays in a multiprocessor's cache, and in the GPU's.
 constexpr double kLevel1Bytes = 98304;
-constexpr double kLevel2Bytes = 25165824;
+constexpr double kLevel2Bytes = 11000000;
 /// The packed rows that stay in a multiprocessor's cache beside no shared memory.
-constexpr double kCachedRowBytes = 200000;
-constexpr double kWavefrontCycles = 1;
+constexpr double kCachedRowBytes = 300000;
+/// With a cache this small, waits double; traffic to L2 grows by the second times as much.
+constexpr double kCrampedBytes = 10000;
+constexpr double kCrampedLevel2 = 0.94;
+constexpr double kWavefrontCycles = 0.76;
 /// What each separate piece of a staging load adds.
-constexpr double kScatteredWavefronts = 0.3;
+constexpr double kScatteredWavefronts = 0.48;
 
 // Waits.
 
-constexpr double kLevel1Wait = 60;
-constexpr double kLevel2Wait = 400;
-constexpr double kMemoryWait = 1000;
+constexpr double kLevel1Wait = 120;
+constexpr double kLevel2Wait = 580;
+constexpr double kMemoryWait = 600;
 /// For packed rows from L2, and for each of their words.
-constexpr double kRowsWait = 400;
-constexpr double kRowWordWait = 4;
+constexpr double kRowsWait = 480;
+constexpr double kRowWordWait = 2.8;
 /// For each staging load, and the least share of its wait that fetching ahead leaves.
-constexpr double kLoadWait = 5;
-constexpr double kAheadShare = 0.3;
-constexpr double kBarrierWait = 80;
-constexpr double kShuffleWait = 30;
+constexpr double kLoadWait = 5.8;
+constexpr double kAheadShare = 0.23;
+constexpr double kBarrierWait = 46;
+constexpr double kShuffleWait = 29;
 /// From the end of a block to the first instruction of the next.
-constexpr double kBlockWait = 1000;
+constexpr double kBlockWait = 840;
 /// From the first of a batch of matrix instructions to its end, beyond the products themselves.
-constexpr double kBatchWait = 130;
+constexpr double kBatchWait = 150;
 /// For a matrix instruction under a condition that is known only at run time.
 constexpr double kBranchWait = 150;
 /// For each round of stores after a relayout, and for one that also loads.
-constexpr double kRelayWait = 100;
-constexpr double kRelayLoadWait = 200;
+constexpr double kRelayWait = 55;
+constexpr double kRelayLoadWait = 170;
 /// For each store of a warp.
-constexpr double kStoreWait = 10;
+constexpr double kStoreWait = 6.5;
 
 // Instructions.
 
 /// Of a scheduler, and of a warp on its own.
-constexpr double kIssueCycles = 1;
-constexpr double kAloneCycles = 1.5;
+constexpr double kIssueCycles = 0.95;
+constexpr double kAloneCycles = 1.3;
 /// The instructions that a scalar function takes for each that its table row counts.
-constexpr double kMapScale = 1;
+constexpr double kMapScale = 1.6;
 constexpr double kGuardInstructions = 1;
-constexpr double kStagedInstructions = 2;
-constexpr double kRelaidInstructions = 2.5;
+constexpr double kStagedInstructions = 3.6;
+constexpr double kRelaidInstructions = 1.7;
 /// A longer kernel outgrows the instruction cache, and slows by up to this share.
-constexpr double kCachedCode = 2500;
-constexpr double kUncachedShare = 0.25;
+constexpr double kCachedCode = 2800;
+constexpr double kUncachedShare = 0.12;
 /// A matrix instruction takes half a cycle for each column times this, and at least the second.
-constexpr double kTensorScale = 1.1;
+constexpr double kTensorScale = 0.94;
 constexpr double kNarrowestInstruction = 16;
 
 /// Resources that are nearly as busy as the busiest still get in its way: their times combine in
 /// the norm of this order.
 constexpr double kOverlap = 3;
 /// The share of a block's time that a kernel loses at its end.
-constexpr double kTailShare = 0.1;
+constexpr double kTailShare = 0.082;
+
+/// What each departure from the plainest schedule adds.
+constexpr double kOddityShare = 0.004;
 
 } // namespace fusec::tiling
