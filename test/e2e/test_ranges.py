@@ -94,6 +94,16 @@ def test_products_of_nan_and_infinities(run, call, function, shapes, precision, 
     assert relative_error(y, exact) <= (1e-3 if precision == "tf32" else 3e-6)
 
 
+@every_product
+@pytest.mark.parametrize(("name", "dtype"), [("f16", torch.float16), ("bf16", torch.bfloat16)])
+def test_16_bit_products_of_nan_and_infinities(run, call, function, shapes, name, dtype):
+    x, w = (torch.randn(shape).to(dtype) for shape in shapes)
+    x.flatten(1)[:3, 5] = w.flatten(1)[:3, 8] = torch.tensor([math.nan, math.inf, -math.inf])
+    (y,) = run(product(call, shapes).replace("f32", name), x, w)
+    exact = function(x.double(), w.double())
+    assert relative_error(y, exact) <= 2 * relative_error(exact.to(dtype), exact)
+
+
 def test_float16_sums_may_pass_its_range(run):
     x = (torch.rand(2, 8, 32, 32) * 2e4 + 3e4).half()
     w = torch.full([8, 8, 1, 1], 1 / 8).half()
