@@ -259,7 +259,8 @@ void KernelPrinter::print(const KernelLaunch &launch, const PlanNames::Kernel &n
   if (launch.hasVariants())
     out.line("template <bool kAligned>");
   std::string qualifiers =
-      formatv("__global__ void __launch_bounds__({0}, {1})", names.threads, func.getResidency());
+      formatv("__global__ void __launch_bounds__({0}{1})", names.threads,
+              func.getResidency() > 1 ? ", " + std::to_string(func.getResidency()) : "");
   if (launch.cluster > 1)
     qualifiers += formatv(" __cluster_dims__({0}, 1, 1)", launch.cluster);
   out.line(qualifiers);

@@ -39,7 +39,8 @@ bool hasPlainOperands(const LoopGraph &graph) {
 
 /// The tile of `load` that a block needs, if the instruction's `digits` count through its rows.
 static std::optional<PipeLayout::Operand> tileOf(const Variables &variables, const Node &load,
-                                                 ArrayRef<unsigned> digits, ArrayRef<unsigned> word) {
+                                                 ArrayRef<unsigned> digits,
+                                                 ArrayRef<unsigned> word) {
   MLIRContext *context = variables.graph.context();
   Access access = variables.place(load.bounds, variables.scheduled);
   Bound depth = access.pop_back_val(), row = access.pop_back_val();
@@ -95,7 +96,7 @@ llvm::Expected<PipeLayout> PipeLayout::of(const Variables &variables, const Matr
     SmallVector<unsigned> grid = schedule.at(Level::Grid);
     if (grid.empty() || schedule.digits[grid.front()].size != schedule.cluster ||
         matrix.columns.node->axes.test(schedule.digits[grid.front()].axis) ||
-        columns->rows % (8 * schedule.cluster) != 0)
+        rows->plane.isFunctionOfDim(grid.front()) || columns->rows % (8 * schedule.cluster) != 0)
       return llvm::createStringError("the blocks of a cluster do not share their columns");
   }
   return PipeLayout{*rows, *columns};

@@ -164,10 +164,7 @@ Value Evaluator::compute(const Node &node) {
   case Kind::Map:
     return thread.apply(deviceName(cast<fuse::MapOp>(node.op()).getScalarFunction()), operands);
   case Kind::Pad:
-    if (Value inside = thread.holds(bounds))
-      return arith::SelectOp::create(builder, thread.named(), inside, operands[0],
-                                     thread.real(node.fill));
-    return operands[0];
+    return thread.orElse(thread.holds(bounds), operands[0], node.fill);
   case Kind::Iota:
     return arith::SIToFPOp::create(builder, thread.named(), builder.getF32Type(),
                                    thread.index(bounds[0].index));

@@ -116,12 +116,10 @@ private:
           llvm::map_to_vector(node.operands, [&](Ref ref) { return evaluator.element(ref); });
       if (isProduct())
         term = {thread.apply("*", term)};
-      // A branch around each term would keep the terms' instructions from overlapping.
-      Value exists = thread.holds(masks);
-      if (exists && !isProduct() && !monoid.join.empty())
-        term = {arith::SelectOp::create(thread.builder, thread.named(), std::exchange(exists, {}),
-                                        term.front(), thread.real(monoid.identity.front()))};
-      thread.when(exists, [&] { take(term); });
+      if (isProduct() || monoid.join.empty())
+        thread.when(thread.holds(masks), [&] { take(term); });
+      else
+        take(thread.orElse(thread.holds(masks), term.front(), monoid.identity.front()));
     });
   }
 

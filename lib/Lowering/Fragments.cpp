@@ -14,10 +14,7 @@ static Value elementOrZero(Evaluator &evaluator, Ref operand, const IndexSet &ze
     llvm::erase_if(bounds, [&](const Bound &bound) { return llvm::is_contained(access, bound); });
   }
   Value value = evaluator.element(operand);
-  if (Value inside = thread.holds(bounds))
-    return arith::SelectOp::create(thread.builder, thread.named("element"), inside, value,
-                                   thread.real(0));
-  return value;
+  return thread.orElse(thread.holds(bounds), value, 0);
 }
 
 Value elementsOf(Evaluator &evaluator, Ref operand, const IndexSet &zeroed,

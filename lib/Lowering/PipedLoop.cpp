@@ -99,15 +99,17 @@ void PipedLoop::forEachTile(Thread::Body body) {
   thread.loop(tile, first, step, [&] {
     thread.seal();
     thread.bindDigits(grid, variables[tile]);
-    // The blocks of a cluster skip a tile beyond the rows together, or not at all.
-    AffineExpr row = pipe.rows.row;
+    // The blocks of a cluster skip a tile beyond the operands together, or not at all.
+    SmallVector<Bound> inside;
+    for (const PipeLayout::Operand &operand : {pipe.rows, pipe.columns})
+      inside.append({{operand.plane, operand.shape[0]}, {operand.row, operand.shape[1]}});
     if (schedule.cluster > 1)
-      row = row.replace(variables[grid.front()], variables.constant(0));
-    thread.when(
-        thread.holds({{row, pipe.rows.shape[1]}, {pipe.columns.row, pipe.columns.shape[1]}}), [&] {
-          thread.seal();
-          body();
-        });
+      for (Bound &bound : inside)
+        bound.index = bound.index.replace(variables[grid.front()], variables.constant(0));
+    thread.when(thread.holds(inside), [&] {
+      thread.seal();
+      body();
+    });
   });
 }
 

@@ -61,7 +61,8 @@ static void storeRelaid(Evaluator &evaluator, ArrayRef<Memory> outputs, const In
                      setOf(positionOf(variables, graph.stores.front(), swept)) |
                          setOf(sweep.unrolled));
     relaid.maxHoisted = 0;
-    SmallVector<std::string> names(components, nameOf(crossing));
+    auto names = llvm::map_to_vector(llvm::seq(components),
+                                     [&](unsigned part) { return nameOf(crossing, part); });
     Held taken = relaid.declare(names, sweep.unrolled);
     thread.loop(sweep.unrolled, [&] {
       for (auto [component, part] : llvm::enumerate(taken.parts)) {

@@ -206,6 +206,15 @@ Value Thread::real(double value) {
                                    builder.getF32FloatAttr(static_cast<float>(value)));
 }
 
+Value Thread::orElse(Value condition, Value value, double otherwise) {
+  if (!condition)
+    return value;
+  if (!value.getDefiningOp<LoadOp>() && !value.getDefiningOp<arith::ConstantOp>() &&
+      !isa<NameLoc>(value.getLoc()))
+    value.setLoc(named("term"));
+  return arith::SelectOp::create(builder, named(), condition, value, real(otherwise));
+}
+
 Value Thread::truth(bool value) {
   return arith::ConstantOp::create(builder, named(), builder.getBoolAttr(value));
 }

@@ -99,6 +99,9 @@ public:
   mlir::Location named(const llvm::Twine &name = "");
   void comment(const llvm::Twine &text);
   mlir::Value real(double value);
+  /// `value` where `condition` holds, which a null one does, and elsewhere `otherwise`. The value
+  /// is computed either way, since a branch would keep it from overlapping with its neighbours.
+  mlir::Value orElse(mlir::Value condition, mlir::Value value, double otherwise);
   mlir::Value truth(bool value);
   /// Floats in registers.
   mlir::Value array(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, bool zeroed = false);

@@ -101,8 +101,8 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
     for (unsigned operand : step.operands) {
       Need below = visit(operand, loop, maxHoisted);
       need.peak = std::max(need.peak, below.peak);
-      // What is loaded to be joined with a finished reduction passes through a few at a time.
-      need.kept = std::max(need.kept, below.kept) + std::min({need.kept, below.kept, 12.0});
+      // What is loaded to be joined with a finished reduction passes through in parts.
+      need.kept = std::max(need.kept, below.kept) + std::min(need.kept, below.kept) / 2;
     }
     issue(loop, elements * step.cost * kMapScale);
   }
@@ -163,9 +163,13 @@ Estimator::Need Estimator::load(const Step &step, unsigned loop) {
   const bool guarded = stream.padded || (step.axes & holed) != 0;
   issue(loop, 3 + vectors + (stream.elementBytes == 2 ? elements : 0) +
                   (guarded ? (vectors + elements / 2) * kGuardInstructions : 0));
+  const double lines = spread.blocks(levels(Level::Lane), kLineBytes, width);
   wavefronts += loops[loop].trips * vectors *
-                std::max(spread.blocks(levels(Level::Lane), kLineBytes, width),
-                         static_cast<double>(width * stream.elementBytes) / 8);
+                std::max(lines, static_cast<double>(width * stream.elementBytes) / 8);
+  // The assembler starts a product's loads only a little before their use.
+  if (work.product && stream.bytes > kLevel1Bytes)
+    waits += loops[loop].trips * vectors *
+             (schedule.loop == MainLoop::Direct ? kOperandWait : kOperandLineWait * lines);
   loops[loop].wait = std::max(loops[loop].wait, fetch(step, spread, loops[loop].trips));
   return {elements, elements};
 }
@@ -225,8 +229,11 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
   const double sectors = spread.blocks(mask, kSectorBytes, width);
   const double whole = spread.blocks(mask, stream.elementBytes, width) *
                        static_cast<double>(stream.elementBytes) / kSectorBytes;
-  level2Bytes += times * (kSectorBytes * sectors + kPartialSectorBytes * (sectors - whole) +
-                          kStoredLineBytes * spread.blocks(mask, kLineBytes, width));
+  level2Bytes +=
+      times * (kSectorBytes * sectors +
+               (schedule.loop == MainLoop::Direct ? kDirectPartialBytes : kPartialSectorBytes) *
+                   (sectors - whole) +
+               kStoredLineBytes * spread.blocks(mask, kLineBytes, width));
   const auto bytes = static_cast<double>(stream.elementBytes);
   const double run = static_cast<double>(spread.run(kBlock)) * bytes;
   const double stored = std::min(static_cast<double>(spread.run(mask, width)), 128.0) * bytes;
@@ -272,6 +279,7 @@ Estimator::Need Estimator::relay(unsigned crossing, unsigned loop) {
       digit.level = fits ? Level::Register : Level::Pass;
     }
   const double parts = work.steps[crossing].components;
+  wavefronts += loops[loop].trips * together * turns * parts * kRelaidWavefronts;
   const double words = together * size(work.stored, levels(Level::Lane, Level::Warp));
   Spread spread(target, tile);
   const auto run = static_cast<uint64_t>(spread.run(kBlock));
@@ -290,7 +298,7 @@ Estimator::Need Estimator::relay(unsigned crossing, unsigned loop) {
             perRound = std::max(
                 perRound,
                 kRelayWait + (step.stream.bytes > kLevel2Bytes ? kMemoryWait : kRelayLoadWait));
-          if (step.kind == Kind::Load && placed[&step - work.steps.begin()] < 0) {
+          if (step.kind == Kind::Load) {
             fetch(step, Spread(step.stream, tile), loops[loop].trips);
             placed[&step - work.steps.begin()] = static_cast<int>(loop);
           }
@@ -302,7 +310,7 @@ Estimator::Need Estimator::relay(unsigned crossing, unsigned loop) {
   instructions += loops[loop].trips * (share * perElement + 20 * turns);
   code += std::min(share, 16 * turns) * perElement;
   const double lines = spread.blocks(kBlock, kLineBytes) * turns / (threads / 32);
-  wavefronts += loops[loop].trips * (together * turns * parts * 1.5 + share * parts + lines * 1.3);
+  wavefronts += loops[loop].trips * (share * parts + lines * 1.3);
   synchronize(loop, 2 * turns);
   waits += loops[loop].trips *
            (turns * std::ceil(share / turns / 16) * perRound + share / width * kStoreWait);
@@ -350,6 +358,9 @@ Estimate Estimator::total(double registers) {
     return result;
   schedule.residency =
       static_cast<int64_t>(std::max(1.0, std::min(resident, std::floor(1024 / threads))));
+  // The estimate of a direct kernel's registers is too rough to hold the assembler to.
+  if (schedule.loop == MainLoop::Direct)
+    schedule.residency = 1;
   result.registers = static_cast<int64_t>(registers);
   result.sharedBytes = static_cast<int64_t>(shared);
   result.blocks = size(work.all, levels(Level::Grid));
@@ -383,9 +394,12 @@ Estimate Estimator::total(double registers) {
   for (double part : {result.issue, result.cache, isPiped ? 0 : result.tensor, result.level2,
                       result.memory, result.latency})
     sum += std::pow(part, order);
-  result.cycles = std::pow(sum, 1 / order) + extraCycles + kLaunchCycles;
+  result.cycles =
+      std::pow(sum, 1 / order) * (schedule.loop == MainLoop::Staged ? kStagedScale : 1) +
+      extraCycles + kLaunchCycles;
   // Between equals the plainer schedule wins, which is also the safer guess.
-  double oddities = (schedule.relayout != 0 ? 4 : 0) + (threads < 128 || threads > 256 ? 2 : 0);
+  double oddities = (schedule.relayout != 0 ? 4 : 0) + (threads < 128 || threads > 256 ? 2 : 0) +
+                    (work.product ? 0 : registers / 32);
   for (const Digit &digit : schedule.digits)
     oddities += digit.size == Digit::kRest || digit.size == work.extents[digit.axis] ? 0.25
                 : llvm::isPowerOf2_64(digit.size)                                    ? 0.5

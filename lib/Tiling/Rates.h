@@ -12,32 +12,35 @@ constexpr double kLaunchCycles = 4000;
 /// Of the whole GPU.
 constexpr double kMemoryBytesPerCycle = 1700;
 /// Each run of adjacent bytes that a block reads or writes costs as much as this many more.
-constexpr double kReadRunBytes = 61;
-constexpr double kWriteRunBytes = 160;
-constexpr double kRaggedRunBytes = 260;
+constexpr double kReadRunBytes = 85;
+constexpr double kWriteRunBytes = 240;
+constexpr double kRaggedRunBytes = 350;
 /// The same where the blocks are short-lived, and their neighbours run at the same time.
 constexpr double kDirectRunBytes = 16;
 /// Scales the bytes that are read again after they have left L2.
-constexpr double kLostScale = 1.9;
+constexpr double kLostScale = 1.2;
 /// The same for each run that one of a warp's stores writes.
-constexpr double kStoreRunBytes = 6.8;
+constexpr double kStoreRunBytes = 6.1;
 /// Of one multiprocessor.
-constexpr double kLevel2BytesPerCycle = 42;
+constexpr double kLevel2BytesPerCycle = 39;
 /// What a store adds to its bytes in L2: for each sector that it leaves partly unwritten, and for
 /// each line.
-constexpr double kPartialSectorBytes = 67;
-constexpr double kStoredLineBytes = 12;
+constexpr double kPartialSectorBytes = 110;
+constexpr double kDirectPartialBytes = 16;
+constexpr double kStoredLineBytes = 13;
 /// What stays in a multiprocessor's cache, and in the GPU's.
 constexpr double kLevel1Bytes = 98304;
-constexpr double kLevel2Bytes = 11000000;
+constexpr double kLevel2Bytes = 12000000;
 /// The packed rows that stay in a multiprocessor's cache beside no shared memory.
 constexpr double kCachedRowBytes = 300000;
 /// With a cache this small, waits double; traffic to L2 grows by the second times as much.
 constexpr double kCrampedBytes = 10000;
-constexpr double kCrampedLevel2 = 0.94;
-constexpr double kWavefrontCycles = 0.76;
+constexpr double kCrampedLevel2 = 0.99;
+constexpr double kWavefrontCycles = 0.72;
+/// For each element that is written to shared memory in a relayout.
+constexpr double kRelaidWavefronts = 1.5;
 /// What each separate piece of a staging load adds.
-constexpr double kScatteredWavefronts = 0.48;
+constexpr double kScatteredWavefronts = 0.46;
 
 // Waits.
 
@@ -45,24 +48,28 @@ constexpr double kLevel1Wait = 120;
 constexpr double kLevel2Wait = 580;
 constexpr double kMemoryWait = 600;
 /// For packed rows from L2, and for each of their words.
-constexpr double kRowsWait = 480;
-constexpr double kRowWordWait = 2.8;
+constexpr double kRowsWait = 430;
+constexpr double kRowWordWait = 2.3;
 /// For each staging load, and the least share of its wait that fetching ahead leaves.
-constexpr double kLoadWait = 5.8;
-constexpr double kAheadShare = 0.23;
-constexpr double kBarrierWait = 46;
+constexpr double kLoadWait = 19;
+constexpr double kAheadShare = 0.26;
+/// For each load of a product's operand into registers: with FMA, and for each line on tensor
+/// cores.
+constexpr double kOperandWait = 9.7;
+constexpr double kOperandLineWait = 4.5;
+constexpr double kBarrierWait = 41;
 constexpr double kShuffleWait = 29;
 /// From the end of a block to the first instruction of the next.
 constexpr double kBlockWait = 840;
 /// From the first of a batch of matrix instructions to its end, beyond the products themselves.
-constexpr double kBatchWait = 150;
+constexpr double kBatchWait = 260;
 /// For a matrix instruction under a condition that is known only at run time.
 constexpr double kBranchWait = 150;
 /// For each round of stores after a relayout, and for one that also loads.
-constexpr double kRelayWait = 55;
+constexpr double kRelayWait = 49;
 constexpr double kRelayLoadWait = 170;
 /// For each store of a warp.
-constexpr double kStoreWait = 6.5;
+constexpr double kStoreWait = 6.2;
 
 // Instructions.
 
@@ -71,21 +78,23 @@ constexpr double kIssueCycles = 0.95;
 constexpr double kAloneCycles = 1.3;
 /// The instructions that a scalar function takes for each that its table row counts.
 constexpr double kMapScale = 1.6;
-constexpr double kGuardInstructions = 1;
+constexpr double kGuardInstructions = 0.81;
 constexpr double kStagedInstructions = 3.6;
-constexpr double kRelaidInstructions = 1.7;
+constexpr double kRelaidInstructions = 1.6;
 /// A longer kernel outgrows the instruction cache, and slows by up to this share.
-constexpr double kCachedCode = 2800;
-constexpr double kUncachedShare = 0.12;
+constexpr double kCachedCode = 2700;
+constexpr double kUncachedShare = 0.11;
 /// A matrix instruction takes half a cycle for each column times this, and at least the second.
 constexpr double kTensorScale = 0.94;
 constexpr double kNarrowestInstruction = 16;
 
 /// Resources that are nearly as busy as the busiest still get in its way: their times combine in
 /// the norm of this order.
-constexpr double kOverlap = 3;
+constexpr double kOverlap = 2.9;
+/// The staged loop keeps so many of them busy that the norm overstates its time.
+constexpr double kStagedScale = 0.9;
 /// The share of a block's time that a kernel loses at its end.
-constexpr double kTailShare = 0.082;
+constexpr double kTailShare = 0.077;
 
 /// What each departure from the plainest schedule adds.
 constexpr double kOddityShare = 0.004;

@@ -157,7 +157,8 @@ Workload::Workload(const LoopGraph &graph)
       mainLoad = &step.stream;
   main = mainLoad && mainLoad->bytes > stores[0].second.bytes ? mainLoad : &stores[0].second;
   for (auto [relayout, crossing] : llvm::enumerate(crossings))
-    if (const Node *node = crossingOf(graph, static_cast<int64_t>(relayout)))
+    if (const Node *node = crossingOf(graph, static_cast<int64_t>(relayout));
+        node && node->axes == graph.storeAxes)
       crossing = numbers[node];
   if (crossings[2] == crossings[1])
     crossings[2].reset();
