@@ -15,8 +15,9 @@ using namespace fuse;
 
 namespace {
 
-/// Bounds the size of a kernel, and so keeps compile time linear in the size of the program.
-constexpr size_t kMaxOps = 160;
+/// These bound the size of a kernel, so that it has a schedule and compile time stays linear: its
+/// ops, its reductions, which may each repeat the work before them, and its maps' instructions.
+constexpr double kMaxOps = 160, kMaxFolds = 12, kMaxInstructions = 1500;
 /// Kernels over at most this many elements take no longer than their launch.
 constexpr int64_t kSmallElements = 1 << 16;
 /// Writing an element and reading it again takes about as long as this many multiply-adds on
@@ -24,6 +25,18 @@ constexpr int64_t kSmallElements = 1 << 16;
 constexpr double kTermsPerStoredElement = 100;
 
 bool isFold(Operation *op) { return isa<ReduceOp, ContractOp>(op); }
+
+/// The largest share of any bound that `part` takes.
+double fullness(const Part &part) {
+  double ops = 0, folds = 0, instructions = 0;
+  for (Operation *op : part.ops) {
+    ++ops;
+    folds += isFold(op);
+    if (auto map = dyn_cast<MapOp>(op))
+      instructions += map.getScalarFunction().cost;
+  }
+  return std::max({ops / kMaxOps, folds / kMaxFolds, instructions / kMaxInstructions});
+}
 
 SmallVector<AffineExpr> squeezedShape(Value value) {
   return llvm::filter_to_vector(typeOf(value).getShape(),
@@ -97,11 +110,33 @@ private:
       }
       for (Value result : op.getResults())
         productAbove[result] = product;
-      if (!isa<ViewOp>(op) && gather(op.getResult(0)).ops.size() > kMaxOps)
-        for (Value result : op.getResults())
-          if (!result.use_empty())
-            store(result, "the kernel would grow too large");
+      if (isa<ViewOp>(op))
+        continue;
+      if (Part above = gather(op.getResult(0)); fullness(above) > 1)
+        for (Value value : narrowestCut(above.ops))
+          store(value, "the kernel would grow too large");
     }
+  }
+
+  /// The fewest values to store so that later ops need none of at least the first half of `ops`.
+  /// A cut through the middle of a norm would leave both sides with all that comes before it.
+  SetVector<Value> narrowestCut(ArrayRef<Operation *> ops) const {
+    SetVector<Value> live;
+    std::optional<SetVector<Value>> best;
+    for (auto [position, op] : llvm::enumerate(ops)) {
+      live.insert_range(op->getResults());
+      live.remove_if([&](Value value) {
+        return llvm::none_of(value.getUsers(),
+                             [&](Operation *user) { return op->isBeforeInBlock(user); });
+      });
+      SetVector<Value> cut;
+      for (Value source : llvm::map_range(live, skipViews))
+        if (!inMemory(source) && source.getDefiningOp()->getNumOperands() > 0)
+          cut.insert(source);
+      if (2 * position >= ops.size() && (!best || cut.size() <= best->size()))
+        best = std::move(cut);
+    }
+    return best.value_or(SetVector<Value>());
   }
 
   std::optional<Objection> objectionTo(ArrayRef<Value> stored) const {
@@ -130,6 +165,39 @@ private:
     return found.contains(target);
   }
 
+  size_t countNodes(ArrayRef<Value> stored) const {
+    return LoopGraph(stored, [&](Value value) { return inMemory(value); }).nodes.size();
+  }
+
+  /// Whether one kernel for both would do less than two. It would do more if `value` needed the
+  /// elements of the other's at other places than where they are stored.
+  bool savesWork(size_t target, Value value) const {
+    SmallVector<Value> stored = parts[target].stored;
+    if (squeezedShape(stored.front()) != squeezedShape(value))
+      return false;
+    size_t apart = countNodes(stored) + countNodes(value);
+    stored.push_back(value);
+    return countNodes(stored) < apart;
+  }
+
+  /// The parts with which `own` could share a pass over a tensor of its own shape: those that store
+  /// a result that it reads and, for elementwise results, those that read the same tensor.
+  SetVector<size_t> neighboursOf(const Part &own) {
+    SetVector<size_t> neighbours;
+    for (Value input : own.inputs) {
+      if (squeezedShape(input) != squeezedShape(own.stored.front()))
+        continue;
+      if (partOf.contains(input) && reasons.lookup(input).empty())
+        neighbours.insert(partOf[input]);
+      if (!own.declined.empty() || llvm::any_of(own.ops, isFold))
+        continue;
+      if (Value earlier = std::exchange(lastReader[input], own.stored.front()))
+        neighbours.insert(partOf[earlier]);
+    }
+    neighbours.remove_if([&](size_t target) { return !savesWork(target, own.stored.front()); });
+    return neighbours;
+  }
+
   bool tryJoin(size_t target, Value value) {
     Part &part = parts[target];
     if (squeezedShape(part.stored.front()) != squeezedShape(value))
@@ -137,19 +205,20 @@ private:
     SmallVector<Value> stored = part.stored;
     stored.push_back(value);
     Part joined = gather(stored);
-    if (joined.ops.size() > 2 * kMaxOps || needs(joined, target) || objectionTo(stored))
+    if (fullness(joined) > 2 || needs(joined, target) || objectionTo(stored))
       return false;
     part = std::move(joined);
     partOf[value] = target;
     return true;
   }
 
-  /// Gives each stored value a part: that of one with which it shares a reduction or, if both are
-  /// small, of one that it reads; else its own.
+  /// Gives each stored value a part: that of one with which it shares a reduction or a pass over
+  /// memory or, if both are small, of one that it reads; else its own.
   void formParts() {
     parts.clear();
     partOf.clear();
     holders.clear();
+    lastReader.clear();
     for (Operation &op : program.getBody()->without_terminator())
       for (Value value : op.getResults()) {
         if (!reasons.contains(value))
@@ -163,6 +232,7 @@ private:
           for (Value input : own.inputs)
             if (partOf.contains(input))
               relatives.insert(partOf[input]);
+        relatives.insert_range(neighboursOf(own));
         if (llvm::none_of(relatives, [&](size_t target) { return tryJoin(target, value); })) {
           partOf[value] = parts.size();
           parts.push_back(own);
@@ -236,6 +306,8 @@ private:
   SmallVector<Value> unreviewed;
   SmallVector<Part> parts;
   DenseMap<Value, size_t> partOf;
+  /// For each tensor, the latest elementwise result that reads it.
+  DenseMap<Value, Value> lastReader;
   /// The parts that compute each reduction or product.
   llvm::MapVector<Operation *, SetVector<size_t>> holders;
 };

@@ -154,6 +154,7 @@ def diamonds(branch, parameters="x: f32[N, 64]"):
 IMAGE = "x: f32[N, 16, 12, 12], w: f32[16, 16, 3, 3], b: f32[16]"
 GROWING = {
     "elementwise": (chain("mul(1.01)", "tanh", "add(0.1)", "gelu"), 100, 1000),
+    "dear functions": (chain("tan"), 100, 1000),
     "views": (chain("reshape(-1, 8, 8)", "transpose(1, 2)", "flatten(1)", "sin"), 100, 1000),
     "reductions": (chain("softmax(1)", "mul(3)", "layer_norm(64)", "silu"), 100, 1000),
     "network": (
