@@ -25,7 +25,7 @@ def pytest_addoption(parser):
     group.addoption(
         "--share",
         type=float,
-        default=0.003,
+        default=0.01,
         help="the part of the operators' samples that runs on --device, beside the interpreter",
     )
     group.addoption("--reference", type=Path, help="the folder of the hand-written kernels")

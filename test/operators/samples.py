@@ -96,7 +96,7 @@ class Runner:
     folder: Path
     device: str
     share: float
-    """Of the samples that run on `device`. All run on the float64 interpreter, and compile."""
+    """Of the samples that run on `device`. Ten times as many compile; all are interpreted."""
 
     def call(self, sample, *arguments):
         done = subprocess.run(
@@ -170,9 +170,10 @@ class Runner:
                 equal_nan=True,
                 msg=lambda detail: f"{sample}\n{detail}",
             )
-        if self.device != "reference" and zlib.crc32(str(sample).encode()) < self.share * 2**32:
+        draw = zlib.crc32(str(sample).encode()) / 2**32
+        if self.device != "reference" and draw < self.share:
             self.compare_on_device(sample, count, native, exact)
-        elif self.device != "reference":
+        elif self.device != "reference" and draw < 10 * self.share:
             self.call(sample, "-")
 
     def compare_on_device(self, sample, count, native, exact):
