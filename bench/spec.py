@@ -26,6 +26,13 @@ def execute(*command: str | Path) -> str:
     return done.stdout
 
 
+def build_strictly(source: Path) -> None:
+    """Runs the command in an emitted file's first comment, with warnings as errors."""
+    *_, flags = re.findall(r"(?m)^//   nvcc (.*) -c ", source.read_text(encoding="utf-8"))
+    output = source.with_suffix(".o")
+    execute("nvcc", *flags.split(), "-Werror=all-warnings", "-c", source, "-o", output)
+
+
 @dataclass(frozen=True)
 class Parameter:
     name: str

@@ -153,14 +153,23 @@ DeviceLibrary::Selection DeviceLibrary::select(const StringSet<> &names) const {
   visited.clear();
   for_each(chosen, visit);
 
+  // Which overloads and which branches of `if constexpr` a kernel reaches is for the C++ compiler
+  // to say. Callers come after what they call.
+  StringSet<> reached = names;
+  for (size_t index : reverse(order))
+    if (const Piece &piece = pieces[index];
+        reached.contains(piece.names.front()) && !piece.text.contains("if constexpr"))
+      reached.insert_range(piece.called);
+
   Selection selection;
   for (size_t index : order) {
     const Piece &piece = pieces[index];
-    // Which overloads a kernel reaches is for the C++ compiler to say.
     const bool overloaded = count_if(byName.at(piece.names.front()),
                                      [&](size_t other) { return order.contains(other); }) > 1;
+    const bool doubtful =
+        overloaded || (piece.isFunction && !reached.contains(piece.names.front()));
     (piece.isInstruction ? selection.instructions : selection.functions) +=
-        (overloaded ? markMaybeUnused(piece.text) : piece.text.str()) + "\n\n";
+        (doubtful ? markMaybeUnused(piece.text) : piece.text.str()) + "\n\n";
   }
   return selection;
 }

@@ -14,7 +14,7 @@ from bench.accuracy import PRECISIONS
 from bench.case import Case
 from bench.chains import CHAINS, radial_basis, select
 from bench.launcher import Library, nvcc_target
-from bench.spec import execute
+from bench.spec import build_strictly, execute
 
 EXAMPLES = [chain.name for chain in select(["reference"])]
 CONV, DECONV, LINEAR, RBF, TRAINING, EVAL = (CHAINS[name].reduced() for name in EXAMPLES)
@@ -62,9 +62,7 @@ def test_full_size_builds_without_warnings_and_needs_little_workspace(
 )
 def test_other_architectures_build_without_warnings(fusec, tmp_path, name, arch, precision):
     case = Case(CHAINS[name], PRECISIONS[precision], "meta")
-    source = case.invocation(fusec, tmp_path, ["--arch", arch]).emit()
-    command = re.search(r"//\s+(nvcc .*) -c ", source.read_text())[1].split()
-    execute(*command, "-Werror=all-warnings", "-c", source, "-o", tmp_path / "kernel.o")
+    build_strictly(case.invocation(fusec, tmp_path, ["--arch", arch]).emit())
 
 
 @pytest.mark.parametrize(

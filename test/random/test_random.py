@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from recipe import generate, shrink
 
+from bench.spec import build_strictly
+
 FOLDER = Path(__file__).parent
 
 
@@ -33,6 +35,16 @@ def test_an_earlier_find(fusec, request, spec):
     for pick in [[], *(["--pick", f"random:{seed}"] for seed in (1, 2, 3))]:
         done = subprocess.run([*command, *pick], capture_output=True, text=True)
         assert "check passed" in done.stdout, (pick, done.stdout, done.stderr)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(3, 200))]
+)
+def test_emitted_code_builds_without_warnings(fusec, tmp_path, seed):
+    program, source = generate(seed, scale=4).write(), tmp_path / "chain.cu"
+    options = [option for option in program.options if "=" not in option]
+    subprocess.run([fusec, "-", *options, "-o", source], input=program.spec, text=True, check=True)
+    build_strictly(source)
 
 
 def test_a_failure_is_reported_and_saved(fusec, tmp_path):
