@@ -118,7 +118,9 @@ void LoopGraph::nameAxes() {
     return std::pair(access->size(),
                      program().getUsual(positionOf(*access, context()).replaceDims(extents())));
   };
-  std::ranges::stable_sort(guides, std::greater(), weigh);
+  // Among matrices, the result's rows and columns are the ones that people mean.
+  if (std::ranges::max(guides, {}, weigh)->size() > 2 || guides.front()->size() < 2)
+    std::ranges::stable_sort(guides, std::greater(), weigh);
 
   const Node *product = contraction();
   SmallVector<unsigned> order = llvm::to_vector(llvm::seq<unsigned>(axes.size()));
@@ -141,8 +143,9 @@ void LoopGraph::nameAxes() {
     std::string base = guide->size() > 2 ? "ch" : "item";
     if (place != guide->end())
       base = conventionalName(place - guide->begin(), guide->size());
-    // The first axis of a weight counts channels.
-    if (base == "n" && guide != guides.front() && guide->front() != guides.front()->front())
+    // What only a weight has counts channels.
+    if (!isSummed(axis) && guide != guides.front() &&
+        (guides.front()->size() > 2 || taken.contains(base)))
       base = "ch";
     std::string name = base;
     if (isSummed(axis))

@@ -110,30 +110,42 @@ private:
     evaluator.maxHoisted = limit;
   }
 
-  void forEachTerm(function_ref<void(ValueRange)> take) {
+  void forEachTerm(const Held &state, function_ref<void(ValueRange)> take) {
     thread.loop(nest, [&] {
       SmallVector<Value> term =
           llvm::map_to_vector(node.operands, [&](Ref ref) { return evaluator.element(ref); });
       if (isProduct())
         term = {thread.apply("*", term)};
-      if (isProduct() || monoid.join.empty())
-        thread.when(thread.holds(masks), [&] { take(term); });
-      else
-        take(thread.orElse(thread.holds(masks), term.front(), monoid.identity.front()));
+      Value exists = thread.holds(masks);
+      if (isProduct() || !exists) {
+        thread.when(exists, [&] { take(term); });
+      } else if (!monoid.join.empty()) {
+        take(thread.orElse(exists, term.front(), monoid.identity.front()));
+      } else {
+        // A state of several parts takes in every term, and forgets those that do not exist.
+        exists.setLoc(thread.named("exists"));
+        SmallVector<Value> before = read(state);
+        for (auto [value, component] : llvm::zip(before, monoid.components))
+          value.setLoc(thread.named("old_" + component));
+        take(term);
+        for (auto [part, after, old] : llvm::zip(state.parts, read(state), before))
+          thread.store(arith::SelectOp::create(thread.builder, thread.named(), exists, after, old),
+                       part, state.subscripts);
+      }
     });
   }
 
   void takeTerms(const Held &state, bool isEmpty) {
     prepareTerms();
     if (!isEmpty || !sweeps() || folded.empty()) {
-      forEachTerm([&](ValueRange term) { join(state, term); });
+      forEachTerm(state, [&](ValueRange term) { join(state, term); });
       return;
     }
     auto [first, between, second] = monoid.deviceSweeps;
-    forEachTerm([&](ValueRange term) { update(first, state, term); });
+    forEachTerm(state, [&](ValueRange term) { update(first, state, term); });
     if (!between.empty())
       thread.loop(kept, [&] { update(between, state, {}); });
-    forEachTerm([&](ValueRange term) { update(second, state, term); });
+    forEachTerm(state, [&](ValueRange term) { update(second, state, term); });
   }
 
   bool rounds() const {

@@ -53,7 +53,26 @@ Placement Fragments::place() {
   Substitution depth = variables.spell(matrix.word, variables.count(matrix.t));
   words = {matrix.h.front(), toRegisters(variables, matrix.e, "half", depth).front()};
   pair = toRegisters(variables, matrix.pair, "member", depth);
-  return substitute(variables.scheduled, depth);
+  const Placement placement = substitute(variables.scheduled, depth);
+
+  SmallVector<AffineExpr> indices;
+  for (const Bound &hole : variables.holes(stage.zeroed, placement))
+    indices.push_back(hole.index);
+  llvm::append_range(indices, variables.indicesOf(*matrix.rows.node, placement));
+  const IndexSet used =
+      setOf(indices) - setOf(words) - setOf(pair) - setOf(matrix.t) - setOf(matrix.rowDigits());
+  digits = llvm::to_vector(llvm::reverse(variables.select(
+      used, {Level::Register, Level::Warp, Level::Pass, Level::Serial, Level::Grid})));
+  registers = variables.select(used, {Level::Register});
+  // Where windows overlap, several instructions take the same fragment.
+  const SmallVector<unsigned> order = Footprint::byStep(indices, registers);
+  const Footprint footprint(variables, indices, order,
+                            variables.schedule.pack != 0 ? setOf(order) : IndexSet());
+  for (auto [variable, subscript] : llvm::reverse(footprint.directions)) {
+    made.push_back(variable);
+    chosen.push_back(subscript);
+  }
+  return substitute(placement, footprint.substitution);
 }
 
 void Fragments::prepare(ArrayRef<unsigned> outer) {
@@ -66,13 +85,6 @@ Fragments::Fragments(Thread &thread, const MemoryMap &inputs, const MatrixLayout
     : thread(thread), variables(thread.variables), matrix(matrix), stage(stage),
       planes(planesOf(wordFormOf(variables.graph))), evaluator(thread, inputs, place()) {
   evaluator.maxHoisted = 0;
-  IndexSet used = evaluator.variablesOf(*matrix.rows.node);
-  for (const Bound &hole : variables.holes(stage.zeroed, evaluator.placement))
-    used |= setOf(hole.index);
-  used = used - setOf(words) - setOf(pair) - setOf(matrix.t) - setOf(matrix.rowDigits());
-  digits = llvm::to_vector(llvm::reverse(variables.select(
-      used, {Level::Register, Level::Warp, Level::Pass, Level::Serial, Level::Grid})));
-  registers = variables.select(used, {Level::Register});
 }
 
 fuse::TensorType Fragments::packedType() const {
@@ -106,15 +118,16 @@ void Fragments::pack(const Memory &packed) {
   }
 }
 
-SmallVector<AffineExpr> Fragments::subscripts(int64_t plane) const {
-  SmallVector<AffineExpr> all =
-      llvm::map_to_vector(registers, [&](unsigned digit) { return variables[digit]; });
+SmallVector<AffineExpr> Fragments::withPlane(ArrayRef<AffineExpr> place, int64_t plane) const {
+  SmallVector<AffineExpr> all(place);
   if (planes > 1)
     all.push_back(variables.constant(plane));
   return all;
 }
 
-Value Fragments::operand(int64_t plane) const { return thread.slice(array, subscripts(plane)); }
+Value Fragments::operand(int64_t plane) const {
+  return thread.slice(array, withPlane(chosen, plane));
+}
 
 void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoads) {
   IndexSet scope = setOf(digits) - setOf(registers);
@@ -132,12 +145,12 @@ void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoad
       raw = loadHeld(thread, *packed,
                      packedAccess(variables.simplify(variables[plane]), variables.count(words)), 0);
     else
-      prepare(registers);
+      prepare(made);
     if (!hoisted)
       afterLoads();
 
     SmallVector<int64_t> shape =
-        llvm::map_to_vector(registers, [&](unsigned digit) { return variables.sizeOf(digit); });
+        llvm::map_to_vector(made, [&](unsigned loop) { return variables.sizeOf(loop); });
     if (planes > 1)
       shape.push_back(planes);
     shape.push_back(4);
@@ -149,18 +162,22 @@ void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoad
       Value value = thread.load(raw.parts.front(), substitute(raw.subscripts, chosen));
       return variables.schedule.pack == 2 ? value : wordOf(thread, value, at, true);
     };
+    const auto current = llvm::map_to_vector(made, [&](unsigned loop) { return variables[loop]; });
+    thread.loop(llvm::to_vector(llvm::concat<const unsigned>(made, inner)), [&] {
+      for (int64_t at = 0; at < planes; ++at) {
+        SmallVector<AffineExpr> place = withPlane(current, at);
+        place.push_back(variables.count(words));
+        thread.store(word(at), array, place);
+      }
+    });
+    // Those that no instruction takes are left for the compiler to drop.
+    if (live.empty()) {
+      thread.call("pinRegisters", array);
+      return;
+    }
     thread.loop(registers, [&] {
-      thread.when(thread.holds(live), [&] {
-        thread.loop(inner, [&] {
-          for (int64_t at = 0; at < planes; ++at) {
-            SmallVector<AffineExpr> place = subscripts(at);
-            place.push_back(variables.count(words));
-            thread.store(word(at), array, place);
-          }
-        });
-        thread.call("pinRegisters",
-                    thread.slice(array, ArrayRef(subscripts(0)).drop_back(planes - 1)));
-      });
+      thread.when(thread.holds(live),
+                  [&] { thread.call("pinRegisters", thread.slice(array, chosen)); });
     });
   };
   if (!hoisted) {

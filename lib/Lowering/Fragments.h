@@ -35,7 +35,8 @@ public:
   mlir::Value operand(int64_t plane) const;
 
 private:
-  llvm::SmallVector<mlir::AffineExpr> subscripts(int64_t plane) const;
+  llvm::SmallVector<mlir::AffineExpr> withPlane(llvm::ArrayRef<mlir::AffineExpr> place,
+                                                int64_t plane) const;
   Access packedAccess(mlir::AffineExpr plane, mlir::AffineExpr word) const;
   Placement place();
   void prepare(llvm::ArrayRef<unsigned> outer);
@@ -48,9 +49,12 @@ private:
   const int64_t planes;
   /// The register digits that count through a fragment's words, fastest first, and through a word.
   llvm::SmallVector<unsigned> words, pair;
-  Evaluator evaluator;
+  /// The loops that make the fragments, outermost first, and an instruction's place among them.
+  llvm::SmallVector<unsigned> made;
+  llvm::SmallVector<mlir::AffineExpr> chosen;
   /// The digits that tell fragments apart: all, fastest first, and those in registers.
   llvm::SmallVector<unsigned> digits, registers;
+  Evaluator evaluator;
   mlir::Value array;
 };
 

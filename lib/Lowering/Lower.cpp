@@ -127,8 +127,8 @@ MemoryMap placePorts(fuse::ProgramOp program) {
     destinations.push_back(
         {"result", static_cast<int64_t>(index), port.getName().str(), port.getType()});
   for (auto [index, port] : llvm::enumerate(program.getSignature().getParams())) {
-    Memory memory{"param", static_cast<int64_t>(index), port.getName().str(), port.getType(),
-                  port.getByValue()};
+    Memory memory{"param",        static_cast<int64_t>(index), port.getName().str(),
+                  port.getType(), port.getByValue(),           port.getMut()};
     memories[program.getBody()->getArgument(index)] = memory;
     if (port.getMut())
       destinations.push_back(memory);

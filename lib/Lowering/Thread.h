@@ -17,6 +17,8 @@ struct Memory {
   std::string name;
   fuse::TensorType type;
   bool byValue = false;
+  /// Whether it is a `mut` parameter, which a kernel may both read and write.
+  bool updated = false;
 
   /// Whether the caller chooses its address. The launcher aligns the workspace.
   bool mayBeUnaligned() const { return source != "buffer"; }

@@ -76,6 +76,40 @@ public:
     position = variables.simplify(position - offset);
   }
 
+  /// The bounds that may end within a vector. Those whose ends are multiples of its width do not.
+  SmallVector<Bound> straddled(unsigned lane) const {
+    const int64_t width = variables.sizeOf(lane);
+    return llvm::filter_to_vector(bounds, [&](const Bound &bound) {
+      return bound.index.isFunctionOfDim(lane) &&
+             !(isMultiple(variables.simplify(bound.index - variables[lane]), width) &&
+               isMultiple(bound.size, width));
+    });
+  }
+
+  Value startOf(unsigned lane, Value array, ArrayRef<AffineExpr> subscripts) const {
+    return thread.address(array, llvm::map_to_vector(subscripts, [&](AffineExpr subscript) {
+                            return subscript.replace(variables[lane], variables.constant(0));
+                          }));
+  }
+
+  /// Loads the elements that `lane` counts through, or `fill`, with no branch.
+  void loadOrFill(unsigned lane, Value array, ArrayRef<AffineExpr> subscripts, double fill) const {
+    const int64_t width = variables.sizeOf(lane);
+    const Reach first = with(lane, variables.constant(0));
+    Value inside = thread.holds(first.bounds);
+    thread
+        .call("loadIf",
+              {startOf(lane, array, subscripts), thread.address(pointer, first.position),
+               inside ? inside : thread.truth(true)},
+              width)
+        .setAligned(width > 1 && memory.mayBeUnaligned());
+    if (fill != 0 || std::signbit(fill))
+      thread.loop(lane, [&] {
+        thread.store(thread.orElse(inside, thread.load(array, subscripts), fill), array,
+                     subscripts);
+      });
+  }
+
   /// Moves the elements that `lane` counts through: `array[subscripts]` at each.
   void move(bool written, unsigned lane, Value array, ArrayRef<AffineExpr> subscripts) const {
     auto one = [&] {
@@ -91,30 +125,21 @@ public:
       one();
       return;
     }
-    // A vector straddles no bound whose ends are multiples of its width.
     Reach first = with(lane, variables.constant(0));
     SmallVector<Bound> whole = first.bounds;
-    bool straddles = false;
-    for (const Bound &bound : bounds)
-      if (bound.index.isFunctionOfDim(lane) &&
-          !(isMultiple(variables.simplify(bound.index - variables[lane]), width) &&
-            isMultiple(bound.size, width))) {
-        straddles = true;
-        whole.push_back(
-            {bound.index.replace(variables[lane], variables.constant(width - 1)), bound.size});
-      }
+    const SmallVector<Bound> cut = straddled(lane);
+    for (const Bound &bound : cut)
+      whole.push_back(
+          {bound.index.replace(variables[lane], variables.constant(width - 1)), bound.size});
     auto all = [&] {
-      Value near =
-          thread.address(array, llvm::map_to_vector(subscripts, [&](AffineExpr subscript) {
-                           return subscript.replace(variables[lane], variables.constant(0));
-                         }));
+      Value near = startOf(lane, array, subscripts);
       Value far = thread.address(pointer, first.position);
       (written ? thread.call("storeVector", {far, near}, width)
                : thread.call("loadVector", {near, far}, width))
           .setAligned(memory.mayBeUnaligned());
     };
     auto each = [&] { thread.loop(lane, one); };
-    thread.when(thread.holds(whole), all, straddles ? Thread::Body(each) : nullptr);
+    thread.when(thread.holds(whole), all, cut.empty() ? nullptr : Thread::Body(each));
   }
 
   Thread &thread;
@@ -186,7 +211,13 @@ Held loadHeld(Thread &thread, const Memory &memory, const Access &access, double
   }
 
   bool zeros = fill == 0 && !std::signbit(fill);
-  Value array = thread.array(memory.name + "_held", shape, zeros && !reach.bounds.empty());
+  // Guards become branches where a conversion or a masked use can join the load under them.
+  const bool branchless =
+      !reach.bounds.empty() && !memory.updated && !memory.byValue &&
+      reach.straddled(lane).empty() && variables.fixedTotal(loops) > 2 &&
+      (memory.type.getElementBytes() == 2 || variables.schedule.loop == fuse::MainLoop::Direct);
+  Value array =
+      thread.array(memory.name + "_held", shape, zeros && !branchless && !reach.bounds.empty());
   held.parts = {array};
   if (memory.byValue) {
     thread.loop(loops, [&] {
@@ -199,6 +230,8 @@ Held loadHeld(Thread &thread, const Memory &memory, const Access &access, double
   }
   reach.anchor(false, width);
   thread.loop(loops, [&] {
+    if (branchless)
+      return reach.loadOrFill(lane, array, subscripts, fill);
     if (!zeros && !reach.bounds.empty())
       thread.loop(lane, [&] { thread.store(thread.real(fill), array, subscripts); });
     reach.move(false, lane, array, subscripts);

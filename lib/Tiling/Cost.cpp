@@ -213,8 +213,8 @@ Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoist
     perTerm = live.unrolled * (live.branches ? 1.5 : inner == loop ? 1 : live.trips);
   }
   if ((step.folded & holed) != 0)
-    perTerm += isProduct ? 0.1 : 0.5;
-  issue(inner, size(step.axes | step.folded, kThread) * perTerm);
+    perTerm += isProduct ? 0.1 : step.components;
+  issue(inner, size(step.axes | step.folded, kThread) * perTerm * (isProduct ? kFmaCycles : 1));
   issue(loop, state);
   joinThreads(step, loop);
   // A product's larger operand passes through; a long sum keeps a second state.
@@ -343,7 +343,11 @@ Estimate Estimator::total(double registers) {
     schedule.stages =
         static_cast<int64_t>(std::min(8.0, (limit - scratchBytes - 512) / stageBytes));
     sharedBytes = static_cast<double>(schedule.stages) * stageBytes + 512;
-    feasible &= schedule.stages >= 3 && registers <= 232;
+    // What follows the loop may spill.
+    constexpr double kMost = 232;
+    feasible &= schedule.stages >= 3 && pipeRegisters + 28 <= kMost;
+    waits += std::max(0.0, registers - kMost) * kSpillWait;
+    registers = std::min(registers, kMost);
   }
   const double warps = threads / 32, shared = sharedBytes + scratchBytes + 128;
   // Each of the four schedulers has a quarter of the registers, and the estimate gets some slack.
@@ -366,6 +370,10 @@ Estimate Estimator::total(double registers) {
   result.blocks = size(work.all, levels(Level::Grid));
   result.partials = size(~work.stored, levels(Level::Grid));
   result.memoryBytes = memoryBytes;
+  // Memory serves a narrow front of addresses best, which takes threads that each store little.
+  if (schedule.loop == MainLoop::Direct)
+    memoryBytes *=
+        1 + kFrontShare * std::log2(std::max(1.0, size(work.stored, kThread | kRolled) / 16));
 
   for (const Loop &loop : loops)
     waits += loop.trips * loop.wait;

@@ -74,7 +74,7 @@ private:
 
   double instructionCycles() const;
   Need staged(const Step &product, unsigned loop);
-  llvm::SmallVector<int64_t> patchShape(const Stream *stream) const;
+  llvm::SmallVector<int64_t> shapeOf(unsigned operand, LevelMask mask, const Stream *stream) const;
   double stageColumns(const Step &product, unsigned loop, bool ahead);
   Need loadRows(const Step &product, unsigned loop);
   Need piped(const Step &product, unsigned loop);
@@ -96,6 +96,8 @@ private:
   double tensorCycles = 0, level2Bytes = 0, sharedBytes = 0, scratchBytes = 0;
   /// For the piped loop: the bytes of a stage, and the cycles that a tile spends in the loop.
   double stageBytes = 0, pipeCycles = 0;
+  /// The registers that the piped loop itself takes.
+  double pipeRegisters = 0;
   /// For the whole call.
   double memoryBytes = 0, extraCycles = 0;
   /// Registers held across loops.

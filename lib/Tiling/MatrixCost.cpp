@@ -21,9 +21,11 @@ double Estimator::instructionCycles() const {
                                 : columns * 0.85;
 }
 
-/// The patch's directions, in the order of `stream`. As in StageLayout, digits that move the
-/// operand alike fold together, starting from the columns'.
-llvm::SmallVector<int64_t> Estimator::patchShape(const Stream *stream) const {
+/// The directions of what the levels in `mask` reach of an operand, in the order of `stream`. As in
+/// Footprint, digits that move the operand alike fold together, starting from the first.
+llvm::SmallVector<int64_t> Estimator::shapeOf(unsigned operand, LevelMask mask,
+                                              const Stream *stream) const {
+  const bool overlaps = mask == kThread || schedule.halo != 0;
   struct Stride {
     unsigned direction;
     int64_t step, size, distance;
@@ -35,10 +37,12 @@ llvm::SmallVector<int64_t> Estimator::patchShape(const Stream *stream) const {
   llvm::SmallVector<Stride, 16> strides;
   const Digit *half = digits.begin();
   for (const Digit &digit : digits) {
-    const Move &move = work.moves[schedule.swap != 0 ? 0 : 1][digit.axis];
+    const Move &move = work.moves[operand][digit.axis];
     if (digit.level == Level::Depth)
       half = &digit;
-    else if (move.direction != 0 && digit.level <= Level::Pass)
+    else if (mask == kThread && strides.empty() && move.direction != 0)
+      strides.push_back({0, 1, 2, 0}); // A fragment's two rows
+    else if (move.direction != 0 && (levels(digit.level) & mask) != 0)
       strides.push_back({move.direction, move.step * digit.weight, std::min(digit.size, move.reach),
                          distance(digit)});
   }
@@ -47,8 +51,7 @@ llvm::SmallVector<int64_t> Estimator::patchShape(const Stream *stream) const {
   for (Stride &pivot : strides)
     for (Stride &other : strides)
       if (&other > &pivot && pivot.size > 1 && other.direction == pivot.direction &&
-          other.step % pivot.step == 0 && other.step / pivot.step <= pivot.size &&
-          schedule.halo != 0)
+          other.step % pivot.step == 0 && other.step / pivot.step <= pivot.size && overlaps)
         pivot.size += other.step / pivot.step * (std::exchange(other.size, 1) - 1);
   llvm::erase_if(strides, [](const Stride &stride) { return stride.size == 1; });
   std::ranges::sort(strides, {}, &Stride::distance);
@@ -60,7 +63,7 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
   const unsigned operand = product.operands[schedule.swap != 0 ? 0 : 1];
   const LevelMask patch = kBlock | levels(Level::Pass);
   const Stream *largest = work.largestBelow(operand);
-  const llvm::SmallVector<int64_t> shape = patchShape(largest);
+  const llvm::SmallVector<int64_t> shape = shapeOf(schedule.swap != 0 ? 0 : 1, patch, largest);
   const auto planes = static_cast<double>(planesOf(work.form));
   const double members = size(work.all, levels(Level::Depth)) / 8;
   sharedBytes += (static_cast<double>(llvm::product_of(shape)) * kSlotBytes + 64) * planes *
@@ -117,7 +120,11 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
   const auto planes = static_cast<double>(planesOf(work.form));
   const double all = size(axes, kThread) * 2;
   const Liveness live = liveness(axes);
-  const double words = all * live.unrolled;
+  double words = all * live.unrolled;
+  if (schedule.pack == 0)
+    words = std::min(words, static_cast<double>(llvm::product_of(
+                                shapeOf(schedule.swap != 0 ? 1 : 0, kThread, nullptr))) *
+                                live.unrolled);
   const unsigned outer = outermost(loop, axes);
   const bool leaves =
       outer != loop && all * planes <= static_cast<double>(maxHoistedOperand(work.live != 0));
@@ -139,7 +146,7 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
         digit.level =
             (depth *= digit.size) > members && depth <= 4 * members ? Level::Lane : Level::Register;
     std::swap(digits, fragment);
-    need.peak = std::max(need.peak, visit(operand, loop, 0).peak + need.kept / 2);
+    need.peak = std::max(need.peak, visit(operand, loop, 0).peak + need.kept + 8);
     std::swap(digits, fragment);
   } else {
     const double stored = schedule.pack == 2 ? planes : 1;
@@ -210,13 +217,16 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
   const double batch = sums * 2 / static_cast<double>(schedule.columns) * 4 * planes;
   const double stages = loops[inner].trips;
   stageBytes = rowBytes + columnBytes;
-  level2Bytes += stages * (rowBytes + columnBytes / static_cast<double>(schedule.cluster)) * 0.8;
+  level2Bytes +=
+      stages * (rowBytes + columnBytes / static_cast<double>(schedule.cluster)) * kCopiedShare;
 
-  // Shared memory feeds each instruction its columns, and its rows unless they are split.
-  const double feed = static_cast<double>(schedule.columns) / 4 + 16 / planes;
-  const double busy = batch * std::max(instructionCycles(), feed * 1.2);
+  // Shared memory takes in each stage, and feeds each instruction its columns and its rows.
+  const double feed = (batch * (static_cast<double>(schedule.columns) / 4 + 16 / planes) +
+                       stageBytes / kLineBytes / warpgroups) *
+                      kFeedCycles;
+  const double busy = std::max(batch * static_cast<double>(schedule.columns) / 2, feed);
   const double words = planes > 1 ? size(rows.axes, kThread) * 8 : 0;
-  const double alone = planes > 1 ? words * 9 * 1.5 + sums * 1.5 / 4 + 2 * kBatchWait : 0;
+  const double alone = planes > 1 ? words * 9 * 1.5 + sums * 1.5 / 4 + kSplitWait : 0;
   tensorCycles += stages * busy * warpgroups;
   pipeCycles += stages * std::cbrt(std::pow(busy * warpgroups, 3) +
                                    (planes > 1 ? std::pow(busy + alone, 3) / 4 : 0));
@@ -230,7 +240,8 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
   if (planes > 1)
     extraCycles += kLaunchCycles + 2 * columns.stream.bytes / kMemoryBytesPerCycle;
   const bool flushes = work.flushes && loops[inner].parent != loop && inner != loop;
-  return {sums, sums * (flushes ? 2 : 1) + words * 2};
+  pipeRegisters = sums * (flushes ? 2 : 1) + words * 2;
+  return {sums, pipeRegisters};
 }
 
 } // namespace fusec::tiling

@@ -23,6 +23,19 @@ __device__ inline void loadVector(float *to, const T *from) {
   }
 }
 
+// Loads `Count` adjacent, read-only elements if `wanted`, and else gives zeros.
+template <int Count, bool Aligned = true, class T>
+__device__ inline void loadIf(float *to, const T *from, bool wanted) {
+  constexpr int kAtOnce = Aligned ? Count : 1;
+#pragma unroll
+  for (int first = 0; first < Count; first += kAtOnce) {
+    const Vector<T, kAtOnce> vector = readVectorIf<kAtOnce>(from + first, wanted);
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i)
+      to[first + i] = toFloat(vector.elements[i]);
+  }
+}
+
 // Stores `Count` adjacent elements: at once if the tensor is aligned, else one by one.
 template <int Count, bool Aligned = true, class T>
 __device__ inline void storeVector(T *to, const float *from) {

@@ -123,6 +123,11 @@ Vector<T, Count> readVector(const T *from) {
 }
 
 template <int Count, class T>
+Vector<T, Count> readVectorIf(const T *from, bool wanted) {
+  return wanted ? readVector<Count>(from) : Vector<T, Count>{};
+}
+
+template <int Count, class T>
 void writeVector(T *to, Vector<T, Count> vector) {
   fusec::emulator::checkVector(to, sizeof vector);
   __builtin_memcpy(to, &vector, sizeof vector);
