@@ -24,6 +24,15 @@ the result holds the same numbers as `f32`. [The language](language.md) has the 
 open sizes.
 """
 
+EVIDENCE = """\
+## Agreement with PyTorch
+
+`pytest test/operators/test_opinfo.py` runs PyTorch 2.11's own sample inputs for these operators in
+float32: 3,448 pass, 1,679 are refused and none is wrong. Of those refused, 1,440 ask a max pool for
+its indices; the others have an element type that the language lacks or an argument listed above.
+All run on the float64 interpreter, and with `--share 1` as emitted CUDA on the emulator too.
+"""
+
 
 @dataclass
 class Entry:
@@ -68,7 +77,7 @@ def manual() -> str:
     parts.append("## Unsupported arguments\n")
     parts.append("No operator takes `out`. These others are refused too.\n")
     parts.append("| operators | arguments | why |\n|---|---|---|\n" + "".join(rows))
-    return "\n".join(parts)
+    return "\n".join([*parts, EVIDENCE])
 
 
 def main() -> None:

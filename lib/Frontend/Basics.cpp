@@ -60,11 +60,7 @@ Object full(const Call &call, Arguments arguments) {
     return {};
   if (arguments[1].isNumber())
     return call.graph.constant(arguments[1].number(), shape);
-  Tensor value =
-      call.graph.lift(arguments[1], arguments[1].is<Tensor>() ? arguments[1].tensor().rank() : 0);
-  if (value.rank() != 0)
-    return call.error({"found ", value, " as the value, expected a number"});
-  return call.graph.broadcast(value, shape);
+  return call.graph.broadcast(call.graph.lift(arguments[1], 0), shape);
 }
 
 Object iota(const Call &call, Arguments arguments) {

@@ -66,7 +66,8 @@ private:
       return {isFloat ? Token::Float : Token::Integer, text};
     text = rest.take_front(text.size() + suffix.size());
     return invalid(text, "found '" + text.take_front(kMaxTokenLength) +
-                             "', expected a number such as 3, 0.5 or 1e-5");
+                             "', expected a number such as 3, 0.5 or 1e-5" +
+                             (suffix == "j" ? "; there is no complex element type" : ""));
   }
 
   Token string(StringRef rest) {

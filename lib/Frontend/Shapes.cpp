@@ -129,6 +129,24 @@ Object flip(const Call &call, Arguments arguments) {
   return call.graph.view(input, input.shape(), at);
 }
 
+Object roll(const Call &call, Arguments arguments) {
+  const Tensor &input = arguments[0].tensor();
+  std::optional<int64_t> axis = call.axis(input, arguments[2].integer());
+  if (!axis)
+    return {};
+  if (input.rank() == 0 || input.shape()[*axis] == 0)
+    return input;
+  Size extent = input.shape()[*axis];
+  std::optional<int64_t> known = fuse::asConstant(extent);
+  int64_t shift = known ? arguments[1].integer() % *known : arguments[1].integer();
+  Shape at = call.graph.indices(input.rank());
+  // Whole turns keep the dividend from being negative.
+  at[*axis] =
+      (at[*axis] - shift + extent * std::clamp<int64_t>(shift, 0, known ? 1 : kMaxInteger)) %
+      extent;
+  return call.graph.view(input, input.shape(), at);
+}
+
 Object expand(const Call &call, Arguments arguments) {
   const Tensor &input = arguments[0].tensor();
   Shape shape = call.graph.shapeOf(arguments[1]);
@@ -250,8 +268,6 @@ Object pad(const Call &call, Arguments arguments) {
                        R"(, expected "constant", "reflect", "replicate" or "circular")"});
   if (mode != "constant" && value != 0)
     return call.error({R"(only mode="constant" takes a value)"});
-  if (value.is<Tensor>() && value.tensor().rank() != 0)
-    return call.error({"found ", value, " as the value, expected a number"});
   Shape shape(result.shape()), at = call.graph.indices(result.rank());
   for (int64_t pair = 0; pair < padded; ++pair) {
     int64_t axis = result.rank() - 1 - pair;
@@ -335,6 +351,7 @@ constexpr Primitive kPrimitives[] = {
     {"reshape", reshape}, {"flatten", flatten},     {"_axis", axis},  {"squeeze", squeeze},
     {"permute", permute}, {"transpose", transpose}, {"flip", flip},   {"expand", expand},
     {"cat", cat},         {"stack", stack},         {"split", split}, {"pad", pad},
+    {"_roll", roll},
 };
 
 } // namespace

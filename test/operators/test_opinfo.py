@@ -58,6 +58,9 @@ def convert(op, given):
 
     def call(**named):
         scope = {"op": op, "torch": torch, "inf": torch.inf, "nan": torch.nan}
+        if op.name == "nan_to_num":
+            # Its result depends on the type's range.
+            named["x0"] = named["x0"].to(given.input.dtype)
         # In 16 bits, PyTorch's linspace rounds at every step.
         narrow = r"torch\.b?float(16|32)" if op.name == "linspace" else r"torch\.float32"
         wide = torch.get_default_dtype() == torch.float64

@@ -38,6 +38,7 @@ CODES = [
     "F.pad(x, (1, 2, 1, 0), mode='reflect')",
     "F.pad(x, (1, 2, 1, 0), mode='replicate')",
     "F.pad(x, (1, 2, 1, 0), mode='circular')",
+    "x.roll((9, -2), (2, 3))",
     "x * torch.arange(x.size(3)).to(x.dtype)",
 ]
 every_family = pytest.mark.parametrize("code", CODES)
