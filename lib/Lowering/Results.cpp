@@ -97,13 +97,23 @@ void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {
   Thread &thread = evaluator.thread;
   const Variables &variables = thread.variables;
   const IndexSet digits = storeDigits(variables);
-  thread.loop(variables.select(digits, {Level::Pass, Level::Serial}), [&] {
+  // A trip is skipped if even its first element lies in a hole.
+  const SmallVector<unsigned> loops = variables.select(digits, {Level::Pass, Level::Serial});
+  Substitution first;
+  for (unsigned digit : variables.select(digits, {Level::Register, Level::Lane, Level::Warp}))
+    first[variables[digit]] = variables.constant(0);
+  SmallVector<Bound> exists =
+      variables.holes(variables.graph.storeAxes, substitute(variables.scheduled, first));
+  llvm::erase_if(exists,
+                 [&](const Bound &bound) { return !setOf(bound.index).intersects(setOf(loops)); });
+  auto trip = [&] {
     if (variables.schedule.relayout)
       storeRelaid(evaluator, outputs, digits);
     else
       storeAll(evaluator, outputs, variables.select(digits, {Level::Register}),
                variables.firstCopy(digits));
-  });
+  };
+  thread.loop(loops, [&] { thread.when(thread.holds(exists), trip); });
 }
 
 } // namespace fusec::lowering

@@ -211,11 +211,9 @@ Held loadHeld(Thread &thread, const Memory &memory, const Access &access, double
   }
 
   bool zeros = fill == 0 && !std::signbit(fill);
-  // Guards become branches where a conversion or a masked use can join the load under them.
-  const bool branchless =
-      !reach.bounds.empty() && !memory.updated && !memory.byValue &&
-      reach.straddled(lane).empty() && variables.fixedTotal(loops) > 2 &&
-      (memory.type.getElementBytes() == 2 || variables.schedule.loop == fuse::MainLoop::Direct);
+  // Many guards become branches, and then each load waits for the one before.
+  const bool branchless = !reach.bounds.empty() && !memory.updated && !memory.byValue &&
+                          reach.straddled(lane).empty() && variables.fixedTotal(loops) > 2;
   Value array =
       thread.array(memory.name + "_held", shape, zeros && !branchless && !reach.bounds.empty());
   held.parts = {array};

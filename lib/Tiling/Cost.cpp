@@ -155,7 +155,7 @@ Estimator::Need Estimator::load(const Step &step, unsigned loop) {
                                   static_cast<int64_t>(llvm::bit_floor<uint64_t>(run))});
   double elements = spread.elements(kThread);
   // Unrolling drops the loads of terms that do not exist.
-  if (stream.padded && &stream != work.mainLoad)
+  if (stream.padded)
     elements *= liveness(step.axes).unrolled;
   const double vectors =
       elements / static_cast<double>(run) *
@@ -390,14 +390,14 @@ Estimate Estimator::total(double registers) {
   result.level2 =
       std::max(result.blocks / multiprocessors, each / 2) * level2Bytes / kLevel2BytesPerCycle;
   result.memory = memoryBytes / kMemoryBytesPerCycle;
-  const double block = instructions * std::max(kAloneCycles, warps / 4 * kIssueCycles) + waits +
-                       (isPiped ? pipeCycles : tensorCycles + kBlockWait);
+  const double block =
+      instructions * std::max(kAloneCycles, warps / 4 * kIssueCycles) + waits +
+      (isPiped ? pipeCycles : tensorCycles / std::pow(warps / 4, kDriftPower) + kBlockWait);
   const double waves = each / resident;
   result.latency = block * (isPiped ? each : std::min(std::ceil(waves), waves + 0.5));
   result.latency = std::max(result.latency, block);
 
-  // The copy engine runs far ahead, so the piped loop's resources overlap better.
-  const double order = isPiped ? 2 * kOverlap : kOverlap;
+  const double order = isPiped || !work.product ? kFreeOverlap : kOverlap;
   double sum = 0;
   for (double part : {result.issue, result.cache, isPiped ? 0 : result.tensor, result.level2,
                       result.memory, result.latency})
@@ -405,9 +405,12 @@ Estimate Estimator::total(double registers) {
   result.cycles =
       std::pow(sum, 1 / order) * (schedule.loop == MainLoop::Staged ? kStagedScale : 1) +
       extraCycles + kLaunchCycles;
+  // A block on its own loads, multiplies and stores in turn.
+  if (schedule.loop == MainLoop::Staged && resident == 1)
+    result.cycles += kLockstepShare * result.memory;
   // Between equals the plainer schedule wins, which is also the safer guess.
   double oddities = (schedule.relayout != 0 ? 4 : 0) + (threads < 128 || threads > 256 ? 2 : 0) +
-                    (work.product ? 0 : registers / 32);
+                    (work.product ? 0 : registers / 32 + (threads == 256 ? 0 : 2));
   for (const Digit &digit : schedule.digits)
     oddities += digit.size == Digit::kRest || digit.size == work.extents[digit.axis] ? 0.25
                 : llvm::isPowerOf2_64(digit.size)                                    ? 0.5

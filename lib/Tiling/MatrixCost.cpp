@@ -96,12 +96,16 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
         loops[loop].trips * std::max(share * part * (1 + kScatteredWavefronts * pieces),
                                      1.5 * spread.blocks(patch, kLineBytes) / (threads / 32));
     wait = std::max(wait, fetch(step, spread, loops[loop].trips, true));
+    if (step.stream.bytes > kLevel2Bytes && spread.run(patch) < 16)
+      waits += loops[loop].trips * share * part * kNarrowWait;
     placed[&step - work.steps.begin()] = static_cast<int>(loop);
   });
   instructions += loops[loop].trips * (share * perWord + 20 * turns);
   code += words * perWord * (ahead ? 2 : 1);
   wavefronts += loops[loop].trips * share * planes;
   waits += loops[loop].trips * share * registers * kLoadWait;
+  if (ahead)
+    waits += loops[loop].trips * std::max(0.0, words * registers - kFetchedAhead) * kLateLoadWait;
   synchronize(loop, ahead ? 1 : 2);
   if (ahead) {
     const double steps = size(product.folded, levels(Level::Serial));
@@ -134,8 +138,12 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
     loop = within(loop, live.trips);
 
   Need need{words * planes, words * planes};
+  // With few channels, the second half of the depth is zeros, and takes no work.
+  const Digit &half = *llvm::find_if(
+      llvm::reverse(digits), [](const Digit &digit) { return digit.level == Level::Depth; });
+  const bool isHalfEmpty = half.weight >= work.extents[half.axis];
   if (schedule.pack != 2)
-    issue(loop, words * conversionCost(work.form));
+    issue(loop, words * conversionCost(work.form) / (isHalfEmpty ? 2 : 1));
   if (schedule.pack == 0) {
     // The lanes that count columns in the results count the words of the depth here.
     llvm::SmallVector<Digit, 24> fragment(digits);
@@ -145,8 +153,9 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
       if (digit.level == Level::Depth)
         digit.level =
             (depth *= digit.size) > members && depth <= 4 * members ? Level::Lane : Level::Register;
+    fragment[&half - digits.begin()].size = isHalfEmpty ? 1 : 2;
     std::swap(digits, fragment);
-    need.peak = std::max(need.peak, visit(operand, loop, 0).peak + need.kept + 8);
+    need.peak = std::max(need.peak, visit(operand, loop, 0).peak + need.kept);
     std::swap(digits, fragment);
   } else {
     const double stored = schedule.pack == 2 ? planes : 1;

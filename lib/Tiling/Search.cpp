@@ -19,8 +19,9 @@ using fuse::Schedule;
 /// A step that costs this much more, as a share, is taken about one time in three.
 constexpr double kFirstTemperature = 0.05, kLastTemperature = 0.003;
 constexpr size_t kStarts = 4;
-/// A space whose best is this much slower than an earlier space's is given up.
-constexpr double kHopeless = 1.4;
+/// A space is given up if its best seed, or its best at half time, is this much slower than the
+/// best.
+constexpr double kHopelessSeed = 2.5, kHopeless = 1.12, kRoomy = 2;
 
 /// Schedules of one kind differ only in sizes that matter little to whoever tunes.
 using Kind = std::array<int64_t, 8>;
@@ -36,8 +37,12 @@ Kind kindOf(const Schedule &schedule) {
           schedule.at(Level::Pass).empty() ? 0 : 1};
 }
 
-/// No schedule of the main loop takes less.
+/// About the least that a schedule of the main loop takes.
 double floorOf(const Workload &work, MainLoop loop) {
+  // An instruction's depth is at least 8, and dead taps cannot fill it.
+  const double depth =
+      work.product ? work.points(work.steps[*work.product].folded & ~work.live) : 8;
+  const double padding = std::max(1.0, 8 / depth) * (loop == MainLoop::Staged ? 1.5 : 1);
   double bytes = work.stores.front().second.bytes, issue = 0, tensor = 0;
   for (const Workload::Step &step : work.steps) {
     bytes += step.stream.bytes;
@@ -47,7 +52,7 @@ double floorOf(const Workload &work, MainLoop loop) {
     else if (loop == MainLoop::Direct)
       issue += count * work.liveShare;
     else
-      tensor = count * work.liveShare * static_cast<double>(planesOf(work.form)) /
+      tensor = count * work.liveShare * padding * static_cast<double>(planesOf(work.form)) /
                (work.form == WordForm::Exact ? 16 : 8);
   }
   return std::max(bytes / kMemoryBytesPerCycle,
@@ -58,36 +63,45 @@ class Annealer {
 public:
   Annealer(const Workload &work, const Cut *cut) : work(work), cut(cut) {}
 
-  /// Anneals the best few seeds for a while, and the best of those for as long again.
-  void run(const Space &space, int steps) {
-    record = HUGE_VAL;
-    SmallVector<Weighed, 0> starts;
-    for (const Point &seed : space.seeds())
-      starts.push_back({weigh(space, seed), seed});
-    std::ranges::stable_sort(starts, {}, &Weighed::cycles);
-    // Seeds that differ in nothing that matters are one.
-    starts.erase(std::ranges::unique(
-                     starts, [](double a, double b) { return b < a * 1.01; }, &Weighed::cycles)
-                     .begin(),
-                 starts.end());
-    starts.truncate(std::min(starts.size(), kStarts));
-    for (Weighed &start : starts)
-      anneal(space, start, kFirstTemperature, steps / 2 / static_cast<int>(starts.size()));
-    Weighed &best = *std::ranges::min_element(starts, {}, &Weighed::cycles);
-    if (best.cycles < kHopeless * bestCycles)
-      anneal(space, best, kFirstTemperature / 2, steps / 2);
-    bestCycles = std::min(bestCycles, best.cycles);
-  }
-
-  std::map<Kind, Candidate> found;
-  double bestCycles = HUGE_VAL;
-
-private:
   struct Weighed {
     double cycles;
     Point point;
   };
+  using Starts = SmallVector<Weighed, 0>;
 
+  /// The best few seeds.
+  Starts start(const Space &space) {
+    record = HUGE_VAL;
+    Starts starts;
+    for (const Point &seed : space.seeds())
+      starts.push_back({weigh(space, seed), seed});
+    std::ranges::stable_sort(starts, {}, &Weighed::cycles);
+    // Seeds that differ in nothing that matters are one.
+    auto isAlike = [](double a, double b) { return b < a * 1.01; };
+    starts.erase(std::ranges::unique(starts, isAlike, &Weighed::cycles).begin(), starts.end());
+    starts.truncate(std::min(starts.size(), kStarts));
+    return starts;
+  }
+
+  /// Anneals each start for a while, and the best of them for as long again.
+  void run(const Space &space, Starts &starts, int steps, double floor) {
+    // Far above the floor, a poor start says little.
+    const double patience = toBeat > kRoomy * floor ? 1.4 : 1;
+    record = starts.front().cycles;
+    if (patience == 1 && record > kHopelessSeed * toBeat)
+      return;
+    for (Weighed &start : starts)
+      anneal(space, start, kFirstTemperature, steps / 2 / static_cast<int>(starts.size()));
+    Weighed &best = *std::ranges::min_element(starts, {}, &Weighed::cycles);
+    if (best.cycles < patience * kHopeless * toBeat)
+      anneal(space, best, kFirstTemperature / 2, steps / 2);
+    toBeat = std::min(toBeat, best.cycles);
+  }
+
+  std::map<Kind, Candidate> found;
+  double toBeat = HUGE_VAL;
+
+private:
   void anneal(const Space &space, Weighed &best, double first, int steps) {
     Weighed current = best, next;
     const double cooling = std::pow(kLastTemperature / first, 1.0 / std::max(steps, 1));
@@ -154,17 +168,21 @@ private:
 
 SmallVector<Candidate, 0> search(const Workload &work, const Cut *cut, double toBeat) {
   Annealer annealer(work, cut);
-  for (const Space &space : Space::of(work)) {
-    const double floor = floorOf(work, space.loop);
-    // Staging by hand is no match for the copy engine on a product that keeps it busy.
-    const double margin = space.loop == MainLoop::Piped || !work.product ? 1 : 1.5;
-    if (floor * margin + kLaunchCycles > std::min(annealer.bestCycles, toBeat * 1.2))
+  annealer.toBeat = toBeat;
+  const std::vector<Space> spaces = Space::of(work);
+  std::vector<std::pair<const Space *, Annealer::Starts>> seeded;
+  for (const Space &space : spaces)
+    seeded.emplace_back(&space, annealer.start(space));
+  std::ranges::stable_sort(seeded, {}, [](const auto &one) { return one.second.front().cycles; });
+  for (auto &[space, starts] : seeded) {
+    const double floor = floorOf(work, space->loop);
+    if (floor + kLaunchCycles > annealer.toBeat)
       continue;
     // The search is worth its time in proportion to the kernel's, and to the choices it has.
     const auto axes = static_cast<double>(std::min<size_t>(work.extents.size(), 10));
     const double effort = std::clamp(floor / kLaunchCycles / 4, 0.15, 1.0) *
                           std::min(1.0, 0.1 + 24 / static_cast<double>(work.steps.size()));
-    annealer.run(space, static_cast<int>(effort * (500 + 40 * axes * axes)));
+    annealer.run(*space, starts, static_cast<int>(effort * (500 + 32 * axes * axes)), floor);
   }
   SmallVector<Candidate, 0> candidates(llvm::make_second_range(annealer.found));
   std::ranges::stable_sort(candidates, {}, &Candidate::cycles);

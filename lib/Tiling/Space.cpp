@@ -130,7 +130,7 @@ void Space::fill(Point &point, ArrayRef<unsigned> axes, Slot slot, int64_t size)
 }
 
 /// Unrolls small axes, such as taps, phases and windows, up to `most` points in all. In the staged
-/// loop, the others become passes.
+/// loop, the other taps become passes.
 void Space::unrollSmall(Point &point, int64_t most) const {
   const Slot slot = loop == MainLoop::Direct ? Slot::Inner : Slot::Outer;
   for (unsigned axis : order) {
@@ -141,7 +141,7 @@ void Space::unrollSmall(Point &point, int64_t most) const {
     most /= left;
     if (most > 0)
       point.at(axis, slot) *= left;
-    else if (llvm::is_contained(places, Place(axis, Slot::Pass)))
+    else if (loop == MainLoop::Staged && has(work.steps[work.product.value_or(0)].folded, axis))
       point.at(axis, Slot::Pass) = left;
   }
 }
@@ -177,7 +177,7 @@ SmallVector<Point, 0> Space::seeds() const {
       llvm::erase_if(axes, [&](unsigned axis) { return has(work.live, axis); });
       fill(point, axes.empty() ? chains[0].axes : axes, Slot::Fixed, 32);
       fill(point, large(gridOrder), Slot::Inner, shared == 0 && work.product ? 8 : 1);
-      fill(point, kept, Slot::Warp, 4);
+      fill(point, kept, Slot::Warp, work.product ? 4 : 8);
     });
     vary({1, 8}, [&](Point &point, int64_t size) {
       fill(point, kept, work.product ? Slot::Serial : Slot::Outer, size);
@@ -190,7 +190,7 @@ SmallVector<Point, 0> Space::seeds() const {
     vary({1, 2}, [&](Point &point, int64_t size) {
       fill(point, kept, loop == MainLoop::Piped ? Slot::Warp : Slot::Outer, size);
     });
-    vary({4, 9}, [&](Point &point, int64_t most) { unrollSmall(point, most); });
+    vary({4, 9, 64}, [&](Point &point, int64_t most) { unrollSmall(point, most); });
   }
   if (loop == MainLoop::Staged) {
     vary({0, 1}, [&](Point &point, int64_t ahead) {
@@ -200,11 +200,18 @@ SmallVector<Point, 0> Space::seeds() const {
     });
     vary({0, 1}, [&](Point &point, int64_t pack) {
       point.pack = work.form == WordForm::Split ? pack : 2 * pack;
+      point.pairedRows = 1 - pack;
     });
     vary({0, 1}, [&](Point &point, int64_t relayout) {
       point.relayout = work.crossings[1] ? relayout : 0;
     });
   }
+  // Several choices come to the same where axes are few.
+  SmallVector<Point, 0> distinct;
+  for (const Point &point : points)
+    if (!llvm::is_contained(distinct, point))
+      distinct.push_back(point);
+  points = std::move(distinct);
   // A cut group starts with few partial states.
   for (Point &point : points)
     fill(point,
