@@ -140,10 +140,38 @@ Probe shuffles() {
   return probe;
 }
 
+/// The threads that want nothing point far outside the tensor.
+Probe guardedLoads() {
+  Probe probe{{.body = R"(
+    const bool wanted = id % 3 != 0;
+    const float *from = x + (wanted ? 4 * id : 1 << 28);
+    float *out = y + 8 * id;
+    const auto four = readVectorIf<4>(from, wanted);
+    const auto two = readVectorIf<2>(from + 2, wanted);
+    for (int i = 0; i < 4; ++i)
+      out[i] = four.elements[i];
+    out[4] = two.elements[0];
+    out[5] = two.elements[1];
+    out[6] = readVectorIf<1>(from + 1, wanted).elements[0];
+    const auto *halves = reinterpret_cast<const unsigned short *>(from);
+    out[7] = readVectorIf<1>(halves + 1, wanted).elements[0];)",
+               .x = randomFloats(256),
+               .threads = 64,
+               .name = "guardedLoads"}};
+  for (int id = 0; id < 64; ++id) {
+    const auto at = [&](int i) { return id % 3 != 0 ? probe.kernel.x[4 * id + i] : 0.0f; };
+    for (const int i : {0, 1, 2, 3, 2, 3, 1})
+      probe.expect(at(i));
+    probe.expect(std::bit_cast<uint32_t>(at(0)) >> 16);
+  }
+  return probe;
+}
+
 } // namespace
 
 void addScalarProbes(std::vector<Probe> &probes) {
-  llvm::append_values(probes, conversions(), extremes(), approximations(), shuffles());
+  llvm::append_values(probes, conversions(), extremes(), approximations(), shuffles(),
+                      guardedLoads());
 }
 
 } // namespace fusec::test
