@@ -1,4 +1,4 @@
-// How the piped main loop sees its operands: as tiles of adjacent rows, which the copy engine reads.
+// How the piped main loop sees its operands: as tiles of adjacent rows, read by the copy engine.
 #pragma once
 
 #include "Loops/MatrixLayout.h"

@@ -31,7 +31,9 @@ def test_emitted_code_agrees_with_the_interpreter(fusec, tmp_path, request, firs
 def test_an_earlier_find(fusec, request, spec):
     """Under several schedules, since the one that failed may no longer come first."""
     options = " ".join(re.findall(r"(?m)^# with (.*)", spec.read_text())).split()
-    command = [fusec, "run", spec, *options, "--check", "--device", request.config.option.device]
+    device = request.config.getoption("device")
+    options += ["--emulate", "all"] if device == "emulator" else []
+    command = [fusec, "run", spec, *options, "--check", "--device", device]
     for pick in [[], *(["--pick", f"random:{seed}"] for seed in (1, 2, 3))]:
         done = subprocess.run([*command, *pick], capture_output=True, text=True)
         assert "check passed" in done.stdout, (pick, done.stdout, done.stderr)
