@@ -54,17 +54,46 @@ void StagedLoop::fill(AffineExpr buffer, const Substitution &moved,
   Evaluator evaluator(thread, inputs, substitute(stage.placement, all));
   evaluator.wanted = sweep.bounds;
   evaluator.maxHoisted = 0;
+  // A slot that lies whole in memory comes ahead without passing through registers.
+  const auto depth = llvm::to_vector(llvm::concat<const unsigned>(pair, words));
+  const Access access = variables.place(operand.bounds, evaluator.placement);
+  const bool copies =
+      arrange && operand.kind == Node::Kind::Load && operand.fill == 0 &&
+      llvm::all_of(variables.holes(stage.zeroed, evaluator.placement),
+                   [&](const Bound &hole) { return llvm::is_contained(access, hole); }) &&
+      isOneSlot(thread, inputs.at(operand.value), access, depth);
+  auto slotIn = [&](int64_t plane) {
+    return thread.slice(patch, {buffer * planes + plane, slot.replace(all)});
+  };
   auto fetch = [&] {
     thread.comment(buffer == 0 ? "Fetch the columns." : "Fetch the next columns ahead.");
-    evaluator.prepare(operand,
-                      llvm::to_vector(llvm::concat<const unsigned>(sweep.unrolled, inner, pair)));
+    if (!copies) {
+      evaluator.prepare(operand,
+                        llvm::to_vector(llvm::concat<const unsigned>(sweep.unrolled, depth)));
+      return;
+    }
+    thread.loop(sweep.unrolled, [&] {
+      thread.when(thread.holds(sweep.bounds),
+                  [&] { copySlot(thread, slotIn(0), inputs.at(operand.value), access, depth); });
+    });
+    thread.call("copyCommit");
   };
   auto write = [&] {
+    if (copies)
+      thread.call("copyWait", {}, 0);
+    if (copies && wordFormOf(variables.graph) == WordForm::Exact)
+      return;
     thread.comment("Stage them in shared memory, four words of depth to a slot.");
     thread.loop(sweep.unrolled, [&] {
-      Value values = thread.array("words", {planes, 4});
+      Value values = thread.array("words", {planes, 4}), raw;
+      if (copies) {
+        raw = thread.array("raw", 4, !sweep.bounds.empty());
+        thread.when(thread.holds(sweep.bounds),
+                    [&] { thread.call("loadVector", {raw, slotIn(0)}, 4); });
+      }
       thread.loop(inner, [&] {
-        Value value = elementsOf(evaluator, matrix.columns, stage.zeroed, pair);
+        Value value = copies ? thread.load(raw, variables.count(words))
+                             : elementsOf(evaluator, matrix.columns, stage.zeroed, pair);
         for (int64_t plane = 0; plane < planes; ++plane)
           thread.store(wordOf(thread, value, plane, false), values,
                        {variables.constant(plane), variables.count(words)});
@@ -72,9 +101,7 @@ void StagedLoop::fill(AffineExpr buffer, const Substitution &moved,
       thread.when(thread.holds(sweep.bounds), [&] {
         for (int64_t plane = 0; plane < planes; ++plane)
           thread.call("storeVector",
-                      {thread.slice(patch, {buffer * planes + plane, slot.replace(all)}),
-                       thread.slice(values, variables.constant(plane))},
-                      4);
+                      {slotIn(plane), thread.slice(values, variables.constant(plane))}, 4);
       });
     });
   };

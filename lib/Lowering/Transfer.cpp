@@ -237,6 +237,32 @@ Held loadHeld(Thread &thread, const Memory &memory, const Access &access, double
   return held;
 }
 
+bool isOneSlot(Thread &thread, const Memory &memory, const Access &access,
+               ArrayRef<unsigned> digits) {
+  Variables &variables = thread.variables;
+  const int64_t width = variables.fixedTotal(digits);
+  if (memory.byValue || width * memory.type.getElementBytes() != kVectorBytes)
+    return false;
+  const unsigned lane = variables.add("i", width, Level::Register);
+  const Reach reach = Reach(thread, memory, positionOf(access, variables.graph.context()), access)
+                          .with(variables.spell(digits, variables[lane]));
+  return reach.runsAlong(lane) && reach.straddled(lane).empty() &&
+         isMultiple(variables.simplify(reach.position - variables[lane]), width);
+}
+
+void copySlot(Thread &thread, Value slot, const Memory &memory, const Access &access,
+              ArrayRef<unsigned> digits) {
+  Variables &variables = thread.variables;
+  Reach reach = Reach(thread, memory, positionOf(access, variables.graph.context()), access)
+                    .with(variables.spell(digits, variables.constant(0)));
+  reach.anchor(false, variables.fixedTotal(digits));
+  Value inside = thread.holds(reach.bounds);
+  thread
+      .call("copySlot", {slot, thread.address(reach.pointer, reach.position),
+                         inside ? inside : thread.truth(true)})
+      .setAligned(memory.mayBeUnaligned());
+}
+
 void storeEach(Thread &thread, const Memory &memory, AffineExpr position, ArrayRef<Bound> bounds,
                ArrayRef<unsigned> registers, function_ref<Value()> element) {
   Variables &variables = thread.variables;

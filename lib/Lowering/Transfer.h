@@ -21,6 +21,15 @@ void storeEach(Thread &thread, const Memory &memory, mlir::AffineExpr position,
                llvm::ArrayRef<Bound> bounds, llvm::ArrayRef<unsigned> registers,
                llvm::function_ref<mlir::Value()> element);
 
+/// Whether `digits`, fastest first, count through 16 aligned bytes that lie wholly inside the
+/// tensor or wholly outside it.
+bool isOneSlot(Thread &thread, const Memory &memory, const Access &access,
+               llvm::ArrayRef<unsigned> digits);
+
+/// Starts copying those bytes, or zeros, to `slot` in shared memory.
+void copySlot(Thread &thread, mlir::Value slot, const Memory &memory, const Access &access,
+              llvm::ArrayRef<unsigned> digits);
+
 /// The most elements of `memory`, up to `most`, that one instruction can move if `position` is
 /// where it starts.
 int64_t vectorWidth(const Memory &memory, mlir::AffineExpr position, int64_t most);

@@ -81,7 +81,9 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
   }
   const double share = words * turns,
                pieces = 32 / std::min(static_cast<double>(shares.front().threads), 32.0);
-  double perWord = conversionCost(work.form) + planes / 4 + members / 2, registers = 0, wait = 0;
+  double perWord = conversionCost(work.form) + planes / 4 + members / 2, registers = 0, loads = 0,
+         wait = 0;
+  bool copies = false;
   work.walk(operand, [&](const Step &step) {
     double count = size(step.axes & work.prologue, kThread) * size(step.folded, kThread) * members;
     if (step.kind != Kind::Load) {
@@ -90,8 +92,19 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
     }
     Spread spread(step.stream, digits, ~product.folded);
     double part = &step.stream == largest ? count : 0.25;
+    // Where the depth runs along memory, one load gives a slot; fetched ahead, it takes no
+    // register.
+    const int64_t slot = kSlotBytes / step.stream.elementBytes;
+    if (&step.stream == largest && spread.run(levels(Level::Depth)) >= slot &&
+        spread.alignment(levels(Level::Depth)) >= slot && windows == 1) {
+      copies = ahead && &step == &work.steps[operand];
+      part /= static_cast<double>(slot);
+      registers += copies ? 0 : part * static_cast<double>(slot);
+    } else {
+      registers += part;
+    }
+    loads += part;
     perWord += part * kStagedInstructions;
-    registers += part;
     wavefronts +=
         loops[loop].trips * std::max(share * part * (1 + kScatteredWavefronts * pieces),
                                      1.5 * spread.blocks(patch, kLineBytes) / (threads / 32));
@@ -103,7 +116,7 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
   instructions += loops[loop].trips * (share * perWord + 20 * turns);
   code += words * perWord * (ahead ? 2 : 1);
   wavefronts += loops[loop].trips * share * planes;
-  waits += loops[loop].trips * share * registers * kLoadWait;
+  waits += loops[loop].trips * share * loads * kLoadWait;
   if (ahead)
     waits += loops[loop].trips * std::max(0.0, words * registers - kFetchedAhead) * kLateLoadWait;
   synchronize(loop, ahead ? 1 : 2);

@@ -97,6 +97,10 @@ void Space::addMatrixPlaces() {
     const bool summed = has(product.folded, axis);
     if (llvm::is_contained(columnAxes, axis))
       places.emplace_back(axis, Slot::Wide);
+    // Steps below the depth let a thread load its rows in vectors.
+    if (!piped && summed && work.extents[axis] >= 32 && work.steps[rows].kind == Node::Kind::Load &&
+        work.steps[rows].stream.strides[axis] == 1)
+      places.emplace_back(axis, Slot::Inner);
     if (!summed && !has(work.live, axis))
       places.emplace_back(axis, Slot::Warp);
     if (!(piped && summed))

@@ -43,6 +43,18 @@ __device__ inline void loadFragment(float (&words)[4], const float *rows, int st
   loadMatrices(words, rows + lane % 16 * 32 + ((2 * step + lane / 16) ^ lane % 8) * 4);
 }
 
+// Starts copying a slot's 16 bytes to shared memory as they are, or zeros unless `wanted`.
+template <bool Aligned = true, class T>
+__device__ inline void copySlot(float *slot, const T *from, bool wanted) {
+  if constexpr (Aligned) {
+    copyAsync(slot, from, wanted ? 16 : 0);
+  } else {
+#pragma unroll
+    for (int i = 0; i < static_cast<int>(16 / sizeof(T)); ++i)
+      reinterpret_cast<T *>(slot)[i] = wanted ? from[i] : T{};
+  }
+}
+
 // One warp's 16 rows of d += a * b, where b is a patch of shared memory in slots of four words.
 // The second half of the depth lies `DepthSlots` on, and the next 8 columns `GroupSlots` on.
 template <int DepthSlots, int GroupSlots, bool Pairs, int Count>
