@@ -146,6 +146,8 @@ void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoad
                      packedAccess(variables.simplify(variables[plane]), variables.count(words)), 0);
     else
       prepare(made);
+    if (!packed)
+      thread.call("startLoads");
     if (!hoisted)
       afterLoads();
 

@@ -61,6 +61,14 @@ AffineExpr Thread::overOperands(AffineExpr expr, Operands &operands) {
   if (!binary)
     return expr;
   AffineExpr left = binary.getLHS(), right = overOperands(binary.getRHS(), operands);
+  // An open size can be 0, and then no quotient by it is used.
+  if (expr.getKind() != AffineExprKind::Add && expr.getKind() != AffineExprKind::Mul &&
+      rangeOf(binary.getRHS(), variables.extents).low < 1) {
+    Value size = index(binary.getRHS());
+    Value atLeastOne = arith::MaxSIOp::create(builder, named(), size,
+                                              integer(1, size.getType().getIntOrFloatBitWidth()));
+    right = builder.getAffineSymbolExpr(positionIn(operands.symbols, atLeastOne));
+  }
   int64_t low = rangeOf(left, variables.extents).low;
   if (expr.getKind() == AffineExprKind::Add || expr.getKind() == AffineExprKind::Mul || low >= 0)
     return getAffineBinaryOpExpr(expr.getKind(), overOperands(left, operands), right);

@@ -70,6 +70,7 @@ void StagedLoop::fill(AffineExpr buffer, const Substitution &moved,
     if (!copies) {
       evaluator.prepare(operand,
                         llvm::to_vector(llvm::concat<const unsigned>(sweep.unrolled, depth)));
+      thread.call("startLoads");
       return;
     }
     thread.loop(sweep.unrolled, [&] {

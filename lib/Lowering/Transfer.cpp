@@ -166,6 +166,10 @@ Held loadHeld(Thread &thread, const Memory &memory, const Access &access, double
     held.subscripts.push_back(subscript);
   }
   SmallVector<Bound> bounds(access);
+  // A remainder lies below its open divisor, unless that is 0.
+  for (const Bound &bound : access)
+    if (!bound.index.isPureAffine() && !fuse::asConstant(bound.size))
+      bounds.push_back({variables.constant(0), bound.size});
   for (const Bound &bound : wanted)
     if (footprint.substitution.empty() && setOf(indices).contains(setOf(bound.index)))
       bounds.push_back(bound);

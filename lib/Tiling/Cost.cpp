@@ -235,17 +235,19 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
                    (sectors - whole) +
                kStoredLineBytes * spread.blocks(mask, kLineBytes, width));
   const auto bytes = static_cast<double>(stream.elementBytes);
-  const double run = static_cast<double>(spread.run(kBlock)) * bytes;
+  const double run = static_cast<double>(spread.run(kBlock | levels(Level::Pass))) * bytes;
   const double stored = std::min(static_cast<double>(spread.run(mask, width)), 128.0) * bytes;
-  memoryBytes += stream.bytes * size(~work.stored, levels(Level::Grid)) *
-                 (stream.bytes > kLevel2Bytes
-                      ? 1 +
-                            runShare(schedule.loop != MainLoop::Staged ? kDirectRunBytes
-                                     : sectors > whole                 ? kRaggedRunBytes
-                                                                       : kWriteRunBytes,
-                                     run) +
-                            kStoreRunBytes / stored
-                      : 1);
+  memoryBytes +=
+      stream.bytes * size(~work.stored, levels(Level::Grid)) *
+      (stream.bytes > kLevel2Bytes
+           ? 1 +
+                 runShare(schedule.loop != MainLoop::Staged ? kDirectRunBytes
+                          : sectors > whole                 ? kRaggedRunBytes
+                                                            : kWriteRunBytes,
+                          run) +
+                 kStoreRunBytes / stored +
+                 (schedule.loop == MainLoop::Direct ? 0 : kRaggedShare * (sectors / whole - 1))
+           : 1);
 }
 
 void Estimator::store(const Stream &stream, unsigned loop) {

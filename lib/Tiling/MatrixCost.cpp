@@ -117,8 +117,6 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
   code += words * perWord * (ahead ? 2 : 1);
   wavefronts += loops[loop].trips * share * planes;
   waits += loops[loop].trips * share * loads * kLoadWait;
-  if (ahead)
-    waits += loops[loop].trips * std::max(0.0, words * registers - kFetchedAhead) * kLateLoadWait;
   synchronize(loop, ahead ? 1 : 2);
   if (ahead) {
     const double steps = size(product.folded, levels(Level::Serial));

@@ -42,8 +42,8 @@ double Spread::blocks(LevelMask mask, int64_t bytes, int64_t width) const {
       unit = stride.step;
     }
   }
-  auto beyond = static_cast<double>((span - 1) / alignment * alignment);
-  return runs * length * (1 + beyond / static_cast<double>(block));
+  const int64_t beyond = (span - 1) / alignment * alignment;
+  return runs * length * (1 + static_cast<double>(beyond) / static_cast<double>(block));
 }
 
 int64_t Spread::run(LevelMask mask, int64_t width) const {

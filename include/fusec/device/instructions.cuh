@@ -116,19 +116,20 @@ __device__ inline Vector<T, Count> readVectorIf(const T *from, bool wanted) {
   unsigned short half = 0;
   unsigned w[4] = {};
   if constexpr (sizeof vector == 2)
-    asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.b16 %0, [%1]; }"
-        : "+h"(half)
-        : "l"(from), "r"(int{wanted}));
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.b16 %0, [%1]; }"
+                 : "+h"(half)
+                 : "l"(from), "r"(int{wanted}));
   else if constexpr (sizeof vector == 4)
-    asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.b32 %0, [%1]; }"
-        : "+r"(w[0])
-        : "l"(from), "r"(int{wanted}));
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.b32 %0, [%1]; }"
+                 : "+r"(w[0])
+                 : "l"(from), "r"(int{wanted}));
   else if constexpr (sizeof vector == 8)
-    asm("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.nc.v2.b32 {%0, %1}, [%2]; }"
-        : "+r"(w[0]), "+r"(w[1])
-        : "l"(from), "r"(int{wanted}));
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.nc.v2.b32 {%0, %1}, [%2]; }"
+                 : "+r"(w[0]), "+r"(w[1])
+                 : "l"(from), "r"(int{wanted}));
   else
-    asm("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4]; }"
         : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
         : "l"(from), "r"(int{wanted}));
   memcpy(&vector, sizeof vector == 2 ? static_cast<void *>(&half) : w, sizeof vector);
@@ -139,6 +140,10 @@ template <int Count, class T>
 __device__ inline void writeVector(T *to, Vector<T, Count> vector) {
   *reinterpret_cast<Vector<T, Count> *>(to) = vector;
 }
+
+// Makes the loads before it start before anything after it. Beside matrix instructions, the
+// assembler may else put each load next to its use; it moves nothing across a profiler event.
+__device__ inline void startLoads() { asm volatile("pmevent 0;" ::: "memory"); }
 
 // The start of the block's shared memory.
 __device__ inline unsigned char *sharedMemory() {

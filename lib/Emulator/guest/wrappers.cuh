@@ -133,6 +133,8 @@ void writeVector(T *to, Vector<T, Count> vector) {
   __builtin_memcpy(to, &vector, sizeof vector);
 }
 
+FUSEC_INLINE void startLoads() {}
+
 FUSEC_INLINE unsigned char *sharedMemory() { return fusec::emulator::bridge.shared; }
 
 inline unsigned sharedAddress(const void *pointer, FUSEC_LINE) {
