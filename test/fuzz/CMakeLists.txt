@@ -7,6 +7,6 @@ endfunction()
 
 fusec_fuzzer(spec Spec.cpp FusecFrontend)
 fusec_fuzzer(npy Npy.cpp FusecNpy)
-fusec_fuzzer(tuning Tuning.cpp FusecSupport)
+fusec_fuzzer(tuning Tuning.cpp FuseDialect FusecSupport)
 # The rest of the driver would bring the whole compiler along.
 target_sources(fuzz-tuning PRIVATE ${PROJECT_SOURCE_DIR}/lib/Driver/TuningFile.cpp)
