@@ -1,6 +1,7 @@
 """The options and fixtures that the Python tests share."""
 
 import os
+import signal
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,6 +11,8 @@ import pytest
 
 # The tests run side by side on small tensors, where more threads only wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell's background job ignores interrupts, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 ROOT = Path(__file__).resolve().parent.parent
 
