@@ -122,11 +122,11 @@ static std::string markMaybeUnused(StringRef text) {
 }
 
 DeviceLibrary::Selection DeviceLibrary::select(const StringSet<> &names) const {
-  // Kernels make no 16-bit elements of their own, so an overload for one is needed only by those
-  // that are given them.
+  // An overload for a 16-bit element is needed only once something else has that type.
+  StringSet<> words = names;
   auto isRuledOut = [&](const Piece &piece) {
     return any_of(piece.parameterWords, [&](StringRef word) {
-      return (word == "Half" || word == "BFloat16") && !names.contains(word);
+      return (word == "Half" || word == "BFloat16") && !words.contains(word);
     });
   };
   auto overloadsOf = [&](StringRef name) {
@@ -145,8 +145,13 @@ DeviceLibrary::Selection DeviceLibrary::select(const StringSet<> &names) const {
         for_each(overloadsOf(need), visit);
     order.insert(index);
   };
-  for (StringRef name : names.keys())
-    for_each(overloadsOf(name), visit);
+  for (size_t known = 0; std::exchange(known, words.size()) != words.size();) {
+    visited.clear();
+    for (StringRef name : names.keys())
+      for_each(overloadsOf(name), visit);
+    for (size_t index : order)
+      words.insert_range(pieces[index].mentioned);
+  }
   // A second pass keeps the library's own order, wherever C++ accepts it.
   auto chosen = order.takeVector();
   sort(chosen);

@@ -6,6 +6,7 @@
 #include <cuda.h>
 
 #define FUSEC_DRIVER_FUNCTIONS(X)                                                                  \
+  X(cuCtxGetCurrent)                                                                               \
   X(cuCtxGetDevice)                                                                                \
   X(cuCtxPopCurrent)                                                                               \
   X(cuCtxPushCurrent)                                                                              \

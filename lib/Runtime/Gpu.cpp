@@ -57,13 +57,22 @@ Expected<const Gpu &> Gpu::get(int ordinal) {
   return gpu;
 }
 
+/// The device of the thread's context. Asking for it without one is an error to compute-sanitizer.
+static std::optional<CUdevice> currentDevice(const CudaDriver &driver) {
+  CUcontext context = nullptr;
+  CUdevice device = 0;
+  if (driver.cuCtxGetCurrent(&context) != CUDA_SUCCESS || !context ||
+      driver.cuCtxGetDevice(&device) != CUDA_SUCCESS)
+    return std::nullopt;
+  return device;
+}
+
 Expected<const Gpu &> Gpu::current() {
   Expected<const CudaDriver &> driver = CudaDriver::get();
   if (!driver)
     return driver.takeError();
   // A device's handle is its ordinal.
-  CUdevice device = 0;
-  return get(driver->cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0);
+  return get(currentDevice(*driver).value_or(0));
 }
 
 StringRef Gpu::scheduleArch() const {
@@ -87,8 +96,7 @@ Expected<std::string> Gpu::binaryArch(StringRef planArch) const {
 
 Expected<ContextScope> ContextScope::enter(const Gpu &gpu) {
   const CudaDriver &driver = gpu.driver;
-  if (CUdevice current = 0;
-      driver.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == gpu.device)
+  if (currentDevice(driver) == gpu.device)
     return ContextScope(nullptr);
   std::lock_guard lock(gpu.mutex);
   if (!gpu.primary)

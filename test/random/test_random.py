@@ -28,9 +28,12 @@ def test_emitted_code_agrees_with_the_interpreter(fusec, tmp_path, request, firs
 
 
 @pytest.mark.parametrize("spec", sorted(FOLDER.glob("finds/*.fuse")), ids=lambda path: path.stem)
-def test_an_earlier_find(fusec, request, spec):
+def test_an_earlier_find(fusec, request, tmp_path, spec):
     """Under several schedules, since the one that failed may no longer come first."""
     options = " ".join(re.findall(r"(?m)^# with (.*)", spec.read_text())).split()
+    # The emulator has its own instruction wrappers, so only NVRTC sees one that is missing.
+    flags = [option for option in options if "=" not in option]
+    subprocess.run([fusec, spec, *flags, "--emit", "cubin", "-o", tmp_path / "cubin"], check=True)
     device = request.config.getoption("device")
     options += ["--emulate", "all"] if device == "emulator" else []
     command = [fusec, "run", spec, *options, "--check", "--device", device]
