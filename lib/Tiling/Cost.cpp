@@ -102,7 +102,8 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
       Need below = visit(operand, loop, maxHoisted);
       need.peak = std::max(need.peak, below.peak);
       // What is loaded to be joined with a finished reduction passes through in parts.
-      need.kept = std::max(need.kept, below.kept) + std::min(need.kept, below.kept) / 2;
+      need.kept = std::max(need.kept, below.kept) +
+                  std::min(need.kept, below.kept) * (schedule.loop == MainLoop::Piped ? 0.7 : 0.5);
     }
     issue(loop, elements * step.cost * kMapScale);
   }
@@ -221,7 +222,8 @@ Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoist
   if (isProduct)
     return {state, state * (size(step.folded, kThread | kRolled) > 512 ? 2 : 1) + smaller +
                        std::min(larger, 12 + larger / 3)};
-  return {state, inner == loop ? std::max(peak, state) + std::min(state, 8.0) : peak + state};
+  return {state, inner == loop ? std::max(peak, state) + std::min(state, 8.0)
+                               : peak + state * std::min(step.components, 2)};
 }
 
 void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask, int64_t width,
@@ -345,6 +347,7 @@ Estimate Estimator::total(double registers) {
     schedule.stages =
         static_cast<int64_t>(std::min(8.0, (limit - scratchBytes - 512) / stageBytes));
     sharedBytes = static_cast<double>(schedule.stages) * stageBytes + 512;
+    pipeCycles *= schedule.stages == 3 ? 1 + kShallowShare : 1;
     // What follows the loop may spill.
     constexpr double kMost = 232;
     feasible &= schedule.stages >= 3 && pipeRegisters + 28 <= kMost;

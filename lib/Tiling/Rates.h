@@ -31,6 +31,8 @@ constexpr double kLevel2BytesPerCycle = 65;
 constexpr double kCopiedShare = 0.95;
 /// For each line that the piped loop moves into or out of shared memory.
 constexpr double kFeedCycles = 1.1;
+/// What a ring of only three stages adds.
+constexpr double kShallowShare = 0.08;
 /// What a store adds to its bytes in L2: for each sector that it leaves partly unwritten, and for
 /// each line.
 constexpr double kPartialSectorBytes = 71;

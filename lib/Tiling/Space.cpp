@@ -186,6 +186,13 @@ SmallVector<Point, 0> Space::seeds() const {
     vary({1, 8}, [&](Point &point, int64_t size) {
       fill(point, kept, work.product ? Slot::Serial : Slot::Outer, size);
     });
+    // A row that is reduced and then used again may fit the block's registers.
+    const auto rows = llvm::filter_to_vector(
+        order, [&](unsigned axis) { return has(work.stored & ~work.spreadable, axis); });
+    vary({1, 2}, [&](Point &point, int64_t warps) {
+      fill(point, rows, Slot::Warp, warps);
+      fill(point, rows, Slot::Outer, warps > 1 ? 16 : 1);
+    });
   } else {
     for (const Chain &chain : chains)
       fill(points.front(), chain.axes, Slot::Fixed, chain.size);
