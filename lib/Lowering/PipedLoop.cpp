@@ -18,6 +18,12 @@ static bool tradesRegisters(const fuse::Schedule &schedule) {
   return schedule.threads() > kWarpgroup;
 }
 
+/// Whether `index` moves with the blocks that share a reduction. Each of those has to store its
+/// partial state, even where it has no terms.
+static bool spansPartials(const Variables &variables, AffineExpr index) {
+  return setOf(index).intersects(setOf(variables.partialDigits()));
+}
+
 int64_t PipedLoop::threadsOf(const fuse::Schedule &schedule) {
   return schedule.threads() + (tradesRegisters(schedule) ? kWarpgroup : 32);
 }
@@ -103,6 +109,8 @@ void PipedLoop::forEachTile(Thread::Body body) {
     SmallVector<Bound> inside;
     for (const PipeLayout::Operand &operand : {pipe.rows, pipe.columns})
       inside.append({{operand.plane, operand.shape[0]}, {operand.row, operand.shape[1]}});
+    llvm::erase_if(inside,
+                   [&](const Bound &bound) { return spansPartials(variables, bound.index); });
     if (schedule.cluster > 1)
       for (Bound &bound : inside)
         bound.index = bound.index.replace(variables[grid.front()], variables.constant(0));
@@ -127,12 +135,15 @@ void PipedLoop::fetch(const PipeLayout::Operand &operand, const Memory &memory, 
   auto map = thread.builder.getAttr<kernel::TensorMapAttr>(
       rounds ? thread.builder.getTF32Type() : element, operand.shape,
       ArrayRef<int64_t>{1, operand.rows / blocks, width});
+  // A tile past the last plane that is not skipped reads another plane, whose terms are left out.
+  AffineExpr plane = operand.plane;
+  if (spansPartials(variables, plane) && !thread.isCertain({plane, operand.shape[0]}))
+    plane = plane % operand.shape[0];
   thread
       .call("fetchTile",
             {tile, thread.argument(memory, false, 16, map), thread.argument(memory, false, 16),
-             thread.index(operand.shape[1]), thread.index(operand.shape[2]),
-             thread.narrow(operand.plane), thread.narrow(operand.row), thread.narrow(operand.depth),
-             barrier},
+             thread.index(operand.shape[1]), thread.index(operand.shape[2]), thread.narrow(plane),
+             thread.narrow(operand.row), thread.narrow(operand.depth), barrier},
             {operand.rows, blocks, rounds ? 1 : 0})
       .setAligned(true);
 }
