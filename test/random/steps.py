@@ -287,6 +287,7 @@ def pool(draft: Draft, choices: Choices) -> None:
 def adaptive_pool(draft: Draft, choices: Choices) -> None:
     rank = spatial_rank(draft)
     sizes = choices.per_axis("size", rank, [1, 2, 3, 5])
+    require(count(draft.shape[2:]))
     require(max(sizes) == 1 or not any(axis.name for axis in draft.shape[2:]))
     name = f"adaptive_{choices.pick('kind', ['avg', 'max'])}_pool{rank}d"
     draft.call(name, sizes, shape=[*draft.shape[:2], *map(Axis, sizes)])
