@@ -70,7 +70,8 @@ struct Schedule {
   llvm::SmallVector<Digit, 16> digits;
   /// How many blocks must fit one multiprocessor.
   int64_t residency = 1;
-  /// The results cross shared memory, so that the threads finish and store them in memory order.
+  /// The results cross shared memory, so that the threads finish and store them in memory order:
+  /// with 1 straight after the last reduction, and with 2 once they are finished.
   int64_t relayout = 0;
 
   // The rest concerns tensor cores only.
@@ -81,7 +82,8 @@ struct Schedule {
   int64_t swap = 0;
   /// Staged: overlapping windows share one patch of shared memory.
   int64_t halo = 0;
-  /// Staged: a kernel of its own first lays the row operand out as the threads read it.
+  /// Staged: a kernel of its own first lays the row operand out as the threads read it: with 1
+  /// its values, and with 2 its tensor-core words.
   int64_t pack = 0;
   /// How many tiles of each operand shared memory holds, of which one is in use.
   int64_t stages = 1;

@@ -21,6 +21,10 @@ constexpr int64_t kSlotBytes = 16;
 constexpr int64_t kSharedAlignment = 128;
 /// The bytes of one row of a tile that the copy engine fetches.
 constexpr int64_t kTileRowBytes = 128;
+/// With two consumer warpgroups, the piped loop's producer gives them most of its registers.
+constexpr int64_t kProducerRegisters = 40, kConsumerRegisters = 232;
+/// The copy engine takes an `int` for each coordinate, and a tile may start a band beyond the end.
+constexpr int64_t kMaxCopiedExtent = INT32_MAX - (1 << 16);
 /// The threads that run one matrix instruction together.
 constexpr int64_t kWarpgroup = 128;
 

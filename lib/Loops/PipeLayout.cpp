@@ -19,7 +19,7 @@ static bool isPlainMatrix(const LoopGraph &graph, const Node &operand, unsigned 
   SmallVector<AffineExpr> extents = graph.extents();
   std::optional<int64_t> width = fuse::asConstant(bounds.back().size);
   return bounds.back() == Bound{getAffineDimExpr(depth, graph.context()), extents[depth]} &&
-         width > 0 && width <= INT32_MAX &&
+         width > 0 && width <= kMaxCopiedExtent &&
          *width * fuse::typeOf(operand.value).getElementBytes() % 16 == 0 &&
          llvm::all_of(bounds.drop_back(), [&](const Bound &bound) {
            return !bound.index.isFunctionOfDim(depth) && bound.size != 0 &&
@@ -68,6 +68,9 @@ static std::optional<PipeLayout::Operand> tileOf(const Variables &variables, con
     tile.first = tile.first + variables[digit] * tile.rows;
     tile.rows *= variables.sizeOf(digit);
   }
+  if (llvm::any_of(tile.shape,
+                   [](AffineExpr size) { return fuse::asConstant(size) > kMaxCopiedExtent; }))
+    return std::nullopt;
   tile.row = variables.simplify(rest - tile.first);
   if (!inBlock(tile.row).empty() || !inBlock(tile.plane).empty() || !inBlock(tile.depth).empty() ||
       tile.rows > kMaxRows)

@@ -64,6 +64,16 @@ private:
     return {program, group.getName(), summary, variables, threads};
   }
 
+  /// Makes the launcher refuse the sizes at which `slack` is negative.
+  void require(AffineExpr slack, StringRef message) {
+    const fuse::SignatureAttr signature = program.getSignature();
+    SetVector<fuse::RequirementAttr> all(llvm::from_range, signature.getRequirements());
+    all.insert(fuse::RequirementAttr::get(program.getContext(), fuse::simplify(slack), message));
+    program.setSignatureAttr(fuse::SignatureAttr::get(program.getContext(), signature.getDims(),
+                                                      signature.getParams(), signature.getResults(),
+                                                      all.getArrayRef(), signature.getSeeded()));
+  }
+
   void bindAll(Thread &thread) const {
     thread.func.setResidency(schedule.residency);
     thread.bindGrid(schedule.at(Level::Grid));
@@ -95,6 +105,10 @@ private:
 
   void lowerPiped(const MatrixLayout &matrix) {
     PipeLayout pipe = llvm::cantFail(PipeLayout::of(variables, matrix));
+    for (const PipeLayout::Operand &operand : {pipe.rows, pipe.columns})
+      for (AffineExpr size : operand.shape)
+        if (!fuse::asConstant(size))
+          require(kMaxCopiedExtent - size, "a matrix has too many rows for the copy engine");
     if (wordFormOf(variables.graph) == WordForm::Split) {
       const Memory &columns = inputs.at(pipe.columns.load->value);
       packed = workspace.allocate(columns.name + "_cross", columns.type);

@@ -9,8 +9,6 @@ namespace fusec::lowering {
 using arith::CmpIPredicate;
 using fuse::Level;
 
-/// With two consumer warpgroups, the producer's gives them most of its registers.
-static constexpr int64_t kProducerRegisters = 40, kConsumerRegisters = 232;
 /// A row of a tile in the descriptor's units of 16 bytes, and the instructions that it feeds.
 static constexpr int64_t kRowUnits = kTileRowBytes / 16, kSteps = kRowUnits / 2;
 

@@ -1,3 +1,5 @@
+// Counts what a thread does, node by node, as the lowering will.
+
 #include "Tiling/Estimator.h"
 
 namespace fusec::tiling {
@@ -6,16 +8,6 @@ using fuse::Digit;
 using fuse::MainLoop;
 using llvm::SmallVector;
 using Kind = Node::Kind;
-
-/// Longer kernels are slow to compile and to read.
-static constexpr double kMaxCode = 10000;
-
-/// Shared memory is carved out of the cache in steps.
-static double cacheBeside(double sharedBytes) {
-  constexpr double kSteps[] = {8, 32, 64, 100, 132, 164, 196, 228};
-  const double *step = std::ranges::lower_bound(kSteps, std::min(sharedBytes / 1024, 228.0));
-  return (256 - *step) * 1024;
-}
 
 /// What runs of `run` bytes add, as a share. Beyond a page of memory, length gains nothing.
 static double runShare(double overhead, double run) {
@@ -337,98 +329,6 @@ Estimate Estimator::run() {
     }
   }
   return total(hoisted + peak + (schedule.loop == MainLoop::Direct ? 20 : 28));
-}
-
-Estimate Estimator::total(double registers) {
-  Estimate result;
-  const auto limit = static_cast<double>(work.target.sharedBytes);
-  const bool isPiped = schedule.loop == MainLoop::Piped;
-  if (isPiped) {
-    schedule.stages =
-        static_cast<int64_t>(std::min(8.0, (limit - scratchBytes - 512) / stageBytes));
-    sharedBytes = static_cast<double>(schedule.stages) * stageBytes + 512;
-    pipeCycles *= schedule.stages == 3 ? 1 + kShallowShare : 1;
-    // What follows the loop may spill.
-    constexpr double kMost = 232;
-    feasible &= schedule.stages >= 3 && pipeRegisters + 28 <= kMost;
-    waits += std::max(0.0, registers - kMost) * kSpillWait;
-    registers = std::min(registers, kMost);
-  }
-  const double warps = threads / 32, shared = sharedBytes + scratchBytes + 128;
-  // Each of the four schedulers has a quarter of the registers, and the estimate gets some slack.
-  const double granted =
-      std::ceil(std::min(registers * (schedule.loop == MainLoop::Direct ? 1.25 : 1.1), 255.0) / 8) *
-      8;
-  const double resident =
-      isPiped ? 1
-              : std::floor(std::min({4 * std::floor(512 / granted) / warps, 64 / warps, 32.0,
-                                     (limit + 1024) / (shared + 1024)}));
-  if (!feasible || registers > 250 || resident < 1 || code > kMaxCode)
-    return result;
-  schedule.residency =
-      static_cast<int64_t>(std::max(1.0, std::min(resident, std::floor(1024 / threads))));
-  // The estimate of a direct kernel's registers is too rough to hold the assembler to.
-  if (schedule.loop == MainLoop::Direct)
-    schedule.residency = 1;
-  result.registers = static_cast<int64_t>(registers);
-  result.sharedBytes = static_cast<int64_t>(shared);
-  result.blocks = size(work.all, levels(Level::Grid));
-  result.partials = size(~work.stored, levels(Level::Grid));
-  result.memoryBytes = memoryBytes;
-  // Memory serves a narrow front of addresses best, which takes threads that each store little.
-  if (schedule.loop == MainLoop::Direct)
-    memoryBytes *=
-        1 + kFrontShare * std::log2(std::max(1.0, size(work.stored, kThread | kRolled) / 16));
-
-  for (const Loop &loop : loops)
-    waits += loop.trips * loop.wait;
-  // The cache gets what shared memory leaves, and holds the loads in flight too.
-  const double cramp = kCrampedBytes / cacheBeside((shared + 1024) * resident);
-  waits *= isPiped ? 1 : 1 + cramp;
-  level2Bytes *= isPiped ? 1 : 1 + cramp * kCrampedLevel2;
-  instructions *= 1 + kUncachedShare * std::max(0.0, 1 - kCachedCode / code);
-  const auto multiprocessors = static_cast<double>(work.target.multiprocessors);
-  const double each = std::ceil(result.blocks / multiprocessors);
-  result.issue = each * instructions * warps / 4 * kIssueCycles;
-  result.cache = each * wavefronts * warps * kWavefrontCycles;
-  result.tensor = each * tensorCycles;
-  result.level2 =
-      std::max(result.blocks / multiprocessors, each / 2) * level2Bytes / kLevel2BytesPerCycle;
-  result.memory = memoryBytes / kMemoryBytesPerCycle;
-  const double block =
-      instructions * std::max(kAloneCycles, warps / 4 * kIssueCycles) + waits +
-      (isPiped ? pipeCycles : tensorCycles / std::pow(warps / 4, kDriftPower) + kBlockWait);
-  const double waves = each / resident;
-  result.latency = block * (isPiped ? each : std::min(std::ceil(waves), waves + 0.5));
-  result.latency = std::max(result.latency, block);
-
-  const double order = isPiped || !work.product ? kFreeOverlap : kOverlap;
-  double sum = 0;
-  for (double part : {result.issue, result.cache, isPiped ? 0 : result.tensor, result.level2,
-                      result.memory, result.latency})
-    sum += std::pow(part, order);
-  result.cycles =
-      std::pow(sum, 1 / order) * (schedule.loop == MainLoop::Staged ? kStagedScale : 1) +
-      extraCycles + kLaunchCycles;
-  // A block on its own loads, multiplies and stores in turn.
-  if (schedule.loop == MainLoop::Staged && resident == 1)
-    result.cycles += kLockstepShare * result.memory;
-  // Between equals the plainer schedule wins, which is also the safer guess.
-  double oddities = (schedule.relayout != 0 ? 4 : 0) + (threads < 128 || threads > 256 ? 2 : 0) +
-                    (work.product ? 0 : registers / 32 + (threads == 256 ? 0 : 2));
-  for (const Digit &digit : schedule.digits)
-    oddities += digit.size == Digit::kRest || digit.size == work.extents[digit.axis] ? 0.25
-                : llvm::isPowerOf2_64(digit.size)                                    ? 0.5
-                                                                                     : 1;
-  result.cycles *= 1 + oddities * kOddityShare;
-  // The last blocks run on a GPU that is emptying.
-  result.cycles += isPiped ? 0 : kTailShare * block;
-  // A GPU starts about one block in two cycles, and code that runs once comes from memory.
-  result.cycles += std::max(0.0, 2 * result.blocks - result.cycles / 2) + code / 2;
-  // A call may be much smaller than usual, and then it takes as long as one block.
-  if (work.open != 0)
-    result.cycles += block / 16;
-  return result;
 }
 
 Estimate estimate(const Workload &work, fuse::Schedule &schedule) {

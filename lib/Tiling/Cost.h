@@ -14,7 +14,7 @@ struct Estimate {
   double cycles = HUGE_VAL;
   /// Cycles if only that resource counted.
   double issue = 0, cache = 0, tensor = 0, level2 = 0, memory = 0, latency = 0;
-  double blocks = 0, memoryBytes = 0;
+  double blocks = 0;
   /// How many partial states each result has.
   double partials = 1;
   int64_t registers = 0, sharedBytes = 0;

@@ -1,5 +1,5 @@
-// The state of one estimate. Cost.cpp counts what every kernel does, and MatrixCost.cpp the main
-// loops on tensor cores.
+// The state of one estimate. Cost.cpp counts what every kernel does, MatrixCost.cpp the main loops
+// on tensor cores, and Totals.cpp turns the counts into time.
 #pragma once
 
 #include "Loops/Budgets.h"
@@ -70,6 +70,12 @@ private:
   void write(const Stream &stream, const Spread &spread, LevelMask mask, int64_t width,
              double times);
   Need relay(unsigned crossing, unsigned loop);
+
+  /// Gives the piped loop as many stages as fit, and returns the registers that it then has.
+  double fitRing(double registers);
+  double residentBlocks(double registers, double shared) const;
+  /// How far the schedule departs from the plainest.
+  double oddities(double registers) const;
   Estimate total(double registers);
 
   double instructionCycles() const;
