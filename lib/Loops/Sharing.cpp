@@ -2,6 +2,7 @@
 
 #include "llvm/Support/MathExtras.h"
 
+#include <bit>
 #include <cmath>
 
 using llvm::divideCeilSigned;
@@ -13,7 +14,9 @@ namespace fusec {
 static double spread(llvm::ArrayRef<int64_t> sizes, llvm::MutableArrayRef<Share> shares,
                      int64_t threads) {
   auto steps = [&](size_t along, int64_t times = 1) {
-    return static_cast<double>(divideCeilSigned(sizes[along], shares[along].threads * times));
+    const auto count = static_cast<uint64_t>(shares[along].threads * times);
+    const uint64_t quotient = (sizes[along] + count - 1) >> std::countr_zero(count);
+    return static_cast<double>(quotient);
   };
   for (; threads > 1; threads /= 2) {
     size_t best = 0;

@@ -26,25 +26,39 @@ Estimator::Estimator(const Workload &work, fuse::Schedule &schedule)
     if (digit.weight * digit.size > extent)
       holed |= AxisMask{1} << digit.axis;
   }
+  tabulate();
+}
+
+void Estimator::tabulate() {
+  present.fill(0);
+  for (const Digit &digit : digits) {
+    const auto level = static_cast<size_t>(digit.level);
+    double &product = products[level][digit.axis];
+    product = (has(present[level], digit.axis) ? product : 1) * static_cast<double>(digit.size);
+    present[level] |= AxisMask{1} << digit.axis;
+  }
 }
 
 double Estimator::size(AxisMask axes, LevelMask mask) const {
   double product = 1;
-  for (const Digit &digit : digits)
-    if (has(axes, digit.axis) && (levels(digit.level) & mask) != 0)
-      product *= static_cast<double>(digit.size);
+  for (mask &= (1U << kLevels) - 1; mask != 0; mask &= mask - 1) {
+    const int level = std::countr_zero(mask);
+    for (AxisMask left = axes & present[level]; left != 0; left &= left - 1)
+      product *= products[level][std::countr_zero(left)];
+  }
   return product;
 }
 
 unsigned Estimator::enter(unsigned loop, AxisMask axes, LevelMask mask) {
   for (Level level : {Level::Serial, Level::Pass})
-    for (const Digit &digit : llvm::reverse(digits))
-      if (digit.level == level && (levels(level) & mask) != 0 && has(axes, digit.axis)) {
-        loops.push_back(
-            {loop, digit.axis, level, loops[loop].trips * static_cast<double>(digit.size)});
-        loop = loops.size() - 1;
-        issue(loop, 5);
-      }
+    if ((present[static_cast<size_t>(level)] & axes) != 0)
+      for (const Digit &digit : llvm::reverse(digits))
+        if (digit.level == level && (levels(level) & mask) != 0 && has(axes, digit.axis)) {
+          loops.push_back(
+              {loop, digit.axis, level, loops[loop].trips * static_cast<double>(digit.size)});
+          loop = loops.size() - 1;
+          issue(loop, 5);
+        }
   return loop;
 }
 

@@ -36,6 +36,8 @@ private:
     double kept = 0, peak = 0;
   };
 
+  /// Fills `present` and `products` from `digits`.
+  void tabulate();
   double size(AxisMask axes, LevelMask mask) const;
   /// Opens the rolled loops of `axes` within `loop`, and returns the innermost.
   unsigned enter(unsigned loop, AxisMask axes, LevelMask mask = kRolled);
@@ -89,6 +91,10 @@ private:
   fuse::Schedule &schedule;
   /// The schedule's, with "the rest" at its usual size.
   llvm::SmallVector<fuse::Digit, 24> digits;
+  /// For each level, the axes that have digits there, and for those the product of their sizes.
+  static constexpr size_t kLevels = std::size(fuse::kLevelNames);
+  std::array<AxisMask, kLevels> present;
+  std::array<std::array<double, kMaxAxes>, kLevels> products;
   /// The axes whose digits cover more than the axis, or may.
   AxisMask holed = 0;
   const double threads;

@@ -166,8 +166,10 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
             (depth *= digit.size) > members && depth <= 4 * members ? Level::Lane : Level::Register;
     fragment[&half - digits.begin()].size = isHalfEmpty ? 1 : 2;
     std::swap(digits, fragment);
+    tabulate();
     need.peak = std::max(need.peak, visit(operand, loop, 0).peak + need.kept);
     std::swap(digits, fragment);
+    tabulate();
   } else {
     const double stored = schedule.pack == 2 ? planes : 1;
     const double perBlock = words * stored * 4 * kWarpgroup * size(axes, levels(Level::Warp)) / 4;

@@ -6,6 +6,7 @@
 #include "Tiling/Space.h"
 
 #include <map>
+#include <unordered_map>
 
 using namespace mlir;
 
@@ -88,6 +89,7 @@ public:
     // Far above the floor, a poor start says little.
     const double patience = toBeat > kRoomy * floor ? 1.4 : 1;
     record = starts.front().cycles;
+    weighed.clear();
     if (patience == 1 && record > kHopelessSeed * toBeat)
       return;
     for (Weighed &start : starts)
@@ -110,7 +112,9 @@ private:
       space.mutate(next.point, random);
       if (next.point == current.point)
         continue;
-      next.cycles = weigh(space, next.point);
+      // At low temperatures the same neighbours come up again and again.
+      auto [known, isNew] = weighed.try_emplace(next.point.hash(), 0);
+      next.cycles = isNew ? known->second = weigh(space, next.point) : known->second;
       const double chance = (static_cast<double>(random()) + 1) / 0x1p32;
       if (next.cycles <= current.cycles * (1 - temperature * std::log(chance)))
         current = next;
@@ -159,6 +163,8 @@ private:
   const Cut *cut;
   Schedule schedule;
   std::mt19937 random;
+  /// The cycles of the current space's points, by their hashes.
+  std::unordered_map<uint64_t, double> weighed;
   /// The best of the current space.
   double record = HUGE_VAL;
   std::map<std::vector<int64_t>, bool> legal;

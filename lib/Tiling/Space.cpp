@@ -5,6 +5,8 @@
 #include "Loops/Budgets.h"
 #include "Loops/PipeLayout.h"
 
+#include "llvm/Support/xxhash.h"
+
 using namespace mlir;
 
 namespace fusec::tiling {
@@ -13,6 +15,13 @@ using fuse::MainLoop;
 
 /// No slot is larger, which also bounds the length of a running sum.
 static constexpr int64_t kMaxSize = 512;
+
+uint64_t Point::hash() const {
+  const auto *bytes = reinterpret_cast<const uint8_t *>(sizes.data());
+  const int64_t settings =
+      relayout + 3 * (pack + 3 * (ahead + 2 * (clustered + 2 * (pairedRows + 2 * pairedColumns))));
+  return llvm::xxh3_64bits({bytes, sizes.size_in_bytes()}) + settings;
+}
 
 std::vector<Space> Space::of(const Workload &work) {
   std::vector<Space> spaces;

@@ -30,6 +30,7 @@ struct Point {
   int64_t pairedRows = 0, pairedColumns = 0;
 
   bool operator==(const Point &) const = default;
+  uint64_t hash() const;
   int64_t &at(unsigned axis, Slot slot) { return sizes[axis][static_cast<size_t>(slot)]; }
   int64_t at(unsigned axis, Slot slot) const { return sizes[axis][static_cast<size_t>(slot)]; }
 };

@@ -13,7 +13,7 @@ Spread::Spread(const Stream &stream, llvm::ArrayRef<fuse::Digit> digits, AxisMas
                          digit.level == fuse::Level::Serial && has(outer, digit.axis)
                              ? kOuter
                              : levels(digit.level)});
-  std::ranges::sort(strides, {}, [](const Stride &s) { return std::pair(s.step, s.level); });
+  std::ranges::sort(strides, {}, [](const Stride &s) { return s.step << 8 | s.level; });
 }
 
 double Spread::blocks(LevelMask mask, int64_t bytes, int64_t width) const {

@@ -4,6 +4,9 @@
 #include "Loops/MatrixLayout.h"
 #include "Loops/Target.h"
 
+#include <array>
+#include <bit>
+
 namespace fusec::tiling {
 
 /// Bit `i` stands for axis `i`.
