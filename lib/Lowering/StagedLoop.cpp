@@ -224,8 +224,18 @@ Held StagedLoop::run() {
   for (const Bound &hole : variables.holes(stage.zeroed, stage.placement))
     needed |= setOf(hole.index);
   needed = setOf(variables.select(needed, {Level::Serial}));
+  // A reduction that is broadcast back runs the product in a loop of its own, which restages the
+  // patch. What was staged outside that loop would be gone.
+  bool isRestaged = false;
+  for (const Node &node : variables.graph.nodes)
+    for (unsigned axis : node.folded)
+      isRestaged |= node.broadcastsBack && needed.intersects(setOf(variables.scheduled[axis]));
+  auto stageColumns = [&] { fill(variables.constant(0), Substitution()); };
   thread.loop(serial, [&] {
-    thread.hoist(needed, [&] { fill(variables.constant(0), Substitution()); });
+    if (isRestaged)
+      stageColumns();
+    else
+      thread.hoist(needed, stageColumns);
     multiply(total, variables.constant(0), [] {}, [] {});
   });
   return total.held;
