@@ -1,5 +1,6 @@
 """torch.compile(backend="fusec") against eager: results, strides, inputs, buffers and gradients."""
 
+import re
 from functools import partial
 
 import pytest
@@ -244,8 +245,38 @@ def test_batch_sizes_share_a_spec(compare, target, specs):
     check = compare(Classifier())
     for batch in (2, 3, 4, 7):
         assert check(target.randn(batch, 3, 6, 6)) == 1
-    # Dynamo takes the first size to be fixed.
+    # Dynamo takes the first size to be fixed, and so divides by a number.
     assert len(specs) == 2
+
+
+@pytest.mark.parametrize(("sizes", "kernels"), [((8, 5, 6, 40), 1), ((2, 40, 3), 2), ((1, 2), 2)])
+def test_a_batch_of_like_size_shares_the_first_kernel(compare, target, specs, sizes, kernels):
+    check = compare(lambda x: x.view(x.size(0), -1).softmax(1))
+    for batch in sizes:
+        assert check(target.randn(batch, 3, 2)) == 1
+    assert len(specs) == kernels
+
+
+# The function, the shapes of its inputs, and those in its spec.
+BATCHES = {
+    "two inputs": (lambda x, y: x * y, [[4, 3], [4, 1]], ["N, 3", "N, 1"]),
+    "one row": (lambda x: x.exp(), [[1, 3]], ["1, 3"]),
+    "square weight": (lambda x, w: F.linear(x, w), [[4, 4], [4, 4]], ["N, 4", "4, 4"]),
+    "module": (nn.Sequential(nn.Linear(4, 4), nn.PReLU(4)), [[4, 4]], ["N, 4", "4, 4", "4", "4"]),
+    "reshaped": (lambda x: x.reshape((4, 6)).sum(1), [[4, 3, 2]], ["N, 3, 2"]),
+    "merged": (lambda x: x.view(-1, 2).sum(1), [[4, 3, 2]], ["N, 3, 2"]),
+    "hidden": (lambda x: x.view(12, 2).sum(1), [[4, 3, 2]], ["4, 3, 2"]),
+    "wrong guess": (lambda x, y: x + y, [[4, 4], [4]], ["N, 4", "N"]),
+    "split": (lambda x: x.split(3)[1].exp(), [[4, 3]], ["N, 3"]),
+    "clamped slice": (lambda x: x[:9].sum(0), [[4, 3]], ["N, 3"]),
+}
+
+
+@pytest.mark.parametrize(("function", "shapes", "declared"), BATCHES.values(), ids=BATCHES.keys())
+def test_the_batch_is_named_from_the_start(compare, target, specs, function, shapes, declared):
+    assert compare(function)(*(target.randn(*shape) for shape in shapes)) == 1
+    ((spec, *_),) = specs
+    assert re.findall(r"f32\[(.*?)\]", spec) == declared
 
 
 @either_mode
@@ -324,7 +355,7 @@ def test_follows_the_tf32_switches(target, specs, request):
         switch.fp32_precision = setting
         specs.clear()
         product(x)
-        assert [used for _, used, _ in specs] == [precision]
+        assert [used for _, used, *_ in specs] == [precision]
 
 
 def with_a_scan(x):

@@ -1,5 +1,7 @@
 """The suite and the reference chains, as nn.Modules through torch.compile and fusec.export."""
 
+import re
+
 import pytest
 import torch
 
@@ -7,6 +9,11 @@ import fusec
 from bench.accuracy import PRECISIONS
 from bench.case import Case
 from bench.chains import select
+from bench.peers import compile_module
+from bench.spec import execute
+from fusec.pytorch import backend
+from fusec.pytorch.options import Options
+from fusec.pytorch.writer import write_spec
 
 CHAINS = select(["reference", "suite"])
 
@@ -42,3 +49,31 @@ def test_exports(chain, target):
     with torch.no_grad():
         verdict = case.check(case.observe(lambda: kernel(*case.tensors)))
     assert verdict.passed, verdict
+
+
+# A module cannot ask for the order of its result, as these specs do.
+ALIKE = [chain for chain in CHAINS if not chain.channels_last]
+
+
+@pytest.mark.parametrize("precision", ["tf32", pytest.param("f32", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize(
+    "chain",
+    [pytest.param(c, marks=[pytest.mark.sweep] * (c.name not in ("038", "072"))) for c in ALIKE],
+    ids=lambda chain: chain.name,
+)
+def test_gets_the_schedules_of_its_spec(chain, precision, fusec, tmp_path, monkeypatch):
+    regions = []
+    monkeypatch.setattr(Options, "device_type", "meta")
+    monkeypatch.setattr(backend, "_compile_all", lambda _, found: regions.extend(found))
+    case = Case(chain, PRECISIONS[precision], "meta")
+    compile_module(case, "fusec", options={"strict": True})
+    (region,) = regions
+    spec = write_spec(region.group, {}, region.open, batch=region.batch)
+    (tmp_path / "backend.fuse").write_text(f"dim N = {chain.shape[0]}\n{spec}")
+
+    def schedules(*arguments):
+        code = execute(fusec, *arguments, "--stop-after", "tile", "--emit", "mlir")
+        return re.findall(r"#fuse.schedule<(.*?)>", code)
+
+    expected = schedules(*case.invocation(fusec, tmp_path).arguments())
+    assert schedules(tmp_path / "backend.fuse", "--precision", precision) == expected != []

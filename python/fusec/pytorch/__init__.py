@@ -6,6 +6,7 @@ has the same operators. So a call is translated by name, and the compiler says i
     values     what Dynamo knows about a node: shapes, symbolic sizes, shared memory
     calls      one node as a call in the language
     group      the nodes of one spec, with its parameters and results
+    batch      the batch size, where the graph has it as a number
     naming     the names and sizes in a spec
     writer     a group of nodes as a spec
     support    why a node cannot go into a spec

@@ -6,7 +6,7 @@ import torch
 from torch.fx import Node
 
 from fusec.pytorch.calls import is_constant, product_kind, translate
-from fusec.pytorch.values import is_tensor, tensors_of, value_of
+from fusec.pytorch.values import is_tensor, state_name, tensors_of, value_of
 
 
 class Group:
@@ -30,6 +30,8 @@ class Group:
             if (is_tensor(node) and not is_constant(node))
             or isinstance(value_of(node), torch.SymFloat)
         ]
+        # The JIT looks for the batch in the first tensor, so weights go last.
+        self.parameters.sort(key=lambda node: bool(state_name(node)))
         self.device = next((t.device for t in tensors_of(*self.calls)), torch.device("cpu"))
         self.product_kind = next(filter(None, map(product_kind, self.calls)), None)
 

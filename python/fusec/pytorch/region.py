@@ -15,20 +15,22 @@ from fusec import _native
 from fusec._libraries import Layout
 from fusec.errors import ArgumentError, InternalError, SpecError
 from fusec.kernel import Kernel, Plan
+from fusec.pytorch.batch import find_batch, leading_size
 from fusec.pytorch.calls import OUT_OF_PLACE, is_constant
 from fusec.pytorch.group import Group
 from fusec.pytorch.naming import Open
 from fusec.pytorch.options import Options
 from fusec.pytorch.rewrites import MASK
 from fusec.pytorch.support import describe, first_error, make_plan
-from fusec.pytorch.values import Bindings, evaluate, formula, is_tensor, symbols_of, value_of
+from fusec.pytorch.values import Bindings, evaluate, formula, hint, is_tensor, symbols_of, value_of
 from fusec.pytorch.writer import stored_type, write_spec
 
 _MOST_LAUNCHES = 256
 
 
 @lru_cache(maxsize=1024)
-def _kernel(spec: str, precision: str, device: str) -> Kernel:
+def _kernel(spec: str, precision: str, device: str, magnitude: int) -> Kernel:
+    """Tiles suit the first batch that a kernel sees, so each power of two gets its own."""
     return Kernel(spec, {"precision": precision, "device": device}, {})
 
 
@@ -48,7 +50,9 @@ class Region:
         self.symbols = sorted(symbols_of([*group.inputs, *group.calls]), key=str)
         self.in_pytorch, self.masks = self._copy_graph()
         self.switch = options.tf32_switch(group.device, group.product_kind)
-        self.open = Open.ALL if self.symbols else Open.NONE
+        self.batch = find_batch(group)
+        self.magnitude = (hint(leading_size(group)) - 1).bit_length()
+        self.open = Open.ALL if self.symbols else Open.BATCH if self.batch else Open.NONE
         self.launches: dict[tuple[object, ...], Launch | Exception] = {}
         self.has_truths = any(map(_is_truth, group.parameters + group.results))
         self.has_gradient = any(value_of(node).requires_grad for node in group.results)
@@ -100,9 +104,10 @@ class Region:
         ]
         # An operator may need to know a size, or treat an open one unlike PyTorch.
         while True:
-            spec = write_spec(group, bindings, self.open)
+            spec = write_spec(group, bindings, self.open, batch=self.batch)
             try:
-                kernel = _kernel(spec, precision, self.options.device_for(group.device))
+                device = self.options.device_for(group.device)
+                kernel = _kernel(spec, precision, device, self.magnitude)
                 plan = make_plan(kernel, describe(group, bindings, group.device))
                 if [found.shape for found in plan.results] != [each.shape for each in layouts]:
                     raise InternalError("the results' shapes differ from PyTorch's")

@@ -1,5 +1,6 @@
 """What Dynamo knows about a node. It records each result as a tensor without data."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -50,6 +51,12 @@ def is_scalar(node: Node) -> bool:
 
 def is_call(node: Node) -> bool:
     return node.op.startswith("call_")
+
+
+def state_name(node: Node) -> str | None:
+    """`weight` for the input that Dynamo calls `L_self_modules_conv_parameters_weight_`."""
+    found = re.fullmatch(r".*_(?:parameters|buffers)_(\w+)", str(node.target))
+    return found[1] if found else None
 
 
 def is_plain(tensor: Tensor) -> bool:

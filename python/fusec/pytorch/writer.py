@@ -11,10 +11,18 @@ from torch.fx import Node
 
 from fusec._literals import literal
 from fusec.errors import UnsupportedError
+from fusec.pytorch.batch import Batch
 from fusec.pytorch.calls import Call, is_constant, operator_name, translate
 from fusec.pytorch.group import Group
 from fusec.pytorch.naming import Names, Open, Sizes
-from fusec.pytorch.values import Bindings, is_channels_last, is_tensor, is_tuple, value_of
+from fusec.pytorch.values import (
+    Bindings,
+    is_channels_last,
+    is_tensor,
+    is_tuple,
+    state_name,
+    value_of,
+)
 
 _LINE = 100
 _SHORT = 48
@@ -59,6 +67,7 @@ def write_spec(
     bindings: Bindings,
     which: Open = Open.NONE,
     *,
+    batch: Batch | None = None,
     name: str | None = None,
     parameters: Mapping[Node, str] | None = None,
 ) -> str:
@@ -67,7 +76,7 @@ def write_spec(
     Without it the text depends only on the group's structure, so equal layers share their code.
     """
     wishes = parameters or {node: _role(node) for node in group.parameters}
-    writer = _Writer(group, wishes, bindings, which)
+    writer = _Writer(group, wishes, bindings, which, batch if which > Open.NONE else None)
     operators = list(dict.fromkeys(map(operator_name, group.calls)))
     head = f"kernel {name or '_'.join(['fused', *operators[:4]])}("
     lines = _wrapped(head, [f"{writer.declaration(node)}," for node in wishes], " " * len(head))
@@ -85,9 +94,7 @@ def stored_type(node: Node) -> torch.dtype:
 
 
 def _role(node: Node) -> str:
-    """`weight` for the input that Dynamo calls `L_self_modules_conv_parameters_weight_`."""
-    found = re.fullmatch(r".*_(?:parameters|buffers)_(\w+)", str(node.target))
-    return found[1] if found else "x" if is_tensor(node) else "number"
+    return state_name(node) or ("x" if is_tensor(node) else "number")
 
 
 def _variable(node: Node) -> str:
@@ -108,12 +115,18 @@ def _wrapped(head: str, words: Sequence[str], indent: str) -> list[str]:
 
 class _Writer:
     def __init__(
-        self, group: Group, wishes: Mapping[Node, str], bindings: Bindings, which: Open
+        self,
+        group: Group,
+        wishes: Mapping[Node, str],
+        bindings: Bindings,
+        which: Open,
+        batch: Batch | None,
     ) -> None:
-        self.group = group
+        self.group, self.batch = group, batch or Batch(set(), group.calls)
         self.names = Names()
         self.known = {node: _Expression(self.names.fresh(wish)) for node, wish in wishes.items()}
         tensors = [value_of(node) for node in wishes if is_tensor(node)]
+        self.batch_name = self.names.fresh("N") if batch else ""
         self.sizes = Sizes(tensors, bindings, which, self.names)
         self.lines: list[str] = []
 
@@ -122,7 +135,8 @@ class _Writer:
         if self.group.is_passed_by_value(node):
             return f"{name}: f32"
         tensor = value_of(node)
-        shape = ", ".join(map(self.sizes.spell, tensor.shape))
+        sizes = list(map(self.sizes.spell, tensor.shape))
+        shape = ", ".join([self.batch_name, *sizes[1:]] if node in self.batch.parameters else sizes)
         mut = "mut " if node in self.group.updated else ""
         order = " channels_last" if is_channels_last(tensor) else ""
         return f"{mut}{name}: {literal(stored_type(node))}[{shape}]{order}"
@@ -133,7 +147,7 @@ class _Writer:
         uses.update(group.results)
         # Writing a value where it is used moves it past others, which an update could notice.
         keeps_order = any(uses[node] > 1 for node in group.updated)
-        for node, call in group.calls.items():
+        for node, call in self.batch.calls.items():
             value = self._call(call, _variable(node))
             named = keeps_order or uses[node] != 1 or (is_tuple(node) and len(node.users) > 1)
             self.known[node] = self._named(value) if named else value
@@ -218,6 +232,8 @@ class _Writer:
             if argument in self.known:
                 return self.known[argument]
             return self._value(translate(argument) if is_constant(argument) else value_of(argument))
+        if isinstance(argument, Batch):
+            return _Expression(self.batch_name)
         if isinstance(argument, Call):
             return self._call(argument)
         if isinstance(argument, list | tuple):
