@@ -21,7 +21,7 @@ from bench.chains import CHAINS, select
 from bench.peers import compile_module
 from bench.pool import Failure, Limits, Turn, run_all
 from bench.timing import Work, captured, median_ms
-from fusec.pytorch.support import make_plan
+from fusec.pytorch.plans import make_plan
 
 MODELS = ["densenet121", "mobilenet_v2", "resnet18"]
 BATCH = 32

@@ -3,17 +3,18 @@
 A library is imported only once one of its arrays has been seen. `gpu` is None for the host.
 """
 
-import ctypes
 import importlib
 import numbers
 import random
-from abc import ABC, abstractmethod
+import re
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
-from fusec.errors import ArgumentError, DeviceError
+from fusec.errors import ArgumentError
+
+_NUMBERS = int, float
 
 
 class Layout(NamedTuple):
@@ -22,33 +23,47 @@ class Layout(NamedTuple):
     """In elements."""
     dtype: str
 
-    def allocator(self, empty: Callable[..., Any]) -> Callable[[], Any]:
+    def allocator(self, empty: Callable[..., Any], dtype: object) -> Callable[[], Any]:
         """For a library whose `empty` takes a shape and a type, and no strides."""
         axes = range(len(self.shape))
         order = sorted(axes, key=lambda axis: -self.strides[axis])
-        stored = partial(empty, tuple(self.shape[axis] for axis in order), self.dtype)
+        stored = partial(empty, tuple(self.shape[axis] for axis in order), dtype)
         back = [order.index(axis) for axis in axes]
         return stored if order == list(axes) else lambda: stored().transpose(back)
 
 
-class Library(ABC):
+class Outline(NamedTuple):
+    """A row-major array without data, which is enough to plan with. The type is DLPack's."""
+
+    shape: tuple[int, ...]
+    code: int
+    bits: int
+    gpu: int | None
+
+    @staticmethod
+    def of(shape: Sequence[int], dtype: str, gpu: int | None) -> "Outline":
+        kinds = ["int", "uint", "float", "handle", "bfloat", "complex", "bool"]
+        found = re.match(rf"({'|'.join(kinds)})(\d*)", dtype)
+        kind, bits = found.groups() if found else ("handle", "")
+        return Outline(tuple(shape), kinds.index(kind), int(bits or 8), gpu)
+
+
+class Library:
     name: str
     export: Callable[[Any], object] | None
     """Makes a DLPack capsule of an array. None if DLPack's C exchange API does that."""
 
-    @abstractmethod
     def allocator(self, layout: Layout, gpu: int | None) -> Callable[[], Any]:
         """What makes a new array, with the layout's strides if the library has strides."""
-
-    def workspace(self, size: int, gpu: int) -> tuple[object, int]:
-        """An owner of device memory, and the address. It is dropped once the work is queued."""
         raise NotImplementedError
 
-    def stream(self, gpu: int) -> int:
-        return 0
+    def workspace(self, gpu: int | None, size: int) -> Any:
+        """An array of `size` bytes. Only a GPU needs one."""
+        raise NotImplementedError
 
-    def finish(self, stream: int) -> None:  # noqa: B027
-        """Called once the work is queued on a GPU."""
+    def stream(self, gpu: int | None) -> Callable[[], int]:
+        """What gives the address of the current stream."""
+        return lambda: 0
 
     def seed(self) -> int:
         return random.getrandbits(64)
@@ -57,7 +72,7 @@ class Library(ABC):
         """The same values, in arrays that DLPack describes truly."""
         return arguments
 
-    def will_write(self, array: Any, name: str) -> None:  # noqa: B027
+    def will_write(self, array: Any, name: str) -> None:
         """Called before a kernel writes to an array of the caller's."""
 
 
@@ -73,7 +88,7 @@ class NumPy(Library):
     def allocator(self, layout: Layout, gpu: int | None) -> Callable[[], Any]:
         if layout.dtype == "bfloat16":
             raise ArgumentError("a result is bf16, which NumPy lacks; convert it in the spec")
-        return layout.allocator(self.numpy.empty)
+        return layout.allocator(self.numpy.empty, layout.dtype)
 
     def will_write(self, array: Any, name: str) -> None:
         if not array.flags.writeable:
@@ -87,33 +102,37 @@ class PyTorch(Library):
         self.torch = torch = importlib.import_module("torch")
         fast = hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
         self.export = None if fast else torch.utils.dlpack.to_dlpack
+        # What Inductor's code allocates with. It skips the dispatcher, and so takes half the time.
+        guards = torch._C._dynamo.guards
+        self._on_host, self._on_current_gpu = guards._empty_strided_cpu, guards._empty_strided_cuda
+
+    def _empty(self, gpu: int | None, shape: object, strides: object, dtype: object) -> Any:
+        if gpu is None:
+            return self._on_host(shape, strides, dtype)
+        if self.torch._C._cuda_getDevice() == gpu:
+            return self._on_current_gpu(shape, strides, dtype)
+        return self.torch.empty_strided(shape, strides, dtype=dtype, device=gpu)
 
     def allocator(self, layout: Layout, gpu: int | None) -> Callable[[], Any]:
-        return partial(
-            self.torch.empty_strided,
-            layout.shape,
-            layout.strides,
-            dtype=getattr(self.torch, layout.dtype),
-            device=self.torch.device("cpu" if gpu is None else f"cuda:{gpu}"),
-        )
+        dtype = getattr(self.torch, layout.dtype)
+        return partial(self._empty, gpu, layout.shape, layout.strides, dtype)
 
-    def workspace(self, size: int, gpu: int) -> tuple[object, int]:
-        tensor = self.torch.empty(size, dtype=self.torch.uint8, device=gpu)
-        return tensor, tensor.data_ptr()
+    def workspace(self, gpu: int | None, size: int) -> Any:
+        return self._empty(gpu, (size,), (1,), self.torch.uint8)
 
-    def stream(self, gpu: int) -> int:
+    def stream(self, gpu: int | None) -> Callable[[], int]:
+        if gpu is None:
+            return super().stream(gpu)
         # torch.cuda.current_stream would take a third of a call's time.
-        stream: int = self.torch._C._cuda_getCurrentRawStream(gpu)
-        return stream
+        return partial(self.torch._C._cuda_getCurrentRawStream, gpu)
 
     def seed(self) -> int:
         return int(self.torch.empty((), dtype=self.torch.int64, device="cpu").random_())
 
     def resolved(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        tensor = self.torch.Tensor
         for argument in arguments:
-            if isinstance(argument, tensor) and argument.is_neg():
-                return tuple(x.resolve_neg() if isinstance(x, tensor) else x for x in arguments)
+            if not isinstance(argument, _NUMBERS) and argument.is_neg():
+                return tuple(x if isinstance(x, _NUMBERS) else x.resolve_neg() for x in arguments)
         return arguments
 
     def will_write(self, array: Any, name: str) -> None:
@@ -129,6 +148,7 @@ class CuPy(Library):
         self.cupy = importlib.import_module("cupy")
         # The kernel runs on CuPy's own stream, so there is nothing to wait for.
         self.export = methodcaller("__dlpack__", stream=-1)
+        self._has_one_gpu = self.cupy.cuda.runtime.getDeviceCount() == 1
 
     def _on(self, gpu: int | None, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.cupy.cuda.runtime.getDevice() == gpu:
@@ -137,57 +157,24 @@ class CuPy(Library):
             return function(*arguments)
 
     def allocator(self, layout: Layout, gpu: int | None) -> Callable[[], Any]:
-        return partial(self._on, gpu, layout.allocator(self.cupy.ndarray))
+        allocate = layout.allocator(self.cupy.ndarray, self.cupy.dtype(layout.dtype))
+        return allocate if self._has_one_gpu else partial(self._on, gpu, allocate)
 
-    def workspace(self, size: int, gpu: int) -> tuple[object, int]:
-        memory = self._on(gpu, self.cupy.cuda.alloc, size)
-        return memory, memory.ptr
+    def workspace(self, gpu: int | None, size: int) -> Any:
+        return self._on(gpu, self.cupy.ndarray, (size,), self.cupy.uint8)
 
-    def stream(self, gpu: int) -> int:
-        stream: int = self.cupy.cuda.get_current_stream(gpu).ptr
-        return stream
+    def stream(self, gpu: int | None) -> Callable[[], int]:
+        current = self.cupy.cuda.get_current_stream
+        return lambda: current(gpu).ptr
 
 
 class Jax(Library):
-    """JAX cannot be told of outside work on its arrays, so a call waits for inputs and results."""
+    """XLA owns the memory and the stream, so calls go through `fusec._jax`."""
 
     name = "JAX"
 
-    def __init__(self) -> None:
-        self.jax = importlib.import_module("jax")
-        self.export = self._export
-
-    def _export(self, array: Any) -> object:
-        if isinstance(array, self.jax.core.Tracer):
-            raise TypeError("a kernel cannot be called under jax.jit or another transformation")
-        return array.block_until_ready().__dlpack__()
-
-    def _device(self, gpu: int | None) -> Any:
-        devices = self.jax.local_devices(backend="cpu" if gpu is None else "cuda")
-        return next(device for device in devices if gpu in (None, device.local_hardware_id))
-
-    def allocator(self, layout: Layout, gpu: int | None) -> Callable[[], Any]:
-        return partial(self.jax.numpy.empty, layout.shape, layout.dtype, device=self._device(gpu))
-
-    def workspace(self, size: int, gpu: int) -> tuple[object, int]:
-        array = self.jax.numpy.empty(size, "uint8", device=self._device(gpu)).block_until_ready()
-        return array, array.unsafe_buffer_pointer()
-
-    def stream(self, gpu: int) -> int:
-        stream: int = self._device(gpu).get_stream_for_external_ready_events()
-        return stream
-
-    def finish(self, stream: int) -> None:
-        if status := _driver().cuStreamSynchronize(ctypes.c_void_p(stream)):
-            raise DeviceError(f"waiting for the kernel failed with CUDA error {status}")
-
     def will_write(self, array: Any, name: str) -> None:
         raise ArgumentError(f"the kernel writes to '{name}', but JAX's arrays are immutable")
-
-
-@cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
 
 
 _BY_PACKAGE: dict[str, type[Library]] = {
@@ -199,9 +186,11 @@ _BY_PACKAGE: dict[str, type[Library]] = {
 }
 
 
-@cache
+_INSTANCES: dict[type[Library], Library] = {}
+
+
 def instance(library: type[Library]) -> Library:
-    return library()
+    return _INSTANCES.get(library) or _INSTANCES.setdefault(library, library())
 
 
 def _library_class(value: object) -> type[Library] | None:

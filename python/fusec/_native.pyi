@@ -1,4 +1,4 @@
-"""The C API, function for function. include/fusec/fusec.h is its manual."""
+"""The C API on Python's objects. include/fusec/fusec.h is its manual."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NewType
@@ -15,7 +15,10 @@ def signature(kernel: Kernel, /) -> tuple[str, tuple[tuple[str, int], ...]]:
 
 def text(code: Kernel | Plan, which: int, /) -> str: ...
 def view(arrays: Sequence[Any], export: Callable[[Any], object] | None, /) -> Tensors:
-    """Without `export`, which makes a DLPack capsule, it uses the C exchange API."""
+    """Takes arrays, numbers and `Outline`s.
+
+    Without `export`, which makes a DLPack capsule of an array, it uses the C exchange API.
+    """
 
 def key(tensors: Tensors, /) -> bytes:
     """Equal for two lists of tensors just if one plan serves both."""
@@ -29,10 +32,11 @@ def workspace_bytes(plan: Plan, params: Tensors, results: Tensors, /) -> int: ..
 def launch(
     plan: Plan,
     params: Tensors,
-    results: Tensors,
+    results: Sequence[Any],
+    export: Callable[[Any], object] | None,
     seed: int,
-    workspace: int,
-    workspace_bytes: int,
+    workspace: Callable[[int], object],
     stream: int,
     /,
-) -> None: ...
+) -> None:
+    """`workspace` gives an array of that many bytes, which is dropped once the work is queued."""

@@ -7,13 +7,17 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from fusec import _native
-from fusec._libraries import Layout, Library, is_number, library_of
+from fusec._libraries import Jax, Layout, Library, is_number, library_of
 from fusec._literals import literal
 from fusec.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from fusec._jax import JaxCalls
 
 Precision: TypeAlias = Literal["f32", "tf32", "ieee"]
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -37,20 +41,16 @@ class Plan:
         self.library = library
         self.results = [Layout(*result) for result in results]
         self.allocators = [library.allocator(result, self.gpu) for result in self.results]
+        self._workspace = partial(library.workspace, self.gpu)
+        self._stream = library.stream(self.gpu)
 
     def launch(self, params: _native.Tensors, out: Sequence[Any], seed: int | None = None) -> None:
-        library, gpu = self.library, self.gpu
-        results = _native.view(out, library.export)
+        library = self.library
         if seed is None:
             seed = library.seed() if self.seeded else 0
-        if gpu is None:
-            _native.launch(self.handle, params, results, seed, 0, 0, 0)
-            return
-        size = _native.workspace_bytes(self.handle, params, results)
-        _owner, workspace = library.workspace(size, gpu) if size else (None, 0)
-        stream = library.stream(gpu)
-        _native.launch(self.handle, params, results, seed, workspace, size, stream)
-        library.finish(stream)
+        _native.launch(
+            self.handle, params, out, library.export, seed, self._workspace, self._stream()
+        )
 
 
 class _Convention(NamedTuple):
@@ -60,6 +60,7 @@ class _Convention(NamedTuple):
     converted: list[int]
     """The positions of numbers that are neither Python's own nor arrays."""
     plans: dict[bytes, Plan]
+    jax: JaxCalls | None
 
 
 class Kernel:
@@ -94,18 +95,21 @@ class Kernel:
         """
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.__call__)(*arguments, **named)
-        out: Sequence[Any] = ()
+        out: tuple[Any, ...] = ()
         seed = None
         if named or len(arguments) != len(self.parameters):
             arguments, out, seed = self._bind(arguments, named)
-        types = tuple(map(type, (*arguments, *out)))
-        library, converted, plans = self._conventions.get(types) or self._convention(arguments, out)
+        convention = self._conventions.get(tuple(map(type, arguments + out)))
+        library, converted, plans, jax = convention or self._convention(arguments, out)
         if converted:
             arguments = tuple(float(a) if i in converted else a for i, a in enumerate(arguments))
         for position in self._mut:
             library.will_write(arguments[position], self.parameters[position])
         for array in out:
             library.will_write(array, "out")
+        if jax:
+            self._latest, results = jax.call(arguments, seed)
+            return _returned(results)
 
         try:
             params = _native.view(library.resolved(arguments), library.export)
@@ -119,9 +123,14 @@ class Kernel:
                 plans.clear()
             plan = plans[key] = Plan(self.handle, params, library)
         self._latest = plan.handle
-        results = tuple(out or map(operator.call, plan.allocators))
+        # The usual case, without the loop that would add a tenth to its time.
+        if not out and len(plan.allocators) == 1:
+            result = plan.allocators[0]()
+            plan.launch(params, (result,), seed)
+            return result
+        results = out or tuple(map(operator.call, plan.allocators))
         plan.launch(params, results, seed)
-        return results[0] if len(results) == 1 else results or None
+        return _returned(results)
 
     @property
     def cuda_source(self) -> str:
@@ -146,7 +155,7 @@ class Kernel:
 
     def _bind(
         self, arguments: tuple[Any, ...], named: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], Sequence[Any], int | None]:
+    ) -> tuple[tuple[Any, ...], tuple[Any, ...], int | None]:
         def refuse(problem: str) -> TypeError:
             return TypeError(f"{self.name}({', '.join(self.parameters)}): {problem}")
 
@@ -164,7 +173,7 @@ class Kernel:
         out, seed = named.get("out"), named.get("seed")
         if not isinstance(out, tuple | list):
             out = () if out is None else (out,)
-        return arguments, out, None if seed is None else operator.index(seed)
+        return arguments, tuple(out), None if seed is None else operator.index(seed)
 
     def _find_unreadable(self, arguments: Sequence[Any], library: Library) -> None:
         for name, argument in zip(self.parameters, arguments, strict=True):
@@ -183,9 +192,20 @@ class Kernel:
                 raise TypeError(f"found {type(argument).__name__} for '{name}', expected a number")
             elif not isinstance(argument, int | float):
                 converted.append(position)
-        convention = _Convention(library_of(arrays), converted, {})
+        library, jax = library_of(arrays), None
+        if isinstance(library, Jax):
+            # JAX is optional, and slow to import.
+            from fusec._jax import JaxCalls
+
+            by_value = [kind == _Kind.SCALAR for kind in self._kinds]
+            jax = JaxCalls(self.handle, dict(zip(self.parameters, by_value, strict=True)))
+        convention = _Convention(library, converted, {}, jax)
         self._conventions[tuple(map(type, (*arguments, *out)))] = convention
         return convention
+
+
+def _returned(results: tuple[Any, ...]) -> Any:
+    return results[0] if len(results) == 1 else results or None
 
 
 def _spell_constant(name: str, value: object) -> str:

@@ -1,8 +1,9 @@
-// fusec._native: the C API, function for function. fusec/_native.pyi describes each.
+// fusec._native: the C API on Python's objects. fusec/_native.pyi describes each function.
 
 #include "Tensors.h"
 
 #include <cstring>
+#include <optional>
 
 namespace fusec::python {
 namespace {
@@ -28,14 +29,12 @@ void check(fusec_status status) {
   throw Raised();
 }
 
-Object none() { return build(""); }
+Object none() { return Object(Py_NewRef(Py_None)); }
 
-Object version(PyObject *) { return decode(fusec_version()); }
+Object version() { return decode(fusec_version()); }
 
-Object addNvrtcPath(PyObject *arguments) {
-  const char *path = nullptr;
-  parse(arguments, "y", &path);
-  check(fusec_add_nvrtc_path(path));
+Object addNvrtcPath(PyObject *path) {
+  check(fusec_add_nvrtc_path(checked(PyBytes_AsString(path))));
   return none();
 }
 
@@ -48,11 +47,11 @@ void setEach(fusec_options *options, PyObject *dictionary, decltype(fusec_option
   }
 }
 
-Object compile(PyObject *arguments) {
+Object compile(PyObject *spec, PyObject *settings, PyObject *defines) {
   const char *source = nullptr;
   Py_ssize_t length = 0;
-  PyObject *settings = nullptr, *defines = nullptr;
-  parse(arguments, "s#O!O!", &source, &length, &PyDict_Type, &settings, &PyDict_Type, &defines);
+  if (!PyArg_Parse(spec, "s#", &source, &length))
+    throw Raised();
   fusec_options *options = nullptr;
   check(fusec_options_create(&options));
   std::unique_ptr<fusec_options, decltype(&fusec_options_destroy)> owner(options,
@@ -64,9 +63,7 @@ Object compile(PyObject *arguments) {
   return kKernel.wrap(kernel);
 }
 
-Object signature(PyObject *arguments) {
-  PyObject *handle = nullptr;
-  parse(arguments, "O", &handle);
+Object signature(PyObject *handle) {
   const fusec_kernel *kernel = kKernel.unwrap(handle);
   Object params = tupleOf(fusec_kernel_param_count(kernel), [&](size_t index) {
     const fusec_param *param = fusec_kernel_param(kernel, index);
@@ -75,10 +72,8 @@ Object signature(PyObject *arguments) {
   return build("sO", fusec_kernel_name(kernel), params.get());
 }
 
-Object text(PyObject *arguments) {
-  PyObject *handle = nullptr;
-  fusec_text which{};
-  parse(arguments, "Oi", &handle, &which);
+Object text(PyObject *handle, PyObject *number) {
+  auto which = static_cast<fusec_text>(converted(PyLong_AsLong(number)));
   const fusec_plan *plan = kPlan.holds(handle) ? kPlan.unwrap(handle) : nullptr;
   fusec_kernel *kernel = plan ? nullptr : kKernel.unwrap(handle);
   const char *result = nullptr;
@@ -88,17 +83,11 @@ Object text(PyObject *arguments) {
   return decode(result);
 }
 
-Object view(PyObject *arguments) {
-  PyObject *arrays = nullptr, *exporter = nullptr;
-  parse(arguments, "OO", &arrays, &exporter);
+Object view(PyObject *arrays, PyObject *exporter) {
   return kTensors.wrap(new Tensors(arrays, exporter));
 }
 
-Object key(PyObject *arguments) {
-  PyObject *tensors = nullptr;
-  parse(arguments, "O", &tensors);
-  return kTensors.unwrap(tensors)->key();
-}
+Object key(PyObject *tensors) { return kTensors.unwrap(tensors)->key(); }
 
 Object describe(const DLTensor &result) {
   auto sizes = [&](const int64_t *values) {
@@ -110,9 +99,7 @@ Object describe(const DLTensor &result) {
   return build("OOs", sizes(result.shape).get(), sizes(result.strides).get(), dtype);
 }
 
-Object plan(PyObject *arguments) {
-  PyObject *kernelHandle = nullptr, *paramsHandle = nullptr;
-  parse(arguments, "OO", &kernelHandle, &paramsHandle);
+Object plan(PyObject *kernelHandle, PyObject *paramsHandle) {
   fusec_kernel *kernel = kKernel.unwrap(kernelHandle);
   const Tensors &params = *kTensors.unwrap(paramsHandle);
   fusec_plan *made = nullptr;
@@ -128,52 +115,38 @@ Object plan(PyObject *arguments) {
                fusec_plan_is_seeded(made) ? Py_True : Py_False);
 }
 
-Object workspaceBytes(PyObject *arguments) {
-  PyObject *planHandle = nullptr, *paramsHandle = nullptr, *resultsHandle = nullptr;
-  parse(arguments, "OOO", &planHandle, &paramsHandle, &resultsHandle);
-  const Tensors &params = *kTensors.unwrap(paramsHandle),
-                &results = *kTensors.unwrap(resultsHandle);
+size_t bytesFor(const fusec_plan *made, const Tensors &params, const Tensors &results) {
   size_t bytes = 0;
-  check(fusec_workspace_bytes(kPlan.unwrap(planHandle), params.data(), params.size(),
-                              results.data(), results.size(), &bytes));
-  return own(PyLong_FromSize_t(bytes));
+  check(fusec_workspace_bytes(made, params.data(), params.size(), results.data(), results.size(),
+                              &bytes));
+  return bytes;
 }
 
-void *addressOf(PyObject *integer) {
-  void *address = PyLong_AsVoidPtr(integer);
-  return PyErr_Occurred() ? throw Raised() : address;
+Object workspaceBytes(PyObject *planHandle, PyObject *params, PyObject *results) {
+  return own(PyLong_FromSize_t(
+      bytesFor(kPlan.unwrap(planHandle), *kTensors.unwrap(params), *kTensors.unwrap(results))));
 }
 
-Object launch(PyObject *arguments) {
-  PyObject *planHandle = nullptr, *paramsHandle = nullptr, *resultsHandle = nullptr;
-  PyObject *workspaceAddress = nullptr, *streamAddress = nullptr;
-  unsigned long long seed = 0;
-  Py_ssize_t bytes = 0;
-  parse(arguments, "OOOKOnO", &planHandle, &paramsHandle, &resultsHandle, &seed, &workspaceAddress,
-        &bytes, &streamAddress);
+Object launch(PyObject *planHandle, PyObject *paramsHandle, PyObject *out, PyObject *exporter,
+              PyObject *seedNumber, PyObject *allocate, PyObject *streamAddress) {
   const fusec_plan *made = kPlan.unwrap(planHandle);
-  const Tensors &params = *kTensors.unwrap(paramsHandle),
-                &results = *kTensors.unwrap(resultsHandle);
-  void *workspace = addressOf(workspaceAddress), *stream = addressOf(streamAddress);
+  const Tensors &params = *kTensors.unwrap(paramsHandle), results(out, exporter);
+  uint64_t seed = converted(PyLong_AsUnsignedLongLongMask(seedNumber));
+  void *stream = converted(PyLong_AsVoidPtr(streamAddress)), *workspace = nullptr;
+  size_t bytes = bytesFor(made, params, results);
+  std::optional<Tensors> memory;
+  if (bytes > 0) {
+    Object array =
+        own(PyObject_CallFunction(allocate, "K", static_cast<unsigned long long>(bytes)));
+    const DLTensor &tensor = *memory.emplace(build("(O)", array.get()).get(), exporter).data();
+    workspace = static_cast<char *>(tensor.data) + tensor.byte_offset;
+    bytes = tensor.ndim == 1 ? tensor.shape[0] : 0;
+  }
   check(unlocked([&] {
     return fusec_launch(made, params.data(), params.size(), results.data(), results.size(), seed,
                         workspace, bytes, stream);
   }));
   return none();
-}
-
-template <Object (*Function)(PyObject *)>
-constexpr PyMethodDef method(const char *name) {
-  PyCFunction entry = [](PyObject *, PyObject *arguments) -> PyObject * {
-    try {
-      return Function(arguments).release();
-    } catch (const Raised &) {
-      return nullptr;
-    } catch (const std::bad_alloc &) {
-      return PyErr_NoMemory();
-    }
-  };
-  return {name, entry, METH_VARARGS, nullptr};
 }
 
 } // namespace

@@ -1,5 +1,5 @@
-// References and errors in Python's stable ABI, through which one wheel serves every Python from
-// 3.11 on.
+// References, errors and functions in Python's stable ABI, through which one wheel serves every
+// Python from 3.11 on.
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -46,6 +46,14 @@ void parse(PyObject *tuple, const char *format, Targets... targets) {
     throw Raised();
 }
 
+/// Passes on the result of a conversion, whose value does not show if it raised.
+template <typename T>
+T converted(T result) {
+  if (PyErr_Occurred())
+    throw Raised();
+  return result;
+}
+
 /// The tuple `(item(0), ..., item(count - 1))`.
 Object tupleOf(size_t count, auto item) {
   Object tuple = own(PyTuple_New(static_cast<Py_ssize_t>(count)));
@@ -81,5 +89,30 @@ struct Handle {
     return static_cast<T *>(checked(PyCapsule_GetPointer(capsule, name)));
   }
 };
+
+/// Calls `function` as Python's `METH_FASTCALL` asks, which makes no tuple of the arguments.
+template <typename... Parameters>
+PyObject *invoke(Object (*function)(Parameters...), PyObject *const *arguments, Py_ssize_t count) {
+  try {
+    if (count != sizeof...(Parameters))
+      raise(PyExc_TypeError, "the number of arguments is wrong");
+    return [&]<size_t... Index>(std::index_sequence<Index...>) {
+      return function(arguments[Index]...).release();
+    }(std::index_sequence_for<Parameters...>());
+  } catch (const Raised &) {
+    return nullptr;
+  } catch (const std::bad_alloc &) {
+    return PyErr_NoMemory();
+  }
+}
+
+template <auto Function>
+PyMethodDef method(const char *name) {
+  auto entry = +[](PyObject *, PyObject *const *arguments, Py_ssize_t count) {
+    return invoke(Function, arguments, count);
+  };
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void *>(entry)), METH_FASTCALL,
+          nullptr};
+}
 
 } // namespace fusec::python

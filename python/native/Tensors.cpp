@@ -49,30 +49,44 @@ DLTensor viewCapsule(PyObject *capsule) {
 
 } // namespace
 
-Tensors::Tensors(PyObject *arrays, PyObject *exporter) {
-  PyObject *tuple = owners.emplace_back(own(PySequence_Tuple(arrays))).get();
-  Py_ssize_t count = PyTuple_Size(tuple);
+Tensors::Tensors(PyObject *arrays, PyObject *exporter) : items(own(PySequence_Tuple(arrays))) {
+  Py_ssize_t count = PyTuple_Size(items.get());
   tensors.reserve(count);
-  // Tensors point into this.
-  numbers.reserve(count);
+  if (exporter != Py_None)
+    capsules.reserve(count);
   for (Py_ssize_t index = 0; index < count; ++index)
-    tensors.push_back(view(PyTuple_GetItem(tuple, index), exporter));
+    tensors.push_back(view(PyTuple_GetItem(items.get(), index), exporter));
 }
 
 DLTensor Tensors::view(PyObject *array, PyObject *exporter) {
   if (PyLong_Check(array) || PyFloat_Check(array))
     return viewNumber(array);
+  if (PyTuple_Check(array))
+    return viewOutline(array);
   if (exporter == Py_None)
     return viewByExchange(array);
-  owners.push_back(own(PyObject_CallFunctionObjArgs(exporter, array, nullptr)));
-  return viewCapsule(owners.back().get());
+  capsules.push_back(own(PyObject_CallFunctionObjArgs(exporter, array, nullptr)));
+  return viewCapsule(capsules.back().get());
 }
 
 DLTensor Tensors::viewNumber(PyObject *number) {
-  double &value = numbers.emplace_back(PyFloat_AsDouble(number));
-  if (PyErr_Occurred())
-    throw Raised();
+  // Tensors point into this, so it must not grow again.
+  numbers.reserve(tensors.capacity());
+  double &value = numbers.emplace_back(converted(PyFloat_AsDouble(number)));
   return {.data = &value, .device = kHost, .dtype = {kDLFloat, 64, 1}};
+}
+
+DLTensor Tensors::viewOutline(PyObject *outline) {
+  PyObject *sizes = nullptr, *gpu = nullptr;
+  DLTensor tensor{.device = kHost, .dtype = {.lanes = 1}};
+  parse(outline, "O!bbO", &PyTuple_Type, &sizes, &tensor.dtype.code, &tensor.dtype.bits, &gpu);
+  if (gpu != Py_None)
+    tensor.device = {kDLCUDA, static_cast<int32_t>(converted(PyLong_AsLong(gpu)))};
+  std::vector<int64_t> &shape = shapes.emplace_back();
+  for (; tensor.ndim < PyTuple_Size(sizes); ++tensor.ndim)
+    shape.push_back(converted(PyLong_AsLongLong(PyTuple_GetItem(sizes, tensor.ndim))));
+  tensor.shape = shape.data();
+  return tensor;
 }
 
 Object Tensors::key() const {

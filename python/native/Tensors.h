@@ -1,4 +1,4 @@
-// Python's arrays and numbers, seen as DLPack tensors.
+// Python's arrays, numbers and outlines of arrays, seen as DLPack tensors.
 #pragma once
 
 #include "Object.h"
@@ -26,10 +26,13 @@ public:
 private:
   DLTensor view(PyObject *array, PyObject *exporter);
   DLTensor viewNumber(PyObject *number);
+  DLTensor viewOutline(PyObject *outline);
 
   std::vector<DLTensor> tensors;
   std::vector<double> numbers;
-  std::vector<Object> owners;
+  std::vector<std::vector<int64_t>> shapes;
+  Object items;
+  std::vector<Object> capsules;
 };
 
 } // namespace fusec::python

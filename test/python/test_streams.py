@@ -1,6 +1,5 @@
-"""What only a GPU can show: streams, graphs, threads, and the arrays of CuPy and JAX."""
+"""What only a GPU can show: streams, graphs, threads, and CuPy's arrays."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +11,6 @@ import fusec
 from bench.timing import captured
 
 pytestmark = pytest.mark.gpu
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 SPEC = "kernel k(x: f32[N, K], scale: f32) { return scale * x, sum(x) }"
 SPIN_CYCLES = 200_000_000
@@ -94,17 +92,3 @@ def test_cupy():
         results = kernel(x, 2)
         assert all(type(each) is cupy.ndarray for each in results)
         check([each.get() for each in results], values)
-
-
-def test_jax():
-    jax = pytest.importorskip("jax")
-    kernel, values = fusec.compile(SPEC), whole_numbers()
-    x = jax.numpy.asarray(values)
-    first, second = kernel(x + 1, 2), kernel(x, 2)
-    assert all(isinstance(each, jax.Array) and each.device == x.device for each in first)
-    check(list(map(np.asarray, first)), values + 1)
-    check(list(map(np.asarray, second)), values)
-    with pytest.raises(TypeError, match=r"jax\.jit"):
-        jax.jit(kernel)(x, 2)
-    with pytest.raises(fusec.ArgumentError, match="immutable"):
-        fusec.compile("kernel k(mut x: f32[...]) { x = x + 1 }")(x)

@@ -9,6 +9,7 @@ has the same operators. So a call is translated by name, and the compiler says i
     batch      the batch size, where the graph has it as a number
     naming     the names and sizes in a spec
     writer     a group of nodes as a spec
+    plans      plans for a group, made before it has any tensors
     support    why a node cannot go into a spec
     rewrites   changes to the graph that put more of it within reach
     partition  which nodes form groups, and in which order everything runs

@@ -2,7 +2,6 @@
 
 import operator
 import os
-import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +11,11 @@ from torch.fx import Graph, GraphModule, Node
 
 from fusec.errors import ArgumentError, UnsupportedError
 from fusec.pytorch import rewrites
-from fusec.pytorch.calls import own_name
 from fusec.pytorch.group import Group
 from fusec.pytorch.options import Options
 from fusec.pytorch.partition import partition
 from fusec.pytorch.region import Launch, Region
-from fusec.pytorch.support import find_refusals, first_error
+from fusec.pytorch.support import find_refusals, first_error, list_refusals
 from fusec.pytorch.values import (
     example_bindings,
     is_call,
@@ -61,16 +59,6 @@ def compile_graph(
     if settings.explain:
         print(_explanation(launches, left), file=sys.stderr)
     return GraphModule(module, _assemble(graph, steps)).forward
-
-
-def list_refusals(refusals: Mapping[Node, str]) -> list[str]:
-    """A line for each call, with its place in the model's code."""
-    lines = []
-    for node, reason in refusals.items():
-        places = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
-        place = " at {}:{}".format(*places[-1]) if places else ""
-        lines.append(f"  {own_name(node)}{place}: {reason}")
-    return lines
 
 
 def _compile_all(graph: Graph, regions: Sequence[Region]) -> list[Launch | Exception]:

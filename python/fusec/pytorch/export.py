@@ -14,11 +14,10 @@ from torch.fx import Graph, GraphModule, Node
 from fusec.errors import SpecError, UnsupportedError
 from fusec.kernel import Kernel
 from fusec.pytorch import rewrites
-from fusec.pytorch.backend import list_refusals
 from fusec.pytorch.calls import is_constant, own_name
 from fusec.pytorch.group import Group
 from fusec.pytorch.naming import Open, identifier
-from fusec.pytorch.support import find_refusals
+from fusec.pytorch.support import find_refusals, list_refusals
 from fusec.pytorch.values import example_bindings, is_call, is_scalar, is_tensor, value_of
 from fusec.pytorch.writer import write_spec
 

@@ -20,8 +20,9 @@ from fusec.pytorch.calls import OUT_OF_PLACE, is_constant
 from fusec.pytorch.group import Group
 from fusec.pytorch.naming import Open
 from fusec.pytorch.options import Options
+from fusec.pytorch.plans import describe, make_plan
 from fusec.pytorch.rewrites import MASK
-from fusec.pytorch.support import describe, first_error, make_plan
+from fusec.pytorch.support import first_error
 from fusec.pytorch.values import Bindings, evaluate, formula, hint, is_tensor, symbols_of, value_of
 from fusec.pytorch.writer import stored_type, write_spec
 

@@ -1,20 +1,20 @@
 """Why a node cannot go into a spec."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from fusec import _native
-from fusec._libraries import Layout, PyTorch, instance
+from fusec._libraries import Layout
 from fusec._literals import literal
 from fusec.errors import ArgumentError, SpecError, UnsupportedError
-from fusec.kernel import Kernel, Plan
+from fusec.kernel import Kernel
 from fusec.pytorch.calls import is_constant, is_item, is_view, operator_name, own_name
 from fusec.pytorch.group import Group
+from fusec.pytorch.plans import Description, describe, make_plan
 from fusec.pytorch.values import (
     Bindings,
     evaluate,
@@ -31,28 +31,6 @@ from fusec.pytorch.values import (
 from fusec.pytorch.writer import stored_type, write_spec
 
 _GIVES_TRUTH = re.compile(r"lt|le|gt|ge|eq|ne|is(nan|inf|finite)|logical_\w+")
-
-# A parameter's shape, type and device, or None for a number.
-Description = tuple[tuple[int, ...], torch.dtype, torch.device] | None
-
-
-def describe(group: Group, bindings: Bindings, device: torch.device) -> tuple[Description, ...]:
-    return tuple(
-        None
-        if group.is_passed_by_value(node)
-        else (tuple(evaluate(s, bindings) for s in value_of(node).shape), stored_type(node), device)
-        for node in group.parameters
-    )
-
-
-def make_plan(kernel: Kernel, parameters: Sequence[Description]) -> Plan:
-    """A plan reads no data, so one element can stand in for each tensor."""
-    stand_ins = [
-        torch.empty((), dtype=found[1], device=found[2]).expand(found[0]) if found else 1.0
-        for found in parameters
-    ]
-    library = instance(PyTorch)
-    return Plan(kernel.handle, _native.view(stand_ins, library.export), library)
 
 
 def first_error(error: Exception) -> str:
@@ -94,6 +72,16 @@ def find_refusals(graph: Graph, device_type: str | None) -> dict[Node, str]:
             unknown = "unknown operator" in str(error)
             refusals[node] = "the language has no such operator" if unknown else first_error(error)
     return refusals
+
+
+def list_refusals(refusals: Mapping[Node, str]) -> list[str]:
+    """A line for each call, with its place in the model's code."""
+    lines = []
+    for node, reason in refusals.items():
+        places = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
+        place = " at {}:{}".format(*places[-1]) if places else ""
+        lines.append(f"  {own_name(node)}{place}: {reason}")
+    return lines
 
 
 def _check_item(node: Node, refusals: dict[Node, str]) -> None:

@@ -1,0 +1,185 @@
+"""Calls on JAX's arrays, as steps of XLA programs.
+
+JAX orders its work, and reuses memory, by the order of a stream that it does not share, and DLPack
+cannot tell it when an outside reader is done. So XLA makes the launch: it allocates the results and
+the workspace, and calls back with its buffers and its stream. Nothing waits for the GPU.
+"""
+
+from __future__ import annotations
+
+import importlib
+import random
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from operator import methodcaller
+from typing import Any, NamedTuple
+
+from fusec import _native
+from fusec._libraries import Outline
+from fusec.errors import ArgumentError, UnavailableError
+
+jax = importlib.import_module("jax")
+try:
+    buffer_callback = importlib.import_module("jax.experimental.buffer_callback").buffer_callback
+except ImportError:
+    raise UnavailableError(f"JAX {jax.__version__} is too old; install 0.10 or later") from None
+
+_MOST_PROGRAMS = 256
+_MOST_CALLERS = 64
+_export = methodcaller("__dlpack__")
+
+
+class _Array(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
+    device: Any
+    """None under a transformation, where JAX has yet to choose."""
+
+
+class JaxCalls:
+    def __init__(self, kernel: _native.Kernel, by_value: Mapping[str, bool]) -> None:
+        """`by_value` says of each parameter, by name and in order, whether it is a number."""
+        self.by_value = by_value
+        self.program = lru_cache(_MOST_PROGRAMS)(partial(_Program, kernel))
+
+    def call(
+        self, arguments: Sequence[Any], seed: int | None
+    ) -> tuple[_native.Plan, tuple[Any, ...]]:
+        """The plan that it used, and the results."""
+        arrays, numbers, described = [], [], list[_Array | None]()
+        for (name, by_value), argument in zip(self.by_value.items(), arguments, strict=True):
+            if by_value:
+                numbers.append(_number(name, argument))
+                described.append(None)
+            else:
+                arrays.append(argument)
+                described.append(_Array(argument.shape, argument.dtype, _device(name, argument)))
+        device = next((each.device for each in described if each and each.device), None)
+        program = self.program(tuple(described), device or _default_device())
+        return program.plan, program.run(arrays, numbers, seed)
+
+
+def _number(name: str, value: Any) -> float:
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"'{name}' is passed by value, so JAX cannot trace it; "
+            f"make it a static argument, or declare it as '{name}: f32[]'"
+        )
+    if getattr(value, "shape", ()):
+        raise ArgumentError(f"'{name}' has shape {[*value.shape]}; expected a number")
+    return float(value)
+
+
+def _device(name: str, array: Any) -> Any:
+    if isinstance(array, jax.core.Tracer):
+        return None
+    device, *others = array.devices()
+    if others:
+        raise ArgumentError(f"'{name}' is on {1 + len(others)} devices; expected one")
+    return device
+
+
+def _default_device() -> Any:
+    chosen = jax.config.jax_default_device
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def _gpu(device: Any) -> int | None:
+    return None if device.platform == "cpu" else int(device.local_hardware_id)
+
+
+class _Program:
+    """A kernel for arrays of given shapes and types. None stands for a number."""
+
+    def __init__(
+        self, kernel: _native.Kernel, parameters: tuple[_Array | None, ...], device: Any
+    ) -> None:
+        outlines = [
+            Outline.of(each.shape, str(each.dtype), _gpu(each.device or device)) if each else 1.0
+            for each in parameters
+        ]
+        params = _native.view(outlines, None)
+        self.plan, results, self.gpu, self.seeded = _native.plan(kernel, params)
+        self.parameters = parameters
+        self.results = [jax.ShapeDtypeStruct(shape, dtype) for shape, _, dtype in results]
+        out = _native.view(
+            [Outline.of(shape, dtype, self.gpu) for shape, _, dtype in results], None
+        )
+        size = _native.workspace_bytes(self.plan, params, out)
+        self.workspace = [jax.ShapeDtypeStruct((size,), "uint8")] if size else []
+        is_placed = any(each and each.device for each in parameters)
+        self.sharding = jax.sharding.SingleDeviceSharding(device) if is_placed else None
+        self.callers: deque[_Caller] = deque(maxlen=_MOST_CALLERS)
+        self.lock = threading.Lock()
+
+    def run(self, arrays: Sequence[Any], numbers: list[float], seed: int | None) -> tuple[Any, ...]:
+        with self.lock:
+            caller = next((each for each in self.callers if not each.is_due), None)
+            if caller:
+                self.callers.remove(caller)
+        caller = caller or _Caller(self)
+        caller.numbers, caller.seed, caller.is_due = numbers, seed, True
+        try:
+            results: tuple[Any, ...] = caller.jitted(*arrays)
+            if any(isinstance(result, jax.core.Tracer) for result in results):
+                # The trace may run at any time, so it keeps this caller and its numbers.
+                return results
+            if self.gpu is None:
+                # The emulator is slow, and its errors belong to this call.
+                jax.block_until_ready(results)
+        except Exception:
+            # XLA passes on only the text.
+            if caller.error:
+                raise caller.error from None
+            raise
+        with self.lock:
+            self.callers.append(caller)
+        return results
+
+
+class _Caller:
+    """An XLA program, and the numbers of its next launch.
+
+    As XLA's operands they would be on the GPU, and as its constants each new one would compile. XLA
+    may call back late, so a call takes a caller that has no launch due.
+    """
+
+    def __init__(self, program: _Program) -> None:
+        self.program = program
+        self.numbers: list[float] = []
+        self.seed: int | None = None
+        self.is_due = False
+        self.error: Exception | None = None
+        # Without a seed, each run draws one, so XLA must not merge runs or move them out of loops.
+        step = buffer_callback(
+            self._launch,
+            (program.results, program.workspace),
+            has_side_effect=program.seeded,
+            vmap_method="sequential",
+        )
+
+        def fusec_kernel(*arrays: Any) -> tuple[Any, ...]:
+            return tuple(step(*arrays)[0])
+
+        self.jitted = jax.jit(fusec_kernel, out_shardings=program.sharding)
+
+    def _launch(self, context: Any, outputs: Any, *buffers: Any) -> None:
+        program, arrays, numbers = self.program, iter(buffers), iter(self.numbers)
+        results, workspace = outputs
+        try:
+            arguments = [next(arrays if each else numbers) for each in program.parameters]
+            _native.launch(
+                program.plan,
+                _native.view(arguments, _export),
+                results,
+                _export,
+                random.getrandbits(64 * program.seeded) if self.seed is None else self.seed,
+                lambda _: workspace[0],
+                0 if program.gpu is None else context.stream,
+            )
+        except Exception as error:
+            self.error = error
+            raise
+        self.is_due = False
