@@ -131,8 +131,8 @@ Object applyFunction(const Call &call, StringRef function, Arguments operands) {
     return foldNumbers(call, function, operands);
   if (llvm::all_of(operands, std::mem_fn(&Object::isSize))) {
     for (const Object &operand : operands)
-      call.graph.checkSize(call.graph.sizeOf(operand));
-    if (!call.graph.excess().empty())
+      call.graph.budget.checkSize(call.graph.sizeOf(operand));
+    if (call.graph.budget.isExceeded())
       return {};
     if (std::optional<Object> size = foldSizes(call, function, operands))
       return *size;

@@ -62,8 +62,8 @@ bool checkKind(const Call &call, const Parameter &parameter, const Object &value
   if (kind->accepts(value)) {
     if (kind->name.starts_with("size"))
       for (Size size : call.graph.shapeOf(value))
-        call.graph.checkSize(size);
-    return call.graph.excess().empty();
+        call.graph.budget.checkSize(size);
+    return !call.graph.budget.isExceeded();
   }
   StringRef hint;
   if (kind->description.starts_with("an integer") || kind->name == "number") {

@@ -262,10 +262,10 @@ bool Call::isShape(ArrayRef<Size> shape) const {
     error({"a tensor would have ", shape.size(), " axes; the limit is ", kMaxRank});
     return false;
   }
-  graph.checkShape(shape);
-  return graph.excess().empty() && llvm::all_of(shape, [&](Size size) {
-           return require(size, {"found the size ", size, ", expected at least 0"});
-         });
+  graph.budget.checkShape(shape);
+  return !graph.budget.isExceeded() && llvm::all_of(shape, [&](Size size) {
+    return require(size, {"found the size ", size, ", expected at least 0"});
+  });
 }
 
 } // namespace fusec::frontend

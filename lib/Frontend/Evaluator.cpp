@@ -28,8 +28,8 @@ Call Evaluator::callAt(SMLoc loc, const Frame &frame, StringRef name) {
 }
 
 bool Evaluator::withinLimits(SMLoc loc) {
-  if (!graph.excess().empty())
-    diagnostics.fatal(loc, graph.excess());
+  if (graph.budget.isExceeded())
+    diagnostics.fatal(loc, graph.budget.excess());
   return !diagnostics.isStopped();
 }
 
@@ -47,7 +47,7 @@ Object Evaluator::evaluate(const Expr &expr, Frame &frame) {
     if (!withinLimits(loc))
       return {};
     value = evaluateLink(*link, value, frame);
-    graph.spendOn(value);
+    graph.budget.spendOn(value);
   }
   return value;
 }

@@ -1,32 +1,9 @@
 #include "Frontend/Graph.h"
 
-#include "Frontend/Limits.h"
-
 using namespace mlir;
 
 namespace fusec::frontend {
 namespace {
-
-/// The numbers, names and signs in `size`. The count stops once it is past `most`.
-int64_t countTerms(Size size, int64_t most = kMaxSizeTerms) {
-  auto binary = dyn_cast<AffineBinaryOpExpr>(size);
-  if (!binary || most < 1)
-    return 1;
-  int64_t left = 1 + countTerms(binary.getLHS(), most - 1);
-  return left + countTerms(binary.getRHS(), most - left);
-}
-
-/// The addends of the number of elements in `shape`, once that is multiplied out.
-int64_t countAddends(ArrayRef<Size> shape) {
-  int64_t product = 1;
-  for (Size size : shape) {
-    int64_t addends = 1;
-    for (; size.getKind() == AffineExprKind::Add; ++addends)
-      size = cast<AffineBinaryOpExpr>(size).getLHS();
-    product = std::min<int64_t>(product * addends, kMaxSizeTerms + 1);
-  }
-  return product;
-}
 
 /// The shape that tensors of one rank broadcast to.
 Shape joinShapes(ValueRange values) {
@@ -47,21 +24,6 @@ SmallVector<int64_t> axesAboveOne(ArrayRef<Size> shape) {
 }
 
 } // namespace
-
-DType promote(ArrayRef<Object> operands) {
-  for (bool needsAxes : {true, false}) {
-    DType joined = DType::Weak;
-    for (const Object &operand : operands) {
-      if (!operand.is<Tensor>() || (needsAxes && operand.tensor().rank() == 0))
-        continue;
-      if (DType dtype = operand.tensor().dtype; dtype != DType::Weak && dtype != joined)
-        joined = joined == DType::Weak ? dtype : DType::F32;
-    }
-    if (joined != DType::Weak)
-      return joined;
-  }
-  return DType::Weak;
-}
 
 Graph::Graph(Block &block, MLIRContext &context) : block(block), builder(&context) {
   builder.setInsertionPointToEnd(&block);
@@ -90,7 +52,7 @@ Size Graph::product(ArrayRef<Size> sizes) {
   for (Size factor : sizes)
     total = total * factor;
   total = fuse::simplify(total);
-  spendOn(total);
+  budget.spendOn(total);
   return total;
 }
 
@@ -103,8 +65,7 @@ std::optional<Size> Graph::findDim(StringRef name) const {
 
 Size Graph::addDim(StringRef name, int64_t usual) {
   dims.push_back({name, usual});
-  if (dims.size() > fuse::kMaxOpenDims)
-    exceed("too many open dimensions; the limit is " + Twine(fuse::kMaxOpenDims));
+  budget.countDim(usual);
   return getAffineSymbolExpr(dims.size() - 1, context());
 }
 
@@ -112,64 +73,14 @@ bool Graph::isLeading(const Tensor &tensor) const {
   return !tensor.flat && tensor.rank() > 0 && findDim("...") == tensor.shape()[0];
 }
 
-void Graph::exceed(const Twine &message) {
-  if (firstExcess.empty())
-    firstExcess = message.str();
-}
-
-void Graph::spend(int64_t count) {
-  if ((steps += count) > kMaxSteps)
-    exceed("expanding the defs takes too long; the limit is " + Twine(kMaxSteps) + " steps");
-}
-
-void Graph::spendOn(const Object &value) {
-  spend(std::max<int64_t>(std::ssize(value.items()), 1));
-  for (const Object &item : value.items()) {
-    // Simplifying a size takes time in the square of its length.
-    int64_t terms = item.is<Size>() ? countTerms(item.get<Size>(), 10 * kMaxSizeTerms) : 0;
-    spend(terms + terms * terms / 64);
-  }
-}
-
-void Graph::checkTerms(int64_t count) {
-  if (count > kMaxSizeTerms)
-    exceed("an open size has grown past " + Twine(kMaxSizeTerms) + " terms; fix its names with -D");
-}
-
-void Graph::checkSize(Size size) {
-  checkTerms(countTerms(size));
-  if (!firstExcess.empty())
-    return;
-  size.walk([&](Size part) {
-    std::optional<int64_t> value = fuse::asConstant(part);
-    if (value && (*value > kMaxElements || *value < -kMaxElements))
-      exceed("a size is too large; the limit is 2^48");
-  });
-}
-
-void Graph::checkShape(ArrayRef<Size> shape) {
-  checkTerms(countAddends(shape));
-  SmallVector<int64_t> usual;
-  for (const OpenDim &dim : dims)
-    usual.push_back(std::max<int64_t>(dim.usual, 1));
-  double elements = 1;
-  for (Size size : shape) {
-    checkSize(size);
-    elements *= static_cast<double>(std::max<int64_t>(fuse::evaluate(size, {}, usual), 1));
-  }
-  if (elements > kMaxElements)
-    exceed("this has too many elements; the limit is 2^48");
-}
-
 Location Graph::location() {
-  if (++ops > kMaxOps)
-    exceed("the kernel is too large; the limit is " + Twine(kMaxOps) + " basic operations");
+  budget.countOp();
   return NameLoc::get(builder.getStringAttr(label));
 }
 
 fuse::TensorType Graph::typeFor(ArrayRef<Size> shape, Type element) {
   Shape simple = llvm::map_to_vector<6>(shape, [](Size size) { return fuse::simplify(size); });
-  checkShape(simple);
+  budget.checkShape(simple);
   return fuse::TensorType::get(simple, element ? element : builder.getF32Type());
 }
 
@@ -236,7 +147,7 @@ Tensor Graph::view(const Tensor &source, ArrayRef<Size> shape, ArrayRef<Size> in
   fuse::TensorType type = typeFor(shape, fuse::typeOf(source.value).getElementType());
   shape = type.getShape();
   // Even a view that changes nothing takes a few steps for each axis.
-  spend(4 * std::ssize(shape));
+  budget.spend(4 * std::ssize(shape));
   AffineMap map = mapOver(shape, index);
   if (shape == source.shape() && map == mapOver(shape, indices(source.rank())))
     return source;
@@ -344,7 +255,7 @@ SmallVector<Tensor, 3> Graph::reduce(StringRef monoid, const Tensor &source,
 Tensor Graph::contract(const Tensor &lhs, const Tensor &rhs, ArrayRef<int64_t> axes,
                        IntegerSet live, DType dtype) {
   Shape shape = joinShapes({lhs.value, rhs.value});
-  checkShape(shape);
+  budget.checkShape(shape);
   for (int64_t axis : axes)
     shape[axis] = size(1);
   return {fuse::ContractOp::create(builder, location(), typeFor(shape), lhs.value, rhs.value, axes,

@@ -1,14 +1,14 @@
 // Builds the body of a fuse.program, and keeps its open dimensions and their requirements.
 #pragma once
 
-#include "Frontend/Object.h"
+#include "Frontend/Budget.h"
 #include "Fuse/Fuse.h"
 
 #include "mlir/IR/Builders.h"
 
 namespace fusec::frontend {
 
-/// Callers have checked shapes already: nothing here fails, though `excess` may notice a limit.
+/// Callers have checked shapes already: nothing here fails, though `budget` may be exceeded.
 class Graph {
 public:
   struct OpenDim {
@@ -71,14 +71,7 @@ public:
   void rename(const Tensor &tensor, StringRef name, bool byUser);
   void eraseDeadOps();
 
-  /// What exceeds a limit, if anything does.
-  const std::string &excess() const { return firstExcess; }
-  /// Notes it in `excess` if `size` is too large or too long.
-  void checkSize(Size size);
-  /// Counts the making of `value` towards `kMaxSteps`. Lists and long sizes count as several.
-  void spendOn(const Object &value);
-  void checkShape(ArrayRef<Size> shape);
-
+  Budget budget;
   /// The name of new ops.
   StringRef label;
   SmallVector<OpenDim> dims;
@@ -87,22 +80,14 @@ public:
   SmallVector<Tensor> slots;
 
 private:
-  void spend(int64_t count);
-  void checkTerms(int64_t count);
   mlir::Location location();
   fuse::TensorType typeFor(ArrayRef<Size> shape, mlir::Type element = {});
   mlir::AffineMap mapOver(ArrayRef<Size> shape, ArrayRef<Size> index);
-  void exceed(const llvm::Twine &message);
 
   mlir::Block &block;
   mlir::OpBuilder builder;
   llvm::DenseSet<mlir::Operation *> settled, named;
-  unsigned ops = 0, streams = 0;
-  int64_t steps = 0;
-  std::string firstExcess;
+  unsigned streams = 0;
 };
-
-/// PyTorch's promotion: tensors with axes decide first, then those without, then weak ones.
-DType promote(ArrayRef<Object> operands);
 
 } // namespace fusec::frontend

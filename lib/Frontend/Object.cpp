@@ -32,6 +32,21 @@ bool Object::operator==(const Object &other) const {
   return isNone() || (is<Tensor>() && tensor().value == other.tensor().value);
 }
 
+DType promote(ArrayRef<Object> operands) {
+  for (bool needsAxes : {true, false}) {
+    DType joined = DType::Weak;
+    for (const Object &operand : operands) {
+      if (!operand.is<Tensor>() || (needsAxes && operand.tensor().rank() == 0))
+        continue;
+      if (DType dtype = operand.tensor().dtype; dtype != DType::Weak && dtype != joined)
+        joined = joined == DType::Weak ? dtype : DType::F32;
+    }
+    if (joined != DType::Weak)
+      return joined;
+  }
+  return DType::Weak;
+}
+
 std::optional<Object> builtinNamed(StringRef name, bool dotted) {
   using Limits = std::numeric_limits<double>;
   auto ifDotted = [&](const Object &value) { return dotted ? std::optional(value) : std::nullopt; };

@@ -108,6 +108,9 @@ private:
       content;
 };
 
+/// PyTorch's promotion: tensors with axes decide first, then those without, then weak ones.
+DType promote(ArrayRef<Object> operands);
+
 /// The value of `true`, `pi`, `f16` or another name that needs no declaration. After a module's
 /// prefix, as in `torch.half`, there are a few more.
 std::optional<Object> builtinNamed(StringRef name, bool dotted = false);
