@@ -40,7 +40,7 @@ private:
     if (peek().is("const") || peek().is("dim"))
       return globals(take().is("dim"));
     if (peek().is("def") || peek().is("kernel"))
-      return function(take().is("kernel"));
+      return function(take());
     if (atName() && peek(1).is("="))
       return failure(fail(peek().loc(), "outside a kernel, a value is declared with 'const': "
                                         "write const " +
@@ -79,7 +79,8 @@ private:
     return true;
   }
 
-  bool function(bool isKernel) {
+  bool function(const Token &keyword) {
+    bool isKernel = keyword.is("kernel");
     if (!atName())
       return failure(expected("a name"));
     Function function{peek().text, peek().loc()};
@@ -91,6 +92,8 @@ private:
     function.native = dialect == Dialect::Prelude && !at("{");
     if (!function.native && !block(function.body))
       return false;
+    function.text =
+        StringRef(keyword.text.begin(), tokens[position - 1].text.end() - keyword.text.begin());
     StringRef name = function.name;
     declare(isKernel ? file.kernels : file.defs, name, std::move(function));
     return true;

@@ -6,12 +6,13 @@
 
 #include "llvm/ADT/StringExtras.h"
 
+#include <map>
+
 using namespace llvm;
 
 namespace fusec::frontend {
 
-Spec::Spec(StringRef bytes, StringRef fileName, StringRef kernelName,
-           ArrayRef<std::pair<std::string, std::string>> definitions)
+Spec::Spec(StringRef bytes, StringRef fileName, StringRef kernelName, Definitions definitions)
     : text(bytes.size() > kMaxSpecBytes ? "" : decodeSource(bytes)), diagnostics(text, fileName) {
   if (bytes.size() > kMaxSpecBytes) {
     diagnostics.fatal(SMLoc::getFromPointer(text.data()),
@@ -22,10 +23,38 @@ Spec::Spec(StringRef bytes, StringRef fileName, StringRef kernelName,
   parseFile(tokens, Dialect::Spec, file, diagnostics);
   if (diagnostics.hasErrors())
     return;
-  canonical = canonicalText(tokens);
   for (const auto &[name, value] : definitions)
     define(name, value);
   chooseKernel(kernelName, tokens.back().loc());
+  if (!diagnostics.hasErrors())
+    quote(tokens, definitions);
+}
+
+void Spec::quote(ArrayRef<Token> tokens, Definitions definitions) {
+  std::vector<Token> kept;
+  for (const Function &other : make_second_range(file.kernels)) {
+    if (&other == kernel)
+      continue;
+    ArrayRef<Token> before = tokens.take_until(
+        [&](const Token &token) { return token.text.begin() == other.text.begin(); });
+    append_range(kept, before);
+    tokens = tokens.drop_front(before.size()).drop_while([&](const Token &token) {
+      return token.text.begin() < other.text.end();
+    });
+  }
+  append_range(kept, tokens);
+  canonical = canonicalText(kept);
+
+  // Without these, the quoted sizes would not be those of the code.
+  std::map<StringRef, std::string> values;
+  for (const auto &[name, value] : definitions) {
+    std::string &spelt = values[name] = StringRef(value).trim();
+    replace(spelt, '\n', ' ');
+  }
+  if (!values.empty())
+    canonical += "\n";
+  for (const auto &[name, value] : values)
+    canonical += ("# with -D " + name + "=" + value + "\n").str();
 }
 
 void Spec::chooseKernel(StringRef name, SMLoc end) {

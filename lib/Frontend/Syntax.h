@@ -78,6 +78,8 @@ struct Function {
   std::vector<Statement> body;
   /// Declared in the prelude without a body: a primitive, or a row of the scalar function table.
   bool native = false;
+  /// As written, from its keyword to its last token.
+  llvm::StringRef text;
 };
 
 /// A `const` or a `dim`. A `dim` may have no value.
