@@ -245,6 +245,10 @@ Expr *ExpressionParser::qualifiedName() {
 }
 
 const Expr *ExpressionParser::primary() {
+  // A variable can have that name too.
+  if (peek().is("lambda") && peek(1).kind == Token::Name && (peek(2).is(":") || peek(2).is(",")) &&
+      !peek(1).startsLine && precedenceOf(peek(1)) == None)
+    return fail(peek().loc(), "there is no 'lambda'; write a def outside the kernel");
   if (atName()) {
     Expr *name = qualifiedName();
     if (!at("("))

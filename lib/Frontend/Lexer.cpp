@@ -97,9 +97,11 @@ private:
     StringRef tail = rest.drop_front(text.size()).drop_while([](char c) {
       return !isASCII(c) || isNamePart(c);
     });
+    StringRef hint = isASCII(rest[0]) ? "" : "; outside comments, a spec is ASCII";
+    if (point == '?')
+      hint = "; a choice is written where(c, a, b), and a size that varies has a name";
     return invalid(rest.drop_back(tail.size()),
-                   "unexpected character '" + text + "' (" + code + ")" +
-                       (isASCII(rest[0]) ? "" : "; outside comments, a spec is ASCII"));
+                   "unexpected character '" + text + "' (" + code + ")" + hint);
   }
 
   Diagnostics &diagnostics;

@@ -5,6 +5,7 @@
 #include "Frontend/ExpressionParser.h"
 #include "Frontend/Limits.h"
 
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace llvm;
@@ -130,6 +131,9 @@ private:
   bool type(Parameter &parameter) {
     if (!accept(":"))
       return failure(expected("':' and a type, as in " + parameter.name + ": f32[N, 64]"));
+    if (at("mut") && peek(1).kind == Token::Name)
+      return failure(fail(peek().loc(), "'mut' goes before the name, as in mut " + parameter.name +
+                                            ": f32[N, 64]"));
     if (!atName())
       return failure(expected("an element type: f32, f16 or bf16"));
     parameter.element = qualifiedName();
@@ -180,6 +184,24 @@ private:
                                                  peek().kind == Token::Name))));
   }
 
+  /// What to write in place of a statement of Python or C++; empty if none starts here.
+  std::string adviceOnForeignStatement() const {
+    if (!atName() || peek(1).startsLine)
+      return "";
+    StringRef first = peek().text;
+    if (peek(1).is(":"))
+      return ("a variable has no declared type; write " + first + " = ...").str();
+    if (peek(1).kind != Token::Name)
+      return "";
+    if (is_contained({"const", "dim", "let", "var", "auto"}, first))
+      return ("in a body, write " + peek(1).text + " = ... without '" + first + "'").str();
+    return StringSwitch<const char *>(first)
+        .Cases({"for", "while"}, "there are no loops; operators act on whole tensors")
+        .Case("with", "there is no 'with'; a kernel tracks no gradients, so write the body alone")
+        .Case("assert", "there is no 'assert'; the parameters' types state the shapes")
+        .Default("");
+  }
+
   bool statement(Statement &statement) {
     statement.loc = peek().loc();
     if (peek().is("if"))
@@ -189,13 +211,8 @@ private:
       statement.kind = Statement::Return;
       return atLineEnd() || at("}") || (statement.value = expressions());
     }
-    if (peek(1).kind == Token::Name && !peek(1).startsLine) {
-      if (peek().is("for") || peek().is("while"))
-        return failure(fail(statement.loc, "there are no loops; operators act on whole tensors"));
-      if (is_contained({"const", "dim", "let", "var", "auto"}, peek().text))
-        return failure(fail(statement.loc, "in a body, write " + peek(1).text + " = ... without '" +
-                                               peek().text + "'"));
-    }
+    if (std::string advice = adviceOnForeignStatement(); !advice.empty())
+      return failure(fail(statement.loc, advice));
     // Nothing valid starts with two such tokens, so the first may be a misspelt keyword.
     if (atName() && !peek(1).startsLine && (peek(1).kind != Token::Sign || peek(1).is("{")) &&
         !is_contained({"if", "and", "or", "is"}, peek(1).text))

@@ -89,6 +89,7 @@ std::string hintForUnknownOperator(StringRef name, ArrayRef<StringRef> defs) {
           .Cases({"cast", "astype", "type"}, "; did you mean 'to'?")
           .Cases({"tensor", "Tensor", "Parameter", "randn"},
                  "; data comes in as a kernel's parameter")
+          .Case("print", "; to see a value, return it and use `fusec run`")
           .Cases({"cuda", "cpu", "item", "numpy"},
                  "; a kernel's tensors are on the GPU, and stay there")
           .Cases({"argmax", "argmin", "sort", "topk", "gather", "scatter", "embedding",

@@ -67,8 +67,8 @@ private:
       Call call = at(expr->loc);
       if (size.failed())
         continue;
-      if (size == -1)
-        call.error({"found the size -1; a size that varies has a name, such as N"});
+      if (size == -1 || size.isNone())
+        call.error({"found the size ", size, "; a size that varies has a name, such as N"});
       else if (!size.is<int64_t>() && !size.is<Size>())
         call.error({"found ", call.describe(size), " as a size, expected an integer",
                     size.is<double>() ? "; '//' divides integers" : ""});
