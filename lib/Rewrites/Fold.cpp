@@ -8,6 +8,8 @@ namespace {
 
 /// Bounds each search, so that compile time stays linear in the program.
 constexpr size_t kMaxSearch = 48;
+/// A kernel has only so many loops. Grouping can part two reductions, but not the axes of one.
+constexpr size_t kMaxMergedRank = 32;
 
 /// Adds the reductions that `root` comes from, through maps and views.
 void collectReductions(Value root, SmallVectorImpl<ReduceOp> &reductions) {
@@ -20,12 +22,6 @@ void collectReductions(Value root, SmallVectorImpl<ReduceOp> &reductions) {
     else if (isa_and_present<MapOp, ViewOp>(op))
       seen.insert(op->operand_begin(), op->operand_end());
   }
-}
-
-Value underViews(Value value) {
-  for (size_t depth = 0; depth < kMaxSearch && value.getDefiningOp<ViewOp>(); ++depth)
-    value = value.getDefiningOp<ViewOp>().getSource();
-  return value;
 }
 
 void noteUsers(Level &level) {
@@ -86,7 +82,7 @@ Fold::Fold(ReduceOp op, OperandChooser canPass) : op(op) {
     level.window.source = level.map().getOperand(level.operand);
     passViews(level, std::nullopt); // Padding below a map goes through that map.
     const ReduceOp *found = llvm::find_if(statistics, [&](ReduceOp statistic) {
-      return underViews(statistic.getOperand(0)) == underViews(level.window.source);
+      return storageOf(statistic.getOperand(0)) == storageOf(level.window.source);
     });
     level.statistic = found == statistics.end() ? ReduceOp() : *found;
   }
@@ -120,6 +116,7 @@ Value mergeFolds(StringRef monoid, const Window &window, ArrayRef<unsigned> axes
                  Rewriter &rewriter) {
   auto inner = window.source.getDefiningOp<ReduceOp>();
   if (!inner || inner.getMonoid() != monoid ||
+      window.extents.size() + inner.getAxes().size() > kMaxMergedRank ||
       rewriter.usualCount(window.extents) > rewriter.usualCount(shapeOf(window.source)))
     return {};
   Window merged = window;

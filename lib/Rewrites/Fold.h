@@ -48,7 +48,7 @@ mlir::AffineExpr countOf(const Window &window, llvm::ArrayRef<unsigned> axes);
 mlir::Value multiply(mlir::Value value, mlir::AffineExpr count, Rewriter &rewriter);
 
 /// The fold of `axes` of a window onto the result of the same monoid, as one reduction. Null if
-/// the source is no such result, or if the work would grow.
+/// the source is no such result, if the work would grow, or if the axes would be too many.
 mlir::Value mergeFolds(llvm::StringRef monoid, const Window &window, llvm::ArrayRef<unsigned> axes,
                        Rewriter &rewriter);
 

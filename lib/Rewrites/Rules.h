@@ -5,7 +5,7 @@
 
 namespace fusec::rewrites {
 
-/// Views, constants, reductions of one element and whole powers: all that holds in every mode.
+/// Views, constants, identities and reductions of one element: all that holds in every mode.
 void tidy(mlir::Operation *op, Rewriter &rewriter);
 
 /// Turns a division into a product. With `beforeJump`, only where that rounds no differently.

@@ -54,6 +54,7 @@ private:
   void splitPhases();
   void split(unsigned variable, int64_t period);
 
+  // WiderFilter.cpp.
   void widenFilter(Side &data, unsigned axis, Side &filter);
   std::optional<fuse::Interval> liveOffsets(mlir::AffineExpr offset, const Axes &small,
                                             const Side &filter) const;

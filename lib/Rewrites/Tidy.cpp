@@ -18,30 +18,14 @@ void tidyOp(IotaOp op, Rewriter &rewriter) {
   rewriter.replaceOp(rewriter.iota(op.getIndex().getResult(0), shapeOf(op)));
 }
 
-/// PyTorch defines these powers by products and roots, and they differ from `pow` at -0 and -inf.
-Value expandPower(Value base, double exponent, Rewriter &rewriter) {
-  if (exponent == 1)
-    return base;
-  if (exponent == 0.5 || exponent == -0.5)
-    return rewriter.map(exponent > 0 ? "sqrt" : "rsqrt", base);
-  if (exponent == -1)
-    return rewriter.map("reciprocal", base);
-  if (exponent != 2 && exponent != 3 && exponent != 4 && exponent != -2)
-    return {};
-  Value square = rewriter.map("square", base);
-  if (exponent == 2)
-    return square;
-  return exponent == 3 ? rewriter.map("mul", {square, base})
-                       : rewriter.map(exponent == 4 ? "square" : "reciprocal", square);
-}
-
 /// The operand that `op` leaves as it is, if there is one. `x + 0` would turn -0 into 0.
 Value unchangedOperand(MapOp op) {
   StringRef function = op.getFunction();
   auto is = [&](unsigned operand, double number) {
     return constantOf(op.getOperand(operand)) == number;
   };
-  if (((function == "mul" || function == "div") && is(1, 1)) || (function == "sub" && is(1, 0)))
+  if ((llvm::is_contained({"mul", "div", "pow"}, function) && is(1, 1)) ||
+      (function == "sub" && is(1, 0)))
     return op.getOperand(0);
   if (function == "mul" && is(0, 1))
     return op.getOperand(1);
@@ -58,8 +42,6 @@ void tidyOp(MapOp op, Rewriter &rewriter) {
   Value simpler = unchangedOperand(op);
   if (numbers.size() == op.getNumOperands())
     simpler = rewriter.constant(op.getScalarFunction().evaluate(numbers.data()), shapeOf(op));
-  else if (op.getFunction() == "pow" && constantOf(op.getOperand(1)))
-    simpler = expandPower(op.getOperand(0), numbers.back(), rewriter);
   if (simpler)
     rewriter.replaceOp(simpler);
 }

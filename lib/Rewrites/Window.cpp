@@ -8,6 +8,8 @@ namespace {
 
 /// Stacked reshapes and transposes would otherwise give indices of exponential size.
 constexpr int kMaxIndexNodes = 96;
+/// Bounds a search through views, so that compile time stays linear in the program.
+constexpr int kMaxStackedViews = 48;
 
 bool isSmall(AffineExpr expr) {
   int nodes = 0;
@@ -63,6 +65,22 @@ bool passesBoundOn(AffineExpr reached, const Exprs &extents, const Window &inner
 
 Exprs variables(unsigned count, MLIRContext *context) {
   return Exprs(AffineMap::getMultiDimIdentityMap(count, context).getResults());
+}
+
+bool usesAny(AffineExpr expr, ArrayRef<unsigned> set) {
+  return llvm::any_of(set, [&](unsigned variable) { return expr.isFunctionOfDim(variable); });
+}
+
+bool isDivided(AffineExpr expr, unsigned variable) {
+  return llvm::any_of(LinearForm::of(expr).terms, [&](const LinearForm::Term &term) {
+    return !isa<AffineDimExpr>(term.atom) && term.atom.isFunctionOfDim(variable);
+  });
+}
+
+Value storageOf(Value value) {
+  for (int depth = 0; depth < kMaxStackedViews && value.getDefiningOp<ViewOp>(); ++depth)
+    value = value.getDefiningOp<ViewOp>().getSource();
+  return value;
 }
 
 Window Window::whole(Value source) {

@@ -16,6 +16,14 @@ inline llvm::ArrayRef<mlir::AffineExpr> shapeOf(mlir::Value value) {
 /// `d0` to `d<count - 1>`.
 Exprs variables(unsigned count, mlir::MLIRContext *context);
 
+bool usesAny(mlir::AffineExpr expr, llvm::ArrayRef<unsigned> set);
+
+/// Whether `variable` occurs in a quotient or a remainder.
+bool isDivided(mlir::AffineExpr expr, unsigned variable);
+
+/// What `value` is a view of, through the views below it.
+mlir::Value storageOf(mlir::Value value);
+
 /// The tensor of shape `extents` whose element i is `source[index(i)]`, or `fill` outside it.
 struct Window {
   mlir::Value source;

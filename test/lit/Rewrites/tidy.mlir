@@ -26,16 +26,18 @@ fuse.program "fills_differ" f32 #fuse.signature<
   fuse.yield %y : !long
 }
 
-// CHECK-LABEL: "one_element_and_a_whole_power"
+// The power stays one: a root would give NaN for -inf, and pow gives inf.
+// CHECK-LABEL: "one_element_and_a_tensor_of_exponents"
 // CHECK-NEXT: ^bb0(%[[X:[^:]*]]:
-// CHECK-NEXT: %[[Y:.*]] = fuse.map "square"(%[[X]])
+// CHECK-NEXT: %[[HALF:.*]] = fuse.constant 5.0{{.*}}e-01
+// CHECK-NEXT: %[[Y:.*]] = fuse.map "pow"(%[[X]], %[[HALF]])
 // CHECK-NEXT: fuse.yield %[[Y]]
-fuse.program "one_element_and_a_whole_power" f32 #fuse.signature<
+fuse.program "one_element_and_a_tensor_of_exponents" f32 #fuse.signature<
     params [<name = "x", type = <[1, 6], f32>>] results [<name = "y", type = <[1, 6], f32>>]> {
 ^bb0(%x: !row):
   %top = fuse.reduce "max"(%x) over [0] : !row -> !row
-  %one = fuse.constant 1.0 : !row
-  %two = fuse.map "add"(%one, %one) : !row, !row -> !row
-  %y = fuse.map "pow"(%top, %two) : !row, !row -> !row
+  %quarter = fuse.constant 0.25 : !row
+  %half = fuse.map "add"(%quarter, %quarter) : !row, !row -> !row
+  %y = fuse.map "pow"(%top, %half) : !row, !row -> !row
   fuse.yield %y : !row
 }
