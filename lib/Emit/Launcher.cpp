@@ -6,6 +6,7 @@
 #include "Emit/SizeBounds.h"
 #include "Emit/SizePrinter.h"
 
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -37,6 +38,7 @@ private:
   void printUnusedParameters();
   void printGrids();
   void printBuffers();
+  void printTensorMaps();
   void printLaunch(const KernelLaunch &launch, const PlanNames::Kernel &kernel);
   std::string printTensorMap(const Argument &argument, const TensorMapPlan &map);
   const std::string &nameOf(const Argument &argument) const;
@@ -48,6 +50,8 @@ private:
   const PlanNames &names;
   NameScope scope;
   CodeWriter out;
+  /// The variable of each argument that is a tensor map.
+  DenseMap<const Argument *, std::string> maps;
 };
 
 } // namespace
@@ -210,10 +214,17 @@ std::string LauncherPrinter::printTensorMap(const Argument &argument, const Tens
   return name;
 }
 
+void LauncherPrinter::printTensorMaps() {
+  for (const KernelLaunch &launch : plan.kernels)
+    for (const Argument &argument : launch.arguments)
+      if (argument.map)
+        maps[&argument] = printTensorMap(argument, *argument.map);
+}
+
 void LauncherPrinter::printLaunch(const KernelLaunch &launch, const PlanNames::Kernel &kernel) {
   SmallVector<std::string> arguments, tests;
   for (const Argument &argument : launch.arguments) {
-    arguments.push_back(argument.map ? printTensorMap(argument, *argument.map) : pass(argument));
+    arguments.push_back(argument.map ? maps.at(&argument) : pass(argument));
     if (argument.alignment == 0 || argument.source == Argument::Source::Buffer)
       continue;
     const std::string test = formatv("isAligned({0}, {1})", nameOf(argument), argument.alignment);
@@ -254,10 +265,13 @@ std::string LauncherPrinter::printExports() {
     refusals.emplace_back("!workspace");
   if (!refusals.empty())
     returnIf(join(refusals, " || "), "cudaErrorInvalidValue");
-  // Every grid is checked before any kernel starts, so that a refused call changes nothing.
+  // Every grid is checked and every map made before any kernel starts, so that a refused call
+  // changes nothing.
   printGrids();
   out.blank();
   printBuffers();
+  out.blank();
+  printTensorMaps();
   for (auto [launch, kernel] : zip(plan.kernels, names.kernels)) {
     out.blank();
     printLaunch(launch, kernel);
