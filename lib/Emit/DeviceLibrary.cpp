@@ -66,6 +66,14 @@ const DeviceLibrary &DeviceLibrary::builtin() {
   return kLibrary;
 }
 
+const DeviceLibrary &DeviceLibrary::launcherHelpers() {
+  static const DeviceLibrary kLibrary(File{
+      "LauncherHelpers.cuh",
+#include "Emit/LauncherHelpers.cuh.inc"
+  });
+  return kLibrary;
+}
+
 void DeviceLibrary::addPiece(StringRef text, bool isInstruction) {
   Piece piece{text, isInstruction};
   const std::vector<StringRef> tokens = tokenize(text);

@@ -26,7 +26,10 @@ public:
 
   /// The files of `include/fusec/device`.
   static const DeviceLibrary &builtin();
+  /// The host functions of `LauncherHelpers.cuh`.
+  static const DeviceLibrary &launcherHelpers();
 
+  auto names() const { return byName.keys(); }
   bool declares(llvm::StringRef name) const { return byName.contains(name); }
 
   /// The pieces that declare `names`, and what those need. Other names are ignored.

@@ -26,6 +26,14 @@ static std::string printFirstComment(kernel::ProgramOp program, const LaunchPlan
     out.quote(*source);
     out.comment("");
   }
+  if (!plan.kernels.empty()) {
+    out.comment(plan.kernels.size() == 1
+                    ? "The launcher, at the end of this file, starts one kernel:\n"
+                    : "The launcher, at the end of this file, starts these kernels in turn:\n");
+    for (const KernelLaunch &launch : plan.kernels)
+      out.quote(launch.name);
+    out.comment("");
+  }
   out.comment("Build it with:\n");
   // `-arch` adds PTX for later GPUs, which is of no use where they lack an instruction.
   std::string target = "-arch=" + plan.arch;

@@ -3,26 +3,12 @@
 #include "Emit/CodeWriter.h"
 #include "Emit/Emit.h"
 #include "Emit/Prototypes.h"
-#include "Emit/SizePrinter.h"
-
-#include "llvm/ADT/SmallVectorExtras.h"
-#include "llvm/ADT/StringExtras.h"
 
 using namespace llvm;
 
 namespace fusec {
 
 using namespace emit;
-
-/// `x: [N, 8, 256]`, and whatever else a caller has to know.
-static std::string describe(const Port &port, StringRef name, const PlanNames &names) {
-  if (port.byValue)
-    return name.str() + ": a number";
-  auto extents = map_to_vector(
-      port.shape, [&](const Size &extent) { return printSize(extent, names.dims).text; });
-  return name.str() + ": [" + join(extents, ", ") + "]" +
-         (port.channelsLast ? ", channels last" : "") + (port.mut ? ", updated in place" : "");
-}
 
 std::string printHeader(const LaunchPlan &plan) {
   const Signature &signature = plan.signature;
@@ -47,17 +33,10 @@ std::string printHeader(const LaunchPlan &plan) {
     out.verbatim("#else\n// The toolkit defines its 16-bit types only for C++.\n" + typedefs);
   out.directive("#endif\n");
 
-  out.comment("The bytes of device memory that a call with these sizes needs as its workspace.");
+  printWorkspaceComment(out);
   out.line(workspacePrototype(signature, names) + ";");
   out.blank();
-  out.comment(
-      "Starts the work on `stream`, and neither allocates nor synchronises. Sizes that make "
-      "no sense give cudaErrorInvalidValue. The workspace may hold anything. Tensors are "
-      "in device memory, dense and row-major:");
-  for (auto [port, name] : zip(signature.params, names.params))
-    out.quote(describe(port, name, names));
-  for (auto [port, name] : zip(signature.results, names.results))
-    out.quote(describe(port, name, names));
+  printLauncherComment(signature, names, out);
   out.line(launcherPrototype(signature, names) + ";");
   out.directive("\n#ifdef __cplusplus\n}\n#endif\n\n#endif");
   return out.take();

@@ -256,8 +256,10 @@ void KernelPrinter::print(const KernelLaunch &launch, const PlanNames::Kernel &n
   out.blank();
   if (!func.getSummary().empty())
     out.comment(func.getSummary());
-  if (launch.hasVariants())
+  if (launch.hasVariants()) {
+    out.comment("The launcher sets kAligned where the caller's tensors allow wide accesses.");
     out.line("template <bool kAligned>");
+  }
   std::string qualifiers =
       formatv("__global__ void __launch_bounds__({0}{1})", names.threads,
               func.getResidency() > 1 ? ", " + std::to_string(func.getResidency()) : "");

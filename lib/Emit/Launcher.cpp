@@ -35,6 +35,7 @@ private:
     returnIf("cudaError_t " + names.error + " = " + call, names.error);
   }
   void printRequirement(const Requirement &requirement);
+  void printWorkspaceBytes();
   void printUnusedParameters();
   void printGrids();
   void printBuffers();
@@ -77,12 +78,7 @@ void LauncherPrinter::returnIf(const Twine &condition, const Twine &status) {
 
 void LauncherPrinter::printRequirement(const Requirement &requirement) {
   out.comment(requirement.message);
-  // `H - 3 < 0` reads better as `H < 3`.
-  const Size &sum = requirement.size;
-  if (sum.kind == Size::Kind::Add && sum.operands[1].kind == Size::Kind::Constant)
-    returnIf(size(sum.operands[0]) + " < " + itostr(-sum.operands[1].value), "false");
-  else
-    returnIf(size(sum) + " < 0", "false");
+  returnIf(printIsNegative(requirement.size, names.dims).text, "false");
 }
 
 std::string LauncherPrinter::printInternals() {
@@ -248,14 +244,23 @@ void LauncherPrinter::printLaunch(const KernelLaunch &launch, const PlanNames::K
     check(call);
 }
 
-std::string LauncherPrinter::printExports() {
+void LauncherPrinter::printWorkspaceBytes() {
+  printWorkspaceComment(out);
   out.open("extern \"C\" " + workspacePrototype(signature, names));
-  if (!names.dims.empty())
+  if (plan.buffers.empty()) {
+    for (const std::string &dim : names.dims)
+      out.line("(void)" + dim + ";");
+  } else if (!names.dims.empty()) {
     returnIf(refusesSizes(), "0");
+  }
   out.line("return " + size(plan.workspaceBytes) + ";");
   out.close();
-  out.blank();
+}
 
+std::string LauncherPrinter::printExports() {
+  printWorkspaceBytes();
+  out.blank();
+  printLauncherComment(signature, names, out);
   out.open("extern \"C\" " + launcherPrototype(signature, names));
   printUnusedParameters();
   SmallVector<std::string> refusals;
@@ -311,13 +316,10 @@ std::string printIncludes(const LaunchPlan &plan) {
 }
 
 std::string printLauncher(const LaunchPlan &plan, const PlanNames &names) {
-  static const DeviceLibrary kHelpers(DeviceLibrary::File{
-      "LauncherHelpers.cuh",
-#include "Emit/LauncherHelpers.cuh.inc"
-  });
   LauncherPrinter printer(plan, names);
   const std::string internals = printer.printInternals(), exports = printer.printExports();
-  const std::string helpers = kHelpers.select(calledIn(internals + exports)).functions;
+  const std::string helpers =
+      DeviceLibrary::launcherHelpers().select(calledIn(internals + exports)).functions;
   return "#ifndef __CUDACC_RTC__\n\n" +
          inUnnamedNamespace("The launcher, after the functions that it calls.",
                             helpers + internals) +

@@ -1,4 +1,4 @@
-// The host side of an emitted file: its two `extern "C"` functions, and their header.
+// The host side of an emitted file: its two `extern "C"` functions.
 #pragma once
 
 #include "Emit/PlanNames.h"

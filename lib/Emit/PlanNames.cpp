@@ -12,9 +12,9 @@ namespace fusec::emit {
 PlanNames::PlanNames(const LaunchPlan &plan) {
   const Signature &signature = plan.signature;
   // What the launcher calls, and its own variables.
-  for (StringRef name :
-       {"acceptsSizes", "alignWorkspace", "atMost", "encodeTensorMap", "floorDiv", "floorMod",
-        "isAligned", "isCountable", "launchKernel", "stream", "workspace"})
+  for (StringRef name : DeviceLibrary::launcherHelpers().names())
+    scope.reserve(name);
+  for (StringRef name : {"acceptsSizes", "stream", "workspace"})
     scope.reserve(name);
   if (signature.seeded)
     scope.reserve("seed");

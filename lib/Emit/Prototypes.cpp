@@ -1,5 +1,7 @@
 #include "Emit/Prototypes.h"
 
+#include "Emit/SizePrinter.h"
+
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -42,6 +44,31 @@ std::string launcherPrototype(const Signature &signature, const PlanNames &names
     parameters.emplace_back("uint64_t seed");
   return "cudaError_t " + signature.name + "(" + join(parameters, ", ") +
          ", void *workspace, cudaStream_t stream)";
+}
+
+/// `x: [N, 8, 256]`, and whatever else a caller has to know.
+static std::string describe(const Port &port, StringRef name, const PlanNames &names) {
+  if (port.byValue)
+    return name.str() + ": a number";
+  auto extents = map_to_vector(
+      port.shape, [&](const Size &extent) { return printSize(extent, names.dims).text; });
+  return name.str() + ": [" + join(extents, ", ") + "]" +
+         (port.channelsLast ? ", channels last" : "") + (port.mut ? ", updated in place" : "");
+}
+
+void printWorkspaceComment(CodeWriter &out) {
+  out.comment("The bytes of device memory that a call with these sizes needs as its workspace.");
+}
+
+void printLauncherComment(const Signature &signature, const PlanNames &names, CodeWriter &out) {
+  out.comment(
+      "Starts the work on `stream`, and neither allocates nor synchronises. Sizes that make "
+      "no sense give cudaErrorInvalidValue. The workspace may hold anything. Tensors are "
+      "in device memory, dense and row-major:");
+  for (auto [port, name] : zip(signature.params, names.params))
+    out.quote(describe(port, name, names));
+  for (auto [port, name] : zip(signature.results, names.results))
+    out.quote(describe(port, name, names));
 }
 
 } // namespace fusec::emit

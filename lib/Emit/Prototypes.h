@@ -1,6 +1,7 @@
 // The declarations of the two `extern "C"` functions, which the launcher and the header share.
 #pragma once
 
+#include "Emit/CodeWriter.h"
 #include "Emit/PlanNames.h"
 
 namespace fusec::emit {
@@ -16,5 +17,9 @@ std::string dimParameters(const PlanNames &names);
 
 std::string workspacePrototype(const Signature &signature, const PlanNames &names);
 std::string launcherPrototype(const Signature &signature, const PlanNames &names);
+
+/// What a caller has to know of each.
+void printWorkspaceComment(CodeWriter &out);
+void printLauncherComment(const Signature &signature, const PlanNames &names, CodeWriter &out);
 
 } // namespace fusec::emit

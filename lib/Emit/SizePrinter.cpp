@@ -54,6 +54,7 @@ public:
 
   /// `size + extra`.
   Expr printSum(const Size &size, int64_t extra = 0) const;
+  Expr printIsNegative(const Size &size) const;
 
 private:
   struct Term {
@@ -63,6 +64,7 @@ private:
 
   void addTerms(const Size &size, SmallVectorImpl<Term> &terms, int64_t &constant) const;
   void addFactors(const Size &size, SmallVectorImpl<Expr> &factors, int64_t &weight) const;
+  Expr joinTerms(SmallVector<Term> terms, int64_t constant) const;
   Expr printQuotient(const Size &size) const;
   Expr combine(const Expr &lhs, StringRef op, const Expr &rhs) const;
   Expr number(int64_t value) const {
@@ -136,8 +138,23 @@ void SizePrinter::addTerms(const Size &size, SmallVectorImpl<Term> &terms,
 Expr SizePrinter::printSum(const Size &size, int64_t extra) const {
   SmallVector<Term> terms;
   addTerms(size, terms, extra);
-  if (extra != 0 || terms.empty())
-    terms.push_back({number(std::abs(extra)), extra < 0});
+  return joinTerms(std::move(terms), extra);
+}
+
+Expr SizePrinter::printIsNegative(const Size &size) const {
+  SmallVector<Term> terms, added, subtracted;
+  int64_t constant = 0;
+  addTerms(size, terms, constant);
+  for (const Term &term : terms)
+    (term.negative ? subtracted : added).push_back({term.magnitude, false});
+  if (added.empty())
+    return infix(joinTerms(subtracted, 0), ">", number(constant));
+  return infix(joinTerms(added, 0), "<", joinTerms(subtracted, -constant));
+}
+
+Expr SizePrinter::joinTerms(SmallVector<Term> terms, int64_t constant) const {
+  if (constant != 0 || terms.empty())
+    terms.push_back({number(std::abs(constant)), constant < 0});
 
   auto moveToFront = [&](auto predicate) {
     if (auto *found = llvm::find_if(terms, predicate); found != terms.end())
@@ -168,9 +185,16 @@ Expr printIndex(const Size &index, ArrayRef<Expr> inputs, bool wide) {
   return SizePrinter(inputs, wide ? Arithmetic::Long : Arithmetic::Int).printSum(index);
 }
 
+static SmallVector<Expr> toExprs(ArrayRef<std::string> names) {
+  return llvm::map_to_vector(names, [](const std::string &name) { return Expr{name}; });
+}
+
 Expr printSize(const Size &size, ArrayRef<std::string> dims) {
-  const auto names = llvm::map_to_vector(dims, [](const std::string &name) { return Expr{name}; });
-  return SizePrinter(names, Arithmetic::Host).printSum(size);
+  return SizePrinter(toExprs(dims), Arithmetic::Host).printSum(size);
+}
+
+Expr printIsNegative(const Size &size, ArrayRef<std::string> dims) {
+  return SizePrinter(toExprs(dims), Arithmetic::Host).printIsNegative(size);
 }
 
 } // namespace fusec::emit

@@ -21,4 +21,7 @@ Expr printIndex(const Size &index, llvm::ArrayRef<Expr> inputs, bool wide);
 /// calls `floorDiv` or `floorMod`.
 Expr printSize(const Size &size, llvm::ArrayRef<std::string> dims);
 
+/// `size < 0` for the launcher, with each term on the side where it is positive: `H < 3`, `N > 9`.
+Expr printIsNegative(const Size &size, llvm::ArrayRef<std::string> dims);
+
 } // namespace fusec::emit
