@@ -14,7 +14,8 @@ namespace {
 
 // What a line break costs. Only the order of the sums matters.
 constexpr size_t kPerBracket = 44, kAtBracket = 24, kAtCondition = 10, kAfterAssignment = 50;
-constexpr size_t kBeforeWholeValue = 8, kInLaterArgument = 30, kAnotherLine = 25;
+constexpr size_t kBeforeWholeValue = 8, kInLaterItem = 30, kAnotherLine = 25;
+constexpr size_t kBetweenSubscripts = 64, kCutsElement = 30;
 
 /// A place where a line may end.
 struct Break {
@@ -24,6 +25,8 @@ struct Break {
   size_t cost;
   /// Where the innermost bracket's content, or the assigned value, starts.
   std::optional<size_t> anchor;
+  /// It ends an item: an argument, or an operand of `&&` or `||`.
+  bool endsItem = false;
 };
 
 } // namespace
@@ -48,6 +51,8 @@ static std::optional<size_t> costOfBreakAfter(StringRef token, StringRef before)
 static SmallVector<Break> findBreaks(StringRef code) {
   SmallVector<Break> breaks;
   SmallVector<std::optional<size_t>> anchors = {std::nullopt};
+  // At each depth, where the last run of subscripts starts.
+  SmallVector<size_t> subscripts = {0};
   size_t tokenStart = 0;
   for (size_t i = 0; i + 1 < code.size(); ++i) {
     const size_t nesting = (anchors.size() - 1) * kPerBracket;
@@ -57,9 +62,15 @@ static SmallVector<Break> findBreaks(StringRef code) {
     } else if (StringRef("([{").contains(code[i])) {
       if (code[i] == '(' && i > 0 && code[i - 1] != ' ' && code[i - 1] != '(' && code[i + 1] != ')')
         breaks.push_back({i + 1, i + 1, nesting + kPerBracket + kAtBracket, std::nullopt});
+      if (code[i] == '[' && i > 0 && code[i - 1] == ']')
+        breaks.push_back({i, i, nesting + kBetweenSubscripts, subscripts.back()});
+      else
+        subscripts.back() = i;
       anchors.push_back(i + 1);
+      subscripts.push_back(0);
     } else if (StringRef(")]}").contains(code[i]) && anchors.size() > 1) {
       anchors.pop_back();
+      subscripts.pop_back();
     } else if (code[i] == ' ') {
       StringRef token = code.slice(tokenStart, i), rest = code.substr(i + 1);
       const std::optional<size_t> cost = costOfBreakAfter(token, code.take_front(tokenStart));
@@ -67,7 +78,8 @@ static SmallVector<Break> findBreaks(StringRef code) {
       if (rest.starts_with("? ") || rest.starts_with(": "))
         breaks.push_back({i, i + 1, nesting + kAtCondition, anchors.back()});
       else if (cost)
-        breaks.push_back({i, i + 1, nesting + *cost, anchors.back()});
+        breaks.push_back({i, i + 1, nesting + *cost, anchors.back(),
+                          token.ends_with(",") || token == "&&" || token == "||"});
       if (anchors.size() == 1 && !anchors.back() && cost == kAfterAssignment)
         anchors.back() = i + 1;
     }
@@ -75,54 +87,87 @@ static SmallVector<Break> findBreaks(StringRef code) {
   return breaks;
 }
 
-void CodeWriter::line(const Twine &twine) {
-  const std::string storage = twine.str();
-  const StringRef code = storage;
-  SmallVector<Break> breaks;
-  if (margin + code.size() > kColumns)
-    breaks = findBreaks(code);
+namespace {
 
-  // Where each line starts, in `code` and on the page.
-  SmallVector<std::pair<size_t, size_t>> starts = {{0, margin}};
-  auto columnAfter = [&](const Break &at) {
+/// Cuts one statement into lines, each at the cheapest break that fits.
+class Wrapper {
+public:
+  Wrapper(StringRef code, size_t margin) : code(code), starts({{0, margin}}) {
+    if (margin + code.size() > kColumns)
+      breaks = findBreaks(code);
+  }
+
+  void appendTo(std::string &text) {
+    do {
+      auto [start, column] = starts.back();
+      previous = chooseBreak();
+      text.append(column, ' ');
+      text += code.slice(start, previous ? previous->end : code.size());
+      text += '\n';
+      if (previous)
+        starts.emplace_back(previous->resume, columnAfter(*previous));
+    } while (previous);
+  }
+
+private:
+  size_t columnAfter(const Break &at) const {
     if (!at.anchor)
       return starts.back().second + (starts.size() == 1 || at.end == at.resume ? 4 : 0);
     auto [start, column] = *find_if(reverse(starts), [&](auto s) { return s.first <= *at.anchor; });
     const size_t aligned = column + *at.anchor - start;
     return aligned <= kColumns * 3 / 5 ? aligned : column + 4;
-  };
-  while (true) {
+  }
+
+  /// Whether `at` ends an item that began on an earlier line.
+  bool endsLongItem(const Break &at) const {
+    return at.endsItem && previous && at.cost < previous->cost && at.anchor &&
+           *at.anchor < previous->end;
+  }
+
+  /// `width` is that of the line, if it ends there.
+  size_t costOf(const Break &at, size_t width) const {
+    const size_t room = kColumns - std::min(columnAfter(at), kColumns);
+    if (code.size() - at.resume <= room)
+      return at.cost == kAfterAssignment ? kBeforeWholeValue : at.cost;
+    const size_t word = code.substr(at.resume).split(' ').first.size();
+    return at.cost + kAnotherLine + (kColumns - std::min(width, kColumns)) / 4 +
+           (word > room ? kCutsElement : 0);
+  }
+
+  /// Null if the rest stays on this line. An item that needs several lines has them to itself.
+  const Break *chooseBreak() const {
     auto [start, column] = starts.back();
-    const Break *best = nullptr, *comma = nullptr;
-    size_t bestCost = SIZE_MAX;
+    const bool fits = column + code.size() - start <= kColumns;
+    const Break *best = nullptr;
+    size_t bestCost = SIZE_MAX, loosestItem = SIZE_MAX;
     for (const Break &at : breaks) {
-      if (at.end <= start || column + code.size() - start <= kColumns)
+      if (at.end <= start)
         continue;
       const size_t width = column + at.end - start;
       if (width > kColumns && best)
         break;
-      const bool finishes = columnAfter(at) + code.size() - at.resume <= kColumns;
-      size_t cost = at.cost;
-      if (!finishes)
-        cost += kAnotherLine + (kColumns - std::min(width, kColumns)) / 4;
-      else if (cost == kAfterAssignment)
-        cost = kBeforeWholeValue;
-      // An argument that needs several lines starts on one of its own.
-      if (code[at.end - 1] == ',')
-        comma = &at;
-      else if (comma && comma->cost < at.cost)
-        cost += kInLaterArgument;
-      if (cost <= bestCost)
+      if (endsLongItem(at))
+        return &at;
+      const size_t cost = costOf(at, width) + (loosestItem < at.cost ? kInLaterItem : 0);
+      if (at.endsItem)
+        loosestItem = std::min(loosestItem, at.cost);
+      if (!fits && cost <= bestCost)
         best = &at, bestCost = cost;
     }
-    text.append(column, ' ');
-    text += code.slice(start, best ? best->end : code.size());
-    text += '\n';
-    if (!best)
-      return;
-    starts.emplace_back(best->resume, columnAfter(*best));
+    return best;
   }
-}
+
+  StringRef code;
+  SmallVector<Break> breaks;
+  /// Where each line starts, in `code` and on the page.
+  SmallVector<std::pair<size_t, size_t>> starts;
+  /// The break before the current line.
+  const Break *previous = nullptr;
+};
+
+} // namespace
+
+void CodeWriter::line(const Twine &code) { Wrapper(code.str(), margin).appendTo(text); }
 
 void CodeWriter::directive(const Twine &line) { text += line.str() + "\n"; }
 
