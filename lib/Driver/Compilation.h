@@ -98,6 +98,9 @@ public:
 
   llvm::Error runReference(HostCall &call) const;
 
+  /// The relative error that the precision always allows an `f32` result.
+  double baseBound() const;
+
   /// Judges the outputs in `after`, which a device made of `before`.
   llvm::Expected<std::vector<Verdict>> check(const HostCall &before, const HostCall &after) const;
 

@@ -21,6 +21,8 @@ Error Compilation::runReference(HostCall &call) const {
   return Error::success();
 }
 
+double Compilation::baseBound() const { return baseBoundOf(state->program.getPrecision()); }
+
 Expected<std::vector<Verdict>> Compilation::check(const HostCall &before,
                                                   const HostCall &after) const {
   Expected<std::vector<Comparison>> comparisons =

@@ -1,1 +1,1 @@
-fusec_library(FusecInterpreter MLIR LINK FuseDialect FusecPlan FusecScalar)
+fusec_library(FusecInterpreter MLIR LINK FuseDialect FusecPlan FusecScalar FusecSupport)

@@ -16,8 +16,6 @@ namespace {
 /// A result counts as cancelled to nearly zero once it is this many times below what went into it.
 constexpr double kCancellationRatio = 16;
 
-double baseBoundOf(Precision precision) { return precision == Precision::TF32 ? 1e-3 : 3e-6; }
-
 /// How many times PyTorch's error is allowed.
 double allowanceOf(Precision precision, ElementType element) {
   return precision == Precision::TF32 || element != ElementType::F32 ? 2 : 4;
@@ -96,6 +94,8 @@ SmallVector<const HostTensor *> outputsOf(ProgramOp program, const HostCall &cal
 }
 
 } // namespace
+
+double baseBoundOf(Precision precision) { return precision == Precision::TF32 ? 1e-3 : 3e-6; }
 
 std::string Comparison::describe() const {
   std::string line;

@@ -7,6 +7,9 @@
 
 namespace fusec {
 
+/// The relative error that the mode allows, however small PyTorch's is.
+double baseBoundOf(fuse::Precision precision);
+
 /// The verdict on one output.
 struct Comparison {
   std::string name;

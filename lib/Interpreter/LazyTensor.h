@@ -2,12 +2,11 @@
 #pragma once
 
 #include "Interpreter/IndexForm.h"
+#include "Support/Strides.h"
 
 #include "llvm/ADT/STLFunctionalExtras.h"
 
 namespace fusec {
-
-using Extents = llvm::SmallVector<int64_t, 8>;
 
 int64_t countElements(llvm::ArrayRef<int64_t> shape);
 

@@ -1,6 +1,7 @@
 // `fusec bench`.
 
 #include "Commands.h"
+#include "Invocation.h"
 #include "Timing.h"
 
 #include "Support/Failure.h"
@@ -14,15 +15,15 @@ namespace {
 constexpr double kBudgetMilliseconds = 50;
 
 struct Job {
-  std::optional<Workload> workload;
+  std::optional<Invocation> invocation;
   Program program;
   std::optional<Failure> failure;
 };
 
 Error translate(const Request &request, StringRef path, const Gpu &gpu, Job &job) {
-  if (Error error = Workload::create(request, path, gpu).moveInto(job.workload))
+  if (Error error = Invocation::create(request, path, &gpu).moveInto(job.invocation))
     return error;
-  return compileAsRequested(job.workload->compilation, request).moveInto(job.program);
+  return compileAsRequested(job.invocation->compilation, request).moveInto(job.program);
 }
 
 /// Fills the compiler's memory with the kernels of all jobs at once, which keeps every core busy.
@@ -68,7 +69,7 @@ Error bench(const Request &request, const Job &job, const Gpu &gpu, KernelCompil
   if (!loaded)
     return loaded.takeError();
   const Executable &executable = **loaded;
-  Expected<DeviceTensors> tensors = job.workload->place(gpu);
+  Expected<DeviceTensors> tensors = job.invocation->place(gpu);
   if (!tensors)
     return tensors.takeError();
   Expected<DeviceCall> call = tensors->prepare(plan, request.seed);
@@ -88,7 +89,7 @@ Error bench(const Request &request, const Job &job, const Gpu &gpu, KernelCompil
     if (Error error = timer.timeKernels(executable, *call, repeats).moveInto(times))
       return error;
 
-  outs() << job.workload->title() << "\n";
+  outs() << job.invocation->title() << "\n";
   if (request.explain)
     outs() << job.program.explanation;
   outs() << formatv("  {0:f4} ms, the median of {1} calls; workspace {2}\n", *whole, repeats,

@@ -11,56 +11,8 @@ namespace fusec {
 namespace {
 
 constexpr StringLiteral kHelp =
-    R"(fusec compiles a chain of tensor operators into fused CUDA kernels.
-
-usage: fusec SPEC [-o FILE.cu]        write a CUDA file that builds with nvcc alone
-       fusec run SPEC [NAME=VALUE]... run it on the GPU, or else on the emulator
-       fusec bench SPEC...            time it on the GPU
-       fusec tune SPEC... -o FILE     search for the fastest schedules, for --tuning
-
-SPEC is a file, or - for standard input. Operators are named as in PyTorch:
-
-  dim N = 128
-  kernel dense(x: f32[N, 256], w: f32[64, 256], b: f32[64]) {
-    return x |> linear(w, b) |> gelu |> softmax(dim=-1)
-  }
-
-Options of every command:
-  -D NAME=VALUE         fix an open size, or override a const
-  --kernel NAME         which kernel, if the spec has several
-  --precision MODE      f32 (default), tf32 (faster products) or ieee (no tensor cores)
-  --arch ARCH           sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120; the default is the
-                        GPU's where one is used, and else sm_90
-  --tuning FILE         take the schedules that `fusec tune` wrote
-  --no-rewrites         apply no algebraic rewrites
-  --explain             show the kernels, what each fuses, and why
-  -h, --help, --version
-
-Options when compiling:
-  -o FILE               the output; the default is standard output
-  --header FILE.h       also write the launcher's C header
-  --emit FORMAT         cu (default), mlir, ptx or cubin
-  --stop-after STAGE    emit the IR after parse (default), simplify, group, tile or lower
-  --locations           keep names and source positions in that IR
-
-Options of `fusec run`:
-  NAME=FILE.npy         a parameter's value; those not given are seeded random values
-  NAME=NUMBER           every element of a parameter, or the size of an open dimension
-  -o FILE.npy           write a result; give one for each, in order
-  --save NAME=FILE.npy  write the new value of a mut parameter
-  --device DEVICE       cuda, emulator or reference (the float64 interpreter)
-  --check               compare with the float64 interpreter
-  --seed N              for the random inputs and for dropout (default 0)
-  --emulate MODE,...    how the emulator runs: late, reversed, misaligned, guard-front, all
-
-Options of `fusec bench` and `fusec tune`:
-  NAME=NUMBER           the size of an open dimension, instead of its usual one
-  --repeats N           timed calls; the default depends on how long one takes
-  --candidates N        how many schedules of each kernel to try (default 16)
-  --no-check            do not compare each schedule's results with the default's
-
-Exit status: 0 on success, 1 for bad input or a failed check, 2 for bad usage.
-)";
+#include "fusec/help.txt.inc"
+    ;
 
 constexpr StringLiteral kCommandNames[] = {"SPEC", "run", "bench", "tune"};
 /// Sets of commands, with a bit for each.

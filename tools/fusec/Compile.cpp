@@ -1,6 +1,7 @@
 // `fusec SPEC`, and the compiling that the other commands share.
 
 #include "Commands.h"
+#include "Messages.h"
 
 #include "Runtime/Executable.h"
 #include "Runtime/Nvrtc.h"

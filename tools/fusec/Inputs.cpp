@@ -1,6 +1,6 @@
 #include "Inputs.h"
 
-#include "Commands.h"
+#include "Messages.h"
 
 #include "Runtime/Elements.h"
 #include "Support/Failure.h"

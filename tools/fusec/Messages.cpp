@@ -1,4 +1,4 @@
-#include "Commands.h"
+#include "Messages.h"
 
 #include "Support/Failure.h"
 

@@ -18,7 +18,7 @@ constexpr int64_t kBlocks = 512, kThreads = 256;
 
 /// How far one right schedule may be from the true result.
 static double errorBound(const Compilation &compilation) {
-  double bound = compilation.options().precision == "tf32" ? 1e-3 : 3e-6;
+  double bound = compilation.baseBound();
   const Signature &signature = compilation.signature();
   for (const Port &port : concat<const Port>(signature.params, signature.results))
     if (port.element != ElementType::F32)
@@ -33,10 +33,10 @@ static void nudge(HostTensor &tensor) {
     tensor.bytes[byte] ^= static_cast<std::byte>(coin() >> 8 & 1);
 }
 
-Expected<ResultCheck> ResultCheck::create(const Workload &workload, DeviceTensors &tensors,
+Expected<ResultCheck> ResultCheck::create(const Invocation &invocation, DeviceTensors &tensors,
                                           const Executable &baseline, const Gpu &gpu,
                                           KernelCompiler &compiler) {
-  ResultCheck check(workload, tensors);
+  ResultCheck check(invocation, tensors);
   Expected<const KernelBinary &> binary =
       compiler.compile(kDifferenceSource, "sumDifferences", gpu.ownArch());
   if (!binary)
@@ -56,7 +56,7 @@ Expected<ResultCheck> ResultCheck::create(const Workload &workload, DeviceTensor
 }
 
 Error ResultCheck::keepOutputs(const CudaDriver &driver) {
-  const Signature &signature = workload->compilation.signature();
+  const Signature &signature = invocation->compilation.signature();
   for (auto [port, buffer] : zip_equal(signature.results, tensors->results))
     outputs.push_back({&port, &buffer});
   for (auto [port, buffer] : zip_equal(signature.params, tensors->params))
@@ -82,22 +82,22 @@ Error ResultCheck::calibrate(const Executable &baseline) {
     if (!noise)
       return noise.takeError();
     output.tolerance =
-        std::max(2 * errorBound(workload->compilation), std::isfinite(*noise) ? 4 * *noise : 0);
+        std::max(2 * errorBound(invocation->compilation), std::isfinite(*noise) ? 4 * *noise : 0);
   }
   return run(baseline, /*allParams=*/true, /*nudged=*/false);
 }
 
 Error ResultCheck::run(const Executable &executable, bool allParams, bool nudged) {
-  for (auto [index, port] : enumerate(workload->compilation.signature().params)) {
+  for (auto [index, port] : enumerate(invocation->compilation.signature().params)) {
     if (!allParams && !port.mut)
       continue;
-    HostTensor pattern = workload->makePattern(index);
+    HostTensor pattern = invocation->makePattern(index);
     if (nudged)
       nudge(pattern);
     if (Error error = tensors->setParam(index, pattern))
       return error;
   }
-  Expected<DeviceCall> call = tensors->prepare(executable.program.plan, workload->seed);
+  Expected<DeviceCall> call = tensors->prepare(executable.program.plan, invocation->seed);
   if (!call)
     return call.takeError();
   return executable.launch(*call);

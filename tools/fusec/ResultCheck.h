@@ -1,14 +1,14 @@
 // Checks a schedule's outputs against those of the default schedule, on the GPU.
 #pragma once
 
-#include "Timing.h"
+#include "Invocation.h"
 
 namespace fusec {
 
 class ResultCheck {
 public:
   /// Runs `baseline` and keeps its outputs. The arguments but that one must outlive the result.
-  static llvm::Expected<ResultCheck> create(const Workload &workload, DeviceTensors &tensors,
+  static llvm::Expected<ResultCheck> create(const Invocation &invocation, DeviceTensors &tensors,
                                             const Executable &baseline, const Gpu &gpu,
                                             KernelCompiler &compiler);
 
@@ -23,8 +23,8 @@ private:
     double tolerance = 0;
   };
 
-  ResultCheck(const Workload &workload, DeviceTensors &tensors)
-      : workload(&workload), tensors(&tensors) {}
+  ResultCheck(const Invocation &invocation, DeviceTensors &tensors)
+      : invocation(&invocation), tensors(&tensors) {}
 
   llvm::Error keepOutputs(const CudaDriver &driver);
   llvm::Error calibrate(const Executable &baseline);
@@ -33,7 +33,7 @@ private:
   /// ‖found − expected‖ / ‖expected‖.
   llvm::Expected<double> measure(const Output &output) const;
 
-  const Workload *workload;
+  const Invocation *invocation;
   DeviceTensors *tensors;
   std::vector<Output> outputs;
   std::unique_ptr<LoadedKernel> kernel;

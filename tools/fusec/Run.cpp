@@ -1,7 +1,8 @@
 // `fusec run`.
 
 #include "Commands.h"
-#include "Inputs.h"
+#include "Invocation.h"
+#include "Messages.h"
 
 #include "Runtime/DeviceMemory.h"
 #include "Runtime/Elements.h"
@@ -174,35 +175,40 @@ Error checkOutcome(const Compilation &compilation, const HostCall &before, const
   return Error::success();
 }
 
+/// The call's parameters, with a line on those that are made up.
+HostCall makeCall(const Invocation &invocation, raw_ostream &os) {
+  HostCall call{.dims = invocation.sizes.dims(), .seed = invocation.seed};
+  SmallVector<std::string> madeUp;
+  for (auto [param, hint] :
+       zip_equal(invocation.compilation.signature().params, invocation.hints)) {
+    call.params.push_back(invocation.inputs.makeParam(param, hint, invocation.sizes, call.seed));
+    if (!invocation.inputs.isGiven(param.name))
+      madeUp.push_back(param.name + (hint.positive ? " (positive)" : ""));
+  }
+  if (!madeUp.empty())
+    os << "random inputs, from seed " << call.seed << ": " << join(madeUp, ", ") << "\n";
+  return call;
+}
+
 } // namespace
 
 Error runCommand(const Request &request) {
-  Expected<Spec> spec = readSpec(request.specs.front());
-  if (!spec)
-    return spec.takeError();
-  Expected<Inputs> inputs = Inputs::open(request, *spec);
-  if (!inputs)
-    return inputs.takeError();
   Expected<Target> target = chooseTarget(request);
   if (!target)
     return target.takeError();
-  CompileOptions options = request.options;
-  if (target->gpu && !request.archGiven)
-    options.arch = target->gpu->scheduleArch();
-  Expected<Compilation> compilation = inputs->translate(*spec, options);
-  if (!compilation)
-    return compilation.takeError();
-  const Signature &signature = compilation->signature();
+  Expected<Invocation> invocation = Invocation::create(request, request.specs.front(), target->gpu);
+  if (!invocation)
+    return invocation.takeError();
+  Compilation &compilation = invocation->compilation;
+  const Signature &signature = compilation.signature();
+  const CallSizes &sizes = invocation->sizes;
   if (Error error = checkOutputs(request, signature))
     return error;
-  Expected<CallSizes> sizes = inputs->bindSizes(signature);
-  if (!sizes)
-    return sizes.takeError();
   Program program;
   if (target->device != Device::Reference || request.explain)
-    if (Error error = compileAsRequested(*compilation, request).moveInto(program))
+    if (Error error = compileAsRequested(compilation, request).moveInto(program))
       return error;
-  if (Error error = checkMemory(request, target->device, *compilation, *sizes, program))
+  if (Error error = checkMemory(request, target->device, compilation, sizes, program))
     return error;
 
   bool piped =
@@ -212,31 +218,23 @@ Error runCommand(const Request &request) {
     os << program.explanation;
   os << "device: " << target->description << "\n";
   if (!signature.dims.empty())
-    os << "sizes: " << inputs->describeSizes(signature, *sizes) << "\n";
-  HostCall call{.dims = sizes->dims(), .seed = request.seed};
-  SmallVector<std::string> madeUp;
-  for (auto [param, hint] : zip_equal(signature.params, compilation->inputHints(call.dims))) {
-    call.params.push_back(inputs->makeParam(param, hint, *sizes, request.seed));
-    if (!inputs->isGiven(param.name))
-      madeUp.push_back(param.name + (hint.positive ? " (positive)" : ""));
-  }
-  if (!madeUp.empty())
-    os << "random inputs, from seed " << request.seed << ": " << join(madeUp, ", ") << "\n";
+    os << "sizes: " << invocation->inputs.describeSizes(signature, sizes) << "\n";
+  HostCall call = makeCall(*invocation, os);
   os.flush();
 
   HostCall before = request.check ? call : HostCall();
-  if (Error error = runOnTarget(request, *target, *compilation, program, *sizes, call))
+  if (Error error = runOnTarget(request, *target, compilation, program, sizes, call))
     return error;
   for (auto [port, tensor] : zip_equal(signature.results, call.results))
-    os << summarise(port, tensor, *sizes) << "\n";
+    os << summarise(port, tensor, sizes) << "\n";
   for (auto [port, tensor] : zip_equal(signature.params, call.params))
     if (port.mut)
-      os << summarise(port, tensor, *sizes) << "\n";
+      os << summarise(port, tensor, sizes) << "\n";
   os.flush();
   if (request.check)
-    if (Error error = checkOutcome(*compilation, before, call, os))
+    if (Error error = checkOutcome(compilation, before, call, os))
       return error;
-  return saveOutputs(request, signature, call, *sizes);
+  return saveOutputs(request, signature, call, sizes);
 }
 
 } // namespace fusec

@@ -1,33 +1,11 @@
-// What `bench` and `tune` share: a spec with its made-up call on the GPU, and a timer.
+// What `bench` and `tune` share: a timer, and the loop over their specs.
 #pragma once
 
-#include "Inputs.h"
+#include "CommandLine.h"
 
 #include "Runtime/DeviceMemory.h"
 
 namespace fusec {
-
-/// A spec that has been through the front end, with the sizes of the call to time.
-struct Workload {
-  static llvm::Expected<Workload> create(const Request &request, llvm::StringRef path,
-                                         const Gpu &gpu);
-
-  /// Allocates the tensors, and fills the parameters.
-  llvm::Expected<DeviceTensors> place(const Gpu &gpu) const;
-
-  /// A few megabytes that stand for the whole parameter: the GPU repeats them.
-  HostTensor makePattern(size_t param) const;
-
-  /// Such as "a.fuse: scale, f32, N = 128".
-  std::string title() const;
-
-  Spec spec;
-  Inputs inputs;
-  Compilation compilation;
-  CallSizes sizes;
-  std::vector<InputHint> hints;
-  uint64_t seed;
-};
 
 /// Times work on the default stream, with the L2 cache flushed before each sample.
 class Timer {

@@ -1,7 +1,9 @@
 // `fusec tune`: for each group in turn, tries its best schedules with the other groups' held fixed.
 
 #include "Commands.h"
+#include "Messages.h"
 #include "ResultCheck.h"
+#include "Timing.h"
 
 #include "Support/Failure.h"
 #include "Support/Files.h"
@@ -47,9 +49,9 @@ struct Trial {
 
 class Tuner {
 public:
-  Tuner(const Request &request, const Workload &workload, const Gpu &gpu, KernelCompiler &compiler,
-        Timer &timer, TuningFile &file)
-      : request(request), workload(workload), gpu(gpu), compiler(compiler), timer(timer),
+  Tuner(const Request &request, const Invocation &invocation, const Gpu &gpu,
+        KernelCompiler &compiler, Timer &timer, TuningFile &file)
+      : request(request), invocation(invocation), gpu(gpu), compiler(compiler), timer(timer),
         file(file) {}
 
   Error run();
@@ -65,7 +67,7 @@ private:
   void printRow(const Twine &row);
 
   const Request &request;
-  const Workload &workload;
+  const Invocation &invocation;
   const Gpu &gpu;
   KernelCompiler &compiler;
   Timer &timer;
@@ -81,7 +83,7 @@ private:
 Error Tuner::compile(const Ranks &chosen, Candidate &candidate) const {
   // A compilation serves one thread.
   Expected<Compilation> compilation =
-      Compilation::create(workload.spec, workload.compilation.options());
+      Compilation::create(invocation.spec, invocation.compilation.options());
   if (!compilation)
     return compilation.takeError();
   CompileHooks hooks{[&](StringRef group, ArrayRef<std::string> schedules, size_t proposed) {
@@ -116,7 +118,7 @@ std::vector<Candidate> Tuner::compileRanks(const Group &group) {
 Error Tuner::checkResults(const Executable &executable) {
   if (!check)
     if (Error error =
-            ResultCheck::create(workload, *tensors, executable, gpu, compiler).moveInto(check))
+            ResultCheck::create(invocation, *tensors, executable, gpu, compiler).moveInto(check))
       return error;
   Expected<std::optional<std::string>> mismatch = check->findMismatch(executable);
   if (!mismatch)
@@ -147,7 +149,7 @@ Expected<Trial> Tuner::measure(const Candidate &candidate, std::optional<double>
   if (Error error = request.check ? checkResults(executable) : Error::success())
     return error;
 
-  Expected<DeviceCall> call = tensors->prepare(candidate.program.plan, workload.seed);
+  Expected<DeviceCall> call = tensors->prepare(candidate.program.plan, invocation.seed);
   if (!call)
     return call.takeError();
   Expected<std::vector<double>> times = timer.timeKernels(executable, *call, kFirstRepeats);
@@ -217,7 +219,7 @@ Expected<std::vector<Group>> Tuner::tuneGroup(const Group &group) {
 
 /// Called at each improvement, so that an interrupted run keeps what it measured.
 Error Tuner::save() {
-  file.record(workload.compilation.tuningKey(), choices);
+  file.record(invocation.compilation.tuningKey(), choices);
   OutputFiles files;
   if (Error error = files.add(request.outputs.front(), file.print()))
     return error;
@@ -225,14 +227,14 @@ Error Tuner::save() {
 }
 
 Error Tuner::run() {
-  outs() << workload.title() << "\n";
+  outs() << invocation.title() << "\n";
   outs().flush();
   Candidate first;
   if (Error error = compile(ranks, first))
     return error;
   if (request.explain)
     outs() << first.program.explanation;
-  if (Error error = workload.place(gpu).moveInto(tensors))
+  if (Error error = invocation.place(gpu).moveInto(tensors))
     return error;
   // A choice may add or remove groups, so the list is read again after each.
   std::vector<Group> groups = std::move(first.groups);
@@ -266,10 +268,10 @@ Error tuneCommand(const Request &request) {
     return about("`fusec tune` needs a GPU", gpu.takeError());
   KernelCompiler compiler(DiskCache::fromEnvironment());
   return forEachSpecOnGpu(request, *gpu, [&](size_t index, Timer &timer) -> Error {
-    Expected<Workload> workload = Workload::create(request, request.specs[index], *gpu);
-    if (!workload)
-      return workload.takeError();
-    return Tuner(request, *workload, *gpu, compiler, timer, file).run();
+    Expected<Invocation> invocation = Invocation::create(request, request.specs[index], &*gpu);
+    if (!invocation)
+      return invocation.takeError();
+    return Tuner(request, *invocation, *gpu, compiler, timer, file).run();
   });
 }
 

@@ -1,6 +1,7 @@
 // The `fusec` command.
 
 #include "Commands.h"
+#include "Messages.h"
 
 #include "Support/Failure.h"
 #include "Support/Files.h"
