@@ -41,9 +41,15 @@ def test_a_bad_spec_leaves_the_output(command, old):
 
 
 def test_one_bad_output_leaves_the_others(command, old):
-    result = command.interpret("step.fuse", "-o", old, "-o", "absent/b", status=1)
-    assert "cannot write 'absent/b': No such file" in result.stderr
+    result = command.interpret("step.fuse", "-o", old, "-o", ".", status=1)
+    assert "cannot write '.': Is a directory" in result.stderr
     assert (old.read_text(), command.new_files()) == ("before", {"old"})
+
+
+def test_a_missing_folder_is_found_before_the_run(command):
+    result = command.interpret("twice.fuse", "-o", "absent/b", status=1)
+    assert "cannot write 'absent/b': No such file" in result.stderr
+    assert result.stdout == ""
 
 
 @pytest.mark.parametrize("words", ["twice.fuse", "run twice.fuse --device reference"])

@@ -28,6 +28,7 @@ def test_version(command):
     [
         ("", "no spec was given"),
         ("rnu twice.fuse", "the commands are run, bench and tune"),
+        ("rows.fuse N=4", "a size or a const is set with -D"),
         ("twice.fuse --precison f32", "did you mean --precision?"),
         ("twice.fuse --precision f64", "expected f32, tf32 or ieee"),
         ("twice.fuse --arch sm_70", "expected one of sm_80, "),
@@ -37,6 +38,7 @@ def test_version(command):
         ("twice.fuse -o", "-o takes a value"),
         ("twice.fuse -o a -o b", "-o was given 2 times"),
         ("twice.fuse -o ./twice.fuse", "is the spec itself"),
+        ("twice.fuse --tuning rows.fuse -o rows.fuse", "is the tuning file"),
         ("twice.fuse -o a --header a", "two outputs"),
         ("twice.fuse -o a --header ./a", "two outputs"),
         ("twice.fuse -D N", "expected -D NAME=VALUE, found 'N'"),

@@ -173,9 +173,11 @@ Error parsePositional(ArrayRef<std::string> words, Request &request) {
   request.specs = {words.front()};
   for (const std::string &word : words.drop_front()) {
     if (request.command == Command::Compile)
-      return fail(Fault::Usage,
-                  "expected one spec, found '{0}' and '{1}'; the commands are run, bench and tune",
-                  words.front(), word);
+      return fail(Fault::Usage, "expected one spec, found '{0}' and '{1}'; {2}", words.front(),
+                  word,
+                  StringRef(word).contains('=')
+                      ? "a size or a const is set with -D, and inputs go to `fusec run`"
+                      : "the commands are run, bench and tune, and compiling needs none");
     auto [name, value] = StringRef(word).rsplit('=');
     if (int64_t size = 0; request.command != Command::Run && !to_integer(value, size, 10))
       request.specs.push_back(word);

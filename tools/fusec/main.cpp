@@ -16,16 +16,18 @@
 using namespace llvm;
 using namespace fusec;
 
+static StringRef folderOf(StringRef path) {
+  return sys::path::has_parent_path(path) ? sys::path::parent_path(path) : ".";
+}
+
 /// Neither has to exist yet.
 static bool isSameFile(StringRef a, StringRef b) {
-  auto folderOf = [](StringRef path) {
-    return sys::path::has_parent_path(path) ? sys::path::parent_path(path) : ".";
-  };
   return sys::fs::equivalent(a, b) || (sys::path::filename(a) == sys::path::filename(b) &&
                                        sys::fs::equivalent(folderOf(a), folderOf(b)));
 }
 
-/// Refuses an output that would replace a spec or another output.
+/// Refuses, before any long work, an output that has no folder, or would replace a spec, the tuning
+/// file or another output.
 static Error checkOutputPaths(const Request &request) {
   std::vector<std::string> paths = request.outputs;
   if (!request.header.empty())
@@ -38,6 +40,10 @@ static Error checkOutputPaths(const Request &request) {
     for (const std::string &spec : request.specs)
       if (sys::fs::equivalent(path, spec))
         return fail(Fault::Usage, "the output '{0}' is the spec itself", path);
+    if (request.command != Command::Tune && sys::fs::equivalent(path, request.tuningPath))
+      return fail(Fault::Usage, "the output '{0}' is the tuning file", path);
+    if (std::error_code code = sys::fs::access(folderOf(path), sys::fs::AccessMode::Exist))
+      return fail(Fault::Input, "cannot write '{0}': {1}", path, code.message());
     for (const std::string &other : ArrayRef(paths).take_front(index))
       if (isSameFile(path, other))
         return fail(Fault::Usage, "two outputs would be written to '{0}'", path);
