@@ -54,7 +54,7 @@ struct CompileHooks {
 
 /// What a made-up parameter must be like for the results to be finite and moderate.
 struct InputHint {
-  /// It feeds a root, a logarithm or a division.
+  /// It feeds a root, a logarithm or a division, or is updated with a variance.
   bool positive = false;
   /// How many products it takes part in for one sum, if it is a weight; else 1.
   int64_t fanIn = 1;

@@ -37,6 +37,22 @@ static bool passesSignOn(Operation *op) {
   return !isSquare;
 }
 
+/// The values that are a variance, or a blend of one with something else.
+static DenseSet<Value> findVariances(Block &body) {
+  DenseSet<Value> variances;
+  auto isVariance = [&](Value value) { return variances.contains(value); };
+  for (Operation &op : body.without_terminator()) {
+    auto reduce = dyn_cast<fuse::ReduceOp>(op);
+    auto map = dyn_cast<fuse::MapOp>(op);
+    if (reduce && reduce.getMonoid() == "moments")
+      variances.insert(reduce.getStates().back());
+    else if ((passesSignOn(&op) || (map && map.getFunction() == "where")) &&
+             llvm::any_of(op.getOperands(), isVariance))
+      variances.insert(op.getResult(0));
+  }
+  return variances;
+}
+
 static int64_t countTerms(fuse::ContractOp contract, ArrayRef<int64_t> dims) {
   auto constants = llvm::map_to_vector(
       dims, [&](int64_t size) { return getAffineConstantExpr(size, contract.getContext()); });
@@ -75,6 +91,12 @@ std::vector<InputHint> Compilation::inputHints(ArrayRef<int64_t> dims) const {
         weight->fanIn = std::max(weight->fanIn, countTerms(contract, dims));
     }
   }
+  // A running variance feeds no root while it is being trained.
+  const DenseSet<Value> variances = findVariances(*body);
+  size_t output = signature().results.size();
+  for (auto [param, hint] : llvm::zip_equal(signature().params, hints))
+    if (param.mut)
+      hint.positive |= variances.contains(body->back().getOperand(output++));
   for (BlockArgument param : body->getArguments())
     hints[param.getArgNumber()].positive |= positive.contains(param);
   return hints;

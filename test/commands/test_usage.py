@@ -99,6 +99,16 @@ def test_run_says_which_sizes_and_inputs_it_made_up(command):
     assert lines[1:3] == ["sizes: N = 40 (its usual size)", "random inputs, from seed 0: x"]
 
 
+@pytest.mark.parametrize(
+    "norm", ["batch_norm(m, v, training=true)", "batch_norm(m, v)", "instance_norm(m, v)"]
+)
+def test_a_made_up_running_variance_is_positive(command, norm):
+    spec = f"kernel k(x: f32[N, 50, 3], mut m: f32[50], mut v: f32[50]) {{ return x |> {norm} }}"
+    result = command.interpret("-", "--save", "v=v.npy", text=spec)
+    assert "random inputs, from seed 0: x, m, v (positive)\n" in result.stdout
+    assert np.load("v.npy").min() > 0
+
+
 def test_the_seed_decides_the_inputs(command):
     for name, seed in [("a", "1"), ("b", "1"), ("c", "2")]:
         command.interpret("twice.fuse", "--seed", seed, "-o", name)
