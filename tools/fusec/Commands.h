@@ -2,9 +2,11 @@
 #pragma once
 
 #include "CommandLine.h"
+#include "Messages.h"
 
 namespace fusec {
 
+/// `report` turns the result of each into a message and an exit status.
 llvm::Error compileCommand(const Request &request);
 llvm::Error runCommand(const Request &request);
 llvm::Error benchCommand(const Request &request);
