@@ -115,12 +115,11 @@ struct TensorMapFields {
   std::array<uint32_t, 3> box;
 };
 
-/// A copy by the copy engine that has not landed.
-struct BoxCopy {
-  TensorMapFields map;
-  std::array<int, 3> origin;
+/// Copies that have not landed, and that signal an mbarrier when they do.
+struct AwaitedCopy {
   Block *block;
-  unsigned to, barrier;
+  unsigned barrier;
+  std::function<void()> land;
 };
 
 struct Machine {
@@ -140,7 +139,7 @@ struct Machine {
   std::vector<Warp> warps;
   std::vector<Thread> threads;
   std::vector<Thread *> atClusterBarrier;
-  std::vector<BoxCopy> boxCopies;
+  std::vector<AwaitedCopy> awaitedCopies;
   /// Null in the launcher, and while no thread can run.
   Thread *current = nullptr;
 };

@@ -58,10 +58,10 @@ __device__ inline float exp2Approx(float x) {
   return result;
 }
 
-// log2(x) to 2^-22, absolute in [0.5, 2] and relative elsewhere. A subnormal x counts as 0.
-__device__ inline float log2Approx(float x) {
+// The same with subnormal results, in four instructions.
+__device__ inline float exp2Gradual(float x) {
   float result;
-  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  asm("ex2.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
 
@@ -238,6 +238,15 @@ __device__ inline void mmaBf16(float *d, const float *a, const float *b) {
         "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
 }
 
+// The same on float16.
+__device__ inline void mmaF16(float *d, const float *a, const float *b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
+}
+
 // Starts copying 16 bytes to shared memory. Those past the first `bytes` become zeros.
 __device__ inline void copyAsync(void *to, const void *from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(to)), "l"(from),
@@ -263,6 +272,12 @@ __device__ inline void barrierInit(unsigned long long &barrier, int arrivals) {
 
 __device__ inline void barrierArrive(unsigned long long &barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(sharedAddress(&barrier))
+               : "memory");
+}
+
+// Arrives once the `copyAsync` calls that this thread has made so far are done.
+__device__ inline void barrierArriveAfterCopies(unsigned long long &barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(sharedAddress(&barrier))
                : "memory");
 }
 

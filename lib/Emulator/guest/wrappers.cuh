@@ -83,7 +83,7 @@ inline float minNaN(float a, float b) {
 
 inline float exp2Approx(float x) { return fusec::emulator::flushed(exp2f(x)); }
 
-inline float log2Approx(float x) { return log2f(fusec::emulator::flushed(x)); }
+inline float exp2Gradual(float x) { return exp2f(x); }
 
 inline float reciprocalApprox(float x) {
   return fusec::emulator::flushed(1 / fusec::emulator::flushed(x));
@@ -227,6 +227,10 @@ inline void barrierInit(unsigned long long &barrier, int arrivals, FUSEC_LINE) {
 
 inline void barrierArrive(unsigned long long &barrier, FUSEC_LINE) {
   FUSEC_HOST.barrierUpdate(&barrier, 1, 0);
+}
+
+inline void barrierArriveAfterCopies(unsigned long long &barrier, FUSEC_LINE) {
+  FUSEC_HOST.arriveAfterCopies(&barrier);
 }
 
 inline void barrierArriveAt(unsigned long long &barrier, int rank, FUSEC_LINE) {
