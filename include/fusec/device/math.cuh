@@ -1,7 +1,8 @@
 // The scalar functions that the toolkit lacks, or has only in a slow form.
 //
 // These run once for every accumulator, so the usual forms have no calls and few instructions.
-// Those named `Exact` use library math, for `ieee` kernels. The numerics page gives the errors.
+// Those named `Exact` use library math, for `ieee` kernels, and those named `Coarse` serve beside
+// TF32 and 16-bit products. The numerics page gives the errors.
 
 constexpr float kLog2E = 1.44269502f;
 
@@ -78,24 +79,30 @@ __device__ inline float floorDivide(float a, float b) {
 }
 
 // The second term is what rounding took from kLog2E.
-__device__ inline float expFast(float x) { return exp2Approx(fmaf(x, kLog2E, x * 1.92596299e-8f)); }
+__device__ inline float expFast(float x) {
+  return exp2Gradual(fmaf(x, kLog2E, x * 1.92596299e-8f));
+}
 
-__device__ inline float expCoarse(float x) { return exp2Approx(x * kLog2E); }
+// Squaring reaches the subnormal results with one instruction.
+__device__ inline float expCoarse(float x) { return square(exp2Approx(x * (kLog2E / 2))); }
+
+// For a term beside 1, where it does not matter that a subnormal result is 0.
+__device__ inline float expFlushed(float x) { return exp2Approx(x * kLog2E); }
 
 // A polynomial takes over where exp(x) - 1 would cancel.
 __device__ inline float expm1Fast(float x) {
   float p = fmaf(8.33594333e-3f, x, 4.17742021e-2f);
   p = fmaf(fmaf(fmaf(p, x, 0.166667104f), x, 0.499998361f), x, 1.f);
-  const float far = expCoarse(x) - 1.f;
+  const float far = expFlushed(x) - 1.f;
   return fabsf(x) < 0.25f ? x * p : far;
 }
 
 // log(1 + exp(x)) as max(x, 0) + log(1 + exp(-|x|)), with a minimax fit for the logarithm.
 __device__ inline float log1pExp(float x) {
-  const float e = expCoarse(-fabsf(x));
-  float p = fmaf(fmaf(-8.77877232e-3f, e, 4.49860506e-2f), e, -0.10902217f);
-  p = fmaf(fmaf(fmaf(p, e, 0.178471625f), e, -0.245368525f), e, 0.332840621f);
-  return fmaf(fmaf(fmaf(p, e, -0.499981791f), e, 1.f), e, fmaxf(x, 0.f));
+  const float e = exp2Gradual(fabsf(x) * -kLog2E);
+  float p = fmaf(fmaf(fmaf(5.36481896e-3f, e, -3.00657731e-2f), e, 7.92045072e-2f), e, -0.137538f);
+  p = fmaf(fmaf(fmaf(p, e, 0.191536546f), e, -0.248571634f), e, 0.33321324f);
+  return fmaf(fmaf(fmaf(p, e, -0.499996483f), e, 1.f), e, fmaxf(x, 0.f));
 }
 
 __device__ inline float log1pExpExact(float x) { return fmaxf(x, 0.f) + log1pf(expf(-fabsf(x))); }
@@ -158,7 +165,17 @@ __device__ inline float hardswish(float x) { return x * __saturatef(fmaf(x, 1.f 
 
 __device__ inline float hardswishExact(float x) { return x * hardsigmoidExact(x); }
 
-__device__ inline float sigmoid(float x) { return reciprocalApprox(1.f + expCoarse(-x)); }
+// Far below zero the 1 is lost anyway, and 2^64 moves out so that subnormal results survive.
+__device__ inline float sigmoid(float x) {
+  const float power = x * -kLog2E;
+  const float scaled = reciprocalApprox(1.f + exp2Approx(power > 120 ? power - 64 : power));
+  return power > 120 ? scaled * 0x1p-64f : scaled;
+}
+
+// The quarters keep the results that are subnormal before exp(-x) overflows.
+__device__ inline float sigmoidCoarse(float x) {
+  return reciprocalApprox(fmaf(expFlushed(-x), 0.25f, 0.25f)) * 0.25f;
+}
 
 __device__ inline float sigmoidExact(float x) { return 1.f / (1.f + expf(-x)); }
 
@@ -175,13 +192,19 @@ __device__ inline float tanhFast(float x) {
 
 __device__ inline float silu(float x) { return x * sigmoid(x); }
 
+__device__ inline float siluCoarse(float x) { return x * sigmoidCoarse(x); }
+
 __device__ inline float siluExact(float x) { return x * sigmoidExact(x); }
 
-// tanh(softplus(x)) is n / (n + 2) with n = e (e + 2), and e = exp(x). Past 20 it is 1.
-__device__ inline float mish(float x) {
-  const float e = expCoarse(fminf(x, 20.f)), n = e * (e + 2.f);
+// tanh(softplus(x)) is n / (n + 2) with n = e (e + 2), and e = exp(x). Past x = 20 it is 1.
+__device__ inline float mishOfExp(float x, float e) {
+  const float n = e * (e + 2.f);
   return x * (n * reciprocalApprox(n + 2.f));
 }
+
+__device__ inline float mish(float x) { return mishOfExp(x, exp2Gradual(fminf(x, 20.f) * kLog2E)); }
+
+__device__ inline float mishCoarse(float x) { return mishOfExp(x, expCoarse(fminf(x, 20.f))); }
 
 __device__ inline float mishExact(float x) { return x * tanhf(log1pExpExact(x)); }
 

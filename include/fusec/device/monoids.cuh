@@ -32,7 +32,7 @@ __device__ inline void mergeMoments(float &count, float &mean, float &m2, float 
 
 // `sum` is that of exp(x - top). Equal infinities are no distance apart: fminf drops their NaN.
 __device__ inline void mergeLogSumExp(float &top, float &sum, float otherTop, float otherSum) {
-  const float ratio = fminf(expCoarse(-fabsf(otherTop - top)), 1.f);
+  const float ratio = fminf(expFlushed(-fabsf(otherTop - top)), 1.f);
   sum = otherTop > top ? fmaf(sum, ratio, otherSum) : fmaf(otherSum, ratio, sum);
   top = maxNaN(top, otherTop);
 }
@@ -62,5 +62,5 @@ __device__ inline void gatherTop(float &top, float &, float x) { top = maxNaN(to
 
 // Equal infinities are no distance apart: fminf drops their NaN.
 __device__ inline void gatherExp(float &top, float &sum, float x) {
-  sum += fminf(expCoarse(x - top), 1.f);
+  sum += fminf(expFlushed(x - top), 1.f);
 }

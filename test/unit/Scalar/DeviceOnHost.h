@@ -29,6 +29,7 @@ inline float offBy(double exact, int ulps) {
 }
 
 inline float exp2Approx(float x) { return offBy(std::exp2(double{flush(x)}), 2 * exp2Bias); }
+inline float exp2Gradual(float x) { return x < -126 ? std::exp2(x) : exp2Approx(x); }
 inline float reciprocalApprox(float x) { return offBy(1.0 / flush(x), reciprocalBias); }
 inline float tanhApprox(float x) {
   return std::clamp(std::tanh(x) * (1 + 0x1p-11F * static_cast<float>(exp2Bias)), -1.F, 1.F);

@@ -58,7 +58,7 @@ const llvm::StringMap<DeviceForm> &deviceForms() {
       FORM(logSigmoidExact), FORM(tanhFast), FORM(tanhf), FORM(silu), FORM(siluExact), FORM(mish),
       FORM(mishExact), FORM(gelu), FORM(geluCoarse), FORM(geluExact), FORM(geluTanh),
       FORM(geluTanhExact), FORM(elu), FORM(eluExact), FORM(celu), FORM(celuExact), FORM(selu),
-      FORM(seluExact), FORM(tanhApprox),
+      FORM(seluExact), FORM(tanhApprox), FORM(sigmoidCoarse), FORM(siluCoarse), FORM(mishCoarse),
       FORM(softplus), FORM(softplusExact), FORM(softsign), FORM(softsignExact)};
   // clang-format on
 #undef FORM
@@ -144,7 +144,7 @@ void sweepFloats(Visitor visit) {
 
 TEST(DeviceForms, KeepTheirPromisesOverTheWholeRange) {
   std::vector<Promise> promises = readPromises();
-  ASSERT_EQ(promises.size(), 22);
+  ASSERT_EQ(promises.size(), 25);
   for (const Promise &promise : promises) {
     const ScalarFunction &function = *findScalarFunction(promise.function);
     const DeviceForm &form = deviceForms().at(promise.form);
@@ -168,6 +168,24 @@ TEST(DeviceForms, KeepTheirPromisesOverTheWholeRange) {
     EXPECT_EQ(nonFinite, 0) << promise.form;
     EXPECT_LE(absolute, promise.absolute) << promise.form;
     EXPECT_LE(relative, promise.relative) << promise.form;
+  }
+}
+
+TEST(DeviceForms, KeepSubnormalResults) {
+  for (auto [name, sign] : {std::pair("exp", -1.F),
+                            {"sigmoid", -1.F},
+                            {"silu", -1.F},
+                            {"mish", -1.F},
+                            {"softplus", -1.F},
+                            {"logsigmoid", 1.F}}) {
+    const ScalarFunction &function = *findScalarFunction(name);
+    // PyTorch's sigmoid ends where exp(-x) overflows, and so do the coarse ones.
+    for (auto [form, last] : {std::pair(function.device, 95.F), {function.deviceCoarse, 88.5F}})
+      for (float size : {87.5F, last}) {
+        const float x[] = {sign * size, 1, 20};
+        if (!form.empty())
+          EXPECT_NEAR(deviceForms().at(form)(x) / define(function, x), 1, 1e-3) << form.str();
+      }
   }
 }
 
