@@ -32,7 +32,7 @@ namespace fusec::fuse {
 
 enum class Level : uint8_t {
   Register, ///< An unrolled loop.
-  Depth,    ///< Summed inside one matrix instruction, or one stage of the copy engine.
+  Depth,    ///< Summed inside one matrix instruction, or one stage of the piped loop.
   Lane,
   Warp,
   Pass,   ///< A rolled loop over data that is staged once.
@@ -59,7 +59,7 @@ struct Digit {
 enum class MainLoop : uint8_t {
   Direct, ///< Each thread loads what it needs, and uses FMA.
   Staged, ///< Tensor cores; rows come straight into registers, columns through shared memory.
-  Piped,  ///< Tensor cores; a producer warp feeds both operands with the copy engine.
+  Piped,  ///< Tensor cores; both operands are copied, as they are, through a ring of stages.
 };
 
 inline constexpr llvm::StringLiteral kMainLoopNames[] = {"direct", "staged", "piped"};
@@ -89,6 +89,8 @@ struct Schedule {
   int64_t stages = 1;
   /// Piped: how many blocks share each tile of columns.
   int64_t cluster = 1;
+  /// Piped: spare warps split each tile of columns as it lands, so that memory holds no copy.
+  int64_t split = 0;
 
   /// The positions in `digits` of one level's digits, fastest first.
   llvm::SmallVector<unsigned> at(Level level) const;
@@ -111,7 +113,8 @@ inline constexpr std::pair<llvm::StringLiteral, int64_t Schedule::*> kScheduleSe
     {"columns", &Schedule::columns},     {"swap", &Schedule::swap},
     {"halo", &Schedule::halo},           {"pack", &Schedule::pack},
     {"stages", &Schedule::stages},       {"cluster", &Schedule::cluster},
-    {"residency", &Schedule::residency}, {"relayout", &Schedule::relayout}};
+    {"residency", &Schedule::residency}, {"relayout", &Schedule::relayout},
+    {"split", &Schedule::split}};
 
 // NOLINTNEXTLINE(readability-identifier-naming): LLVM looks for this name.
 llvm::hash_code hash_value(const Schedule &schedule);

@@ -2,7 +2,7 @@
 
 #include "Grouping/Partition.h"
 #include "Grouping/Passes.h"
-#include "Loops/LoopGraph.h"
+#include "Loops/Overwrite.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -117,7 +117,8 @@ private:
   }
 
   /// Whether the group that computes `value` can write it over `parameter`: no later group reads
-  /// the parameter, and this one reads each element only where it writes it.
+  /// the parameter, and this one reads each element only where it writes it. A schedule could
+  /// repeat a reduction after the first stores, so none may read it.
   static bool canUpdateInPlace(Value parameter, Value value) {
     auto writer = value.getDefiningOp<GroupOp>();
     if (!writer)
@@ -126,10 +127,10 @@ private:
                      [&](Operation *user) { return writer->isBeforeInBlock(user); }))
       return false;
     LoopGraph graph(writer);
-    const Access &written = graph.stores[cast<OpResult>(value).getResultNumber()].access;
-    return llvm::all_of(graph.nodes, [&](const Node &node) {
-      return node.kind != Node::Kind::Load || node.bounds == written ||
-             writer.getInputs()[cast<BlockArgument>(node.value).getArgNumber()] != parameter;
+    const Store &store = graph.stores[cast<OpResult>(value).getResultNumber()];
+    return llvm::all_of(writer.getBody()->getArguments(), [&](BlockArgument input) {
+      return writer.getInputs()[input.getArgNumber()] != parameter ||
+             (readsOnlyWhereItStores(graph, input, store) && !reduces(graph, input));
     });
   }
 

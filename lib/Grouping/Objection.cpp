@@ -1,5 +1,7 @@
 #include "Grouping/Objection.h"
 
+#include "Loops/PipeLayout.h"
+
 using namespace mlir;
 
 namespace fusec {
@@ -12,6 +14,9 @@ constexpr double kMaxPrologueWindow = 16;
 /// The longest reductions that a block finishes and broadcasts back: along memory, across it, and
 /// over the results of a product, where it must fit one tile.
 constexpr double kMaxRow = 1 << 15, kMaxColumn = 1 << 9, kMaxTile = 256;
+
+/// A product with fewer terms gains less from a faster loop than another kernel costs.
+constexpr double kMinPipedTerms = 1 << 29;
 
 /// What lies at or below a node.
 struct Below {
@@ -111,8 +116,29 @@ private:
     return length <= (alongMemory ? kMaxRow : kMaxColumn);
   }
 
+  /// Whether `operand` is all that keeps a wide product of matrices from the piped loop.
+  bool spoilsPlainProduct(const Node &operand) const {
+    const Node &product = *graph.contraction();
+    auto isMatrix = [&](const Node &node) {
+      bool isPlain = node.kind == Node::Kind::Map;
+      LoopGraph::walk(node, [&](const Node &below) {
+        isPlain &= below.kind != Node::Kind::Load || below.axes != node.axes ||
+                   isPlainMatrix(graph, below);
+      });
+      return isPlain || isPlainMatrix(graph, node);
+    };
+    return operand.kind == Node::Kind::Map && product.folded.size() == 1 &&
+           graph.program().getPrecision() != fuse::Precision::IEEE &&
+           graph.points(product.axes - operand.axes) > 2 * kMaxTile &&
+           graph.points(product.termAxes()) >= kMinPipedTerms &&
+           llvm::all_of(product.operands, [&](Ref ref) { return isMatrix(*ref.node); });
+  }
+
   /// Reviews an operand of a contraction, which every tile of the other operand computes again.
   std::optional<Objection> reviewPrologue(Ref operand) {
+    if (spoilsPlainProduct(*operand.node))
+      return Objection{valueOf(operand),
+                       "a large product is faster on tensors that it only copies"};
     if (!summary[operand.node].fold)
       return std::nullopt;
     std::optional<Objection> objection;

@@ -19,8 +19,10 @@ constexpr int64_t maxStaged(int64_t loads) { return loads <= 4 ? 12 / loads : 1;
 constexpr int64_t kSlotBytes = 16;
 /// Each array in shared memory starts at a multiple of this.
 constexpr int64_t kSharedAlignment = 128;
-/// The bytes of one row of a tile that the copy engine fetches.
-constexpr int64_t kTileRowBytes = 128;
+/// The bytes of one row of a tile of the piped loop, and of the aligned units that it is copied in.
+constexpr int64_t kTileRowBytes = 128, kUnitBytes = 16;
+/// The bytes that such a row takes up. One that may start anywhere in a unit needs one more.
+constexpr int64_t pitchOf(bool isRagged) { return kTileRowBytes + (isRagged ? kUnitBytes : 0); }
 /// With two consumer warpgroups, the piped loop's producer gives them most of its registers.
 constexpr int64_t kProducerRegisters = 40, kConsumerRegisters = 232;
 /// The copy engine takes an `int` for each coordinate, and a tile may start a band beyond the end.

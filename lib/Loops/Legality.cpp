@@ -71,7 +71,8 @@ static bool hasSettingsInRange(const fuse::Schedule &schedule) {
   return within(schedule.residency, 1, std::min<int64_t>(32, 1536 / schedule.threads())) &&
          within(schedule.relayout, 0, 2) && within(schedule.swap, 0, 1) &&
          within(schedule.halo, 0, 1) && within(schedule.pack, 0, staged ? 2 : 0) &&
-         within(schedule.stages, 1, piped ? 16 : 2) && within(schedule.cluster, 1, piped ? 2 : 1);
+         within(schedule.stages, 1, piped ? 16 : 2) && within(schedule.cluster, 1, piped ? 2 : 1) &&
+         within(schedule.split, 0, piped ? 1 : 0);
 }
 
 /// Whether no more terms than the precision allows are summed in the tensor core's accumulator.
@@ -103,13 +104,12 @@ static llvm::Expected<int64_t> mainLoopBytes(Variables &variables) {
       return stage.takeError();
     return llvm::alignTo(schedule.stages * planes * stage->slots * kSlotBytes, kSharedAlignment);
   }
-  if (!Target::of(graph.program().getArch()).warpgroups)
-    return createStringError("the architecture has no copy engine");
   llvm::Expected<PipeLayout> pipe = PipeLayout::of(variables, *matrix);
   if (!pipe)
     return pipe.takeError();
-  return schedule.stages * (pipe->rows.rows + planes * pipe->columns.rows) * kTileRowBytes +
-         2 * kSharedAlignment;
+  return schedule.stages * (pipe->rows.rows * pitchOf(pipe->ragged) +
+                            planes * pipe->columns.rows * kTileRowBytes) +
+         (2 + schedule.split) * kSharedAlignment;
 }
 
 /// The most shared memory that one exchange between threads takes.

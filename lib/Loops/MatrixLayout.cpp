@@ -1,7 +1,5 @@
 #include "Loops/MatrixLayout.h"
 
-#include "Loops/Target.h"
-
 using namespace mlir;
 
 namespace fusec {
@@ -51,7 +49,7 @@ llvm::Expected<MatrixLayout> MatrixLayout::of(const Variables &variables) {
     fits &= !summed.test(schedule.digits[digit].axis);
   left = schedule.at(Level::Depth);
   if (schedule.loop == fuse::MainLoop::Staged) {
-    if (schedule.sizeOf(Level::Depth) == 16 && canPair(variables.graph))
+    if (schedule.sizeOf(Level::Depth) == 16 && narrowTypeOf(variables.graph))
       take(layout.pair, 2, summed - inLive);
     take(layout.word, 4, summed - inLive);
     take(layout.e, 2, summed - inLive);
@@ -73,12 +71,6 @@ Type narrowTypeOf(const LoopGraph &graph) {
     if (operand.node->kind == Node::Kind::Load && operand.node->fill == 0)
       types.push_back(fuse::typeOf(operand.node->value).getElementType());
   return types.size() == 2 && types[0] == types[1] && !types[0].isF32() ? types[0] : Type();
-}
-
-bool canPair(const LoopGraph &graph) {
-  // Of the 16-bit types, `mma.sync` is wrapped for bfloat16 alone.
-  Type type = narrowTypeOf(graph);
-  return type && (type.isBF16() || Target::of(graph.program().getArch()).warpgroups);
 }
 
 WordForm wordFormOf(const LoopGraph &graph) {

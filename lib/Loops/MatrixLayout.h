@@ -58,7 +58,4 @@ bool needsFlushing(const LoopGraph &graph);
 /// The 16-bit type that both operands of the product are loaded from, if there is one.
 mlir::Type narrowTypeOf(const LoopGraph &graph);
 
-/// Whether the staged loop can put two of the operands' values in a word.
-bool canPair(const LoopGraph &graph);
-
 } // namespace fusec

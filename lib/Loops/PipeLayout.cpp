@@ -1,6 +1,7 @@
 #include "Loops/PipeLayout.h"
 
 #include "Loops/Budgets.h"
+#include "Loops/Target.h"
 
 using namespace mlir;
 
@@ -12,15 +13,17 @@ using fuse::LinearForm;
 /// The copy engine's largest box.
 static constexpr int64_t kMaxRows = 256;
 
-static bool isPlainMatrix(const LoopGraph &graph, const Node &operand, unsigned depth) {
-  if (operand.kind != Node::Kind::Load || operand.fill != 0 || operand.bounds.size() < 2)
+bool isPlainMatrix(const LoopGraph &graph, const Node &operand) {
+  const Node &product = *graph.contraction();
+  if (product.folded.size() != 1 || !product.bounds.empty() || operand.kind != Node::Kind::Load ||
+      operand.fill != 0 || operand.bounds.size() < 2)
     return false;
+  const unsigned depth = product.folded.front();
   ArrayRef<Bound> bounds = operand.bounds;
   SmallVector<AffineExpr> extents = graph.extents();
   std::optional<int64_t> width = fuse::asConstant(bounds.back().size);
   return bounds.back() == Bound{getAffineDimExpr(depth, graph.context()), extents[depth]} &&
          width > 0 && width <= kMaxCopiedExtent &&
-         *width * fuse::typeOf(operand.value).getElementBytes() % 16 == 0 &&
          llvm::all_of(bounds.drop_back(), [&](const Bound &bound) {
            return !bound.index.isFunctionOfDim(depth) && bound.size != 0 &&
                   fuse::isWithin(bound.index, bound.size, extents);
@@ -28,13 +31,16 @@ static bool isPlainMatrix(const LoopGraph &graph, const Node &operand, unsigned 
 }
 
 bool hasPlainOperands(const LoopGraph &graph) {
+  return llvm::all_of(graph.contraction()->operands, [&](Ref operand) {
+    return isPlainMatrix(graph, *operand.node) &&
+           (narrowTypeOf(graph) || fuse::typeOf(operand.node->value).getElementType().isF32());
+  });
+}
+
+bool hasRaggedRows(const LoopGraph &graph) {
   const Node &product = *graph.contraction();
-  return product.folded.size() == 1 && product.bounds.empty() &&
-         llvm::all_of(product.operands, [&](Ref operand) {
-           return isPlainMatrix(graph, *operand.node, product.folded.front()) &&
-                  (narrowTypeOf(graph) ||
-                   fuse::typeOf(operand.node->value).getElementType().isF32());
-         });
+  const int64_t bytes = fuse::typeOf(product.operands.front().node->value).getElementBytes();
+  return graph.usualExtent(product.folded.front()) * bytes % kUnitBytes != 0;
 }
 
 /// The tile of `load` that a block needs, if the instruction's `digits` count through its rows.
@@ -84,7 +90,13 @@ llvm::Expected<PipeLayout> PipeLayout::of(const Variables &variables, const Matr
       schedule.sizeOf(Level::Depth) * fuse::typeOf(matrix.rows.node->value).getElementBytes() !=
           kTileRowBytes ||
       schedule.stages < 2 || schedule.threads() > 2 * kWarpgroup)
-    return llvm::createStringError("the copy engine cannot feed this product");
+    return llvm::createStringError("the piped loop cannot feed this product");
+  const bool warpgroups = Target::of(variables.graph.program().getArch()).warpgroups;
+  const bool ragged = hasRaggedRows(variables.graph);
+  if (!warpgroups && (schedule.cluster > 1 || schedule.split != 0 || schedule.columns % 16 != 0))
+    return llvm::createStringError("mma.sync takes 16 columns at a time, from no other warp");
+  if (schedule.split != 0 && (ragged || wordFormOf(variables.graph) != WordForm::Split))
+    return llvm::createStringError("the columns cannot be split as they land");
   std::optional<Operand> rows =
       tileOf(variables, *matrix.rows.node, matrix.rowDigits(), matrix.word);
   std::optional<Operand> columns =
@@ -102,7 +114,9 @@ llvm::Expected<PipeLayout> PipeLayout::of(const Variables &variables, const Matr
         rows->plane.isFunctionOfDim(grid.front()) || columns->rows % (8 * schedule.cluster) != 0)
       return llvm::createStringError("the blocks of a cluster do not share their columns");
   }
-  return PipeLayout{*rows, *columns};
+  const int64_t unit = kUnitBytes / fuse::typeOf(columns->load->value).getElementBytes();
+  columns->shape[2] = columns->shape[2].ceilDiv(unit) * unit;
+  return PipeLayout{*rows, *columns, ragged};
 }
 
 } // namespace fusec

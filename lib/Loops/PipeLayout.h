@@ -1,4 +1,4 @@
-// How the piped main loop sees its operands: as tiles of adjacent rows, read by the copy engine.
+// How the piped main loop sees its operands: as tiles of adjacent rows.
 #pragma once
 
 #include "Loops/MatrixLayout.h"
@@ -18,12 +18,20 @@ struct PipeLayout {
   };
 
   Operand rows, columns;
+  /// Whether the rows of both tensors are no multiple of a unit apart. The columns are then read
+  /// from a padded copy, whose shape theirs is. The rows are copied by threads, in whole units.
+  bool ragged;
 
   static llvm::Expected<PipeLayout> of(const Variables &variables, const MatrixLayout &matrix);
 };
 
-/// Whether the copy engine can read both operands of the product where they lie: in dense tensors
-/// of one type, whose last axis is the summed one, with rows a multiple of 16 bytes apart.
+/// Whether `operand` of the product is a dense tensor whose last axis is the only summed one.
+bool isPlainMatrix(const LoopGraph &graph, const Node &operand);
+
+/// Whether both operands are, and have one type.
 bool hasPlainOperands(const LoopGraph &graph);
+
+/// Whether the rows of those operands are no multiple of a unit apart.
+bool hasRaggedRows(const LoopGraph &graph);
 
 } // namespace fusec

@@ -40,4 +40,10 @@ Type elementOfPlane(Thread &thread, int64_t plane) {
   return plane == 0 ? Type(thread.builder.getTF32Type()) : thread.builder.getBF16Type();
 }
 
+int64_t warpWordsOf(Type element) {
+  if (element.isF16())
+    return 2;
+  return element.isBF16() ? 1 : 0;
+}
+
 } // namespace fusec::lowering

@@ -28,4 +28,7 @@ private:
 /// The type of the words in a plane: the second holds the cross terms.
 mlir::Type elementOfPlane(Thread &thread, int64_t plane);
 
+/// The device library's number for words of that type in `mma.sync`.
+int64_t warpWordsOf(mlir::Type element);
+
 } // namespace fusec::lowering

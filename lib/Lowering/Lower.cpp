@@ -1,12 +1,14 @@
-// Gives each tensor its memory, and each group its kernels.
+// Gives each group its kernels.
 
 #include "Loops/Legality.h"
+#include "Loops/Target.h"
 #include "Loops/Tiles.h"
+#include "Lowering/Memories.h"
 #include "Lowering/Passes.h"
 #include "Lowering/PipedLoop.h"
 #include "Lowering/Results.h"
 #include "Lowering/StagedLoop.h"
-#include "Lowering/Workspace.h"
+#include "Lowering/WarpLoop.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Iterators.h"
@@ -29,8 +31,8 @@ constexpr int64_t kPackThreads = 256;
 class GroupLowering {
 public:
   GroupLowering(GroupOp group, const LoopGraph &graph, kernel::ProgramOp program,
-                Workspace &workspace, const MemoryMap &memories)
-      : group(group), program(program), workspace(workspace),
+                Memories &memories)
+      : group(group), program(program), memories(memories),
         variables(graph, group.getScheduleAttr().getValue()), schedule(variables.schedule) {
     for (auto [argument, input] : llvm::zip(group.getBody()->getArguments(), group.getInputs()))
       inputs[argument] = memories.at(input);
@@ -50,8 +52,6 @@ public:
       lowerStaged(matrix);
     else
       lowerPiped(matrix);
-    if (packed)
-      workspace.release(*packed);
   }
 
 private:
@@ -88,13 +88,14 @@ private:
 
   void lowerStaged(const MatrixLayout &matrix) {
     StageLayout stage = llvm::cantFail(StageLayout::of(variables, matrix));
+    std::optional<Memory> packed;
     if (schedule.pack != 0) {
       Variables own = variables;
       Thread thread(program, group.getName() + "_pack",
                     "Lays out the rows of the next kernel's product as its threads read them.", own,
                     kWarpgroup);
       Fragments fragments(thread, inputs, matrix, stage);
-      packed = workspace.allocate("packed_rows", fragments.packedType());
+      packed = memories.allocateForGroup("packed_rows", fragments.packedType());
       fragments.pack(*packed);
     }
     Thread thread = start(schedule.threads());
@@ -103,65 +104,71 @@ private:
     finish(thread, [&] { return loop.run(); });
   }
 
+  /// Adds the kernel that makes what the piped loop cannot read from the columns' own tensor.
+  TileSources prepareSources(const PipeLayout &pipe) {
+    const Memory &columns = inputs.at(pipe.columns.load->value);
+    ArrayRef<AffineExpr> shape = pipe.columns.shape;
+    const auto type = fuse::TensorType::get({fuse::simplify(shape[0] * shape[1]), shape[2]},
+                                            columns.type.getElementType());
+    std::optional<Memory> padded, cross;
+    if (pipe.ragged)
+      padded = memories.allocateForGroup(columns.name + "_padded", type);
+    TileSources sources{inputs.at(pipe.rows.load->value), {padded.value_or(columns)}};
+    if (wordFormOf(variables.graph) == WordForm::Split && schedule.split == 0)
+      cross =
+          sources.columns.emplace_back(memories.allocateForGroup(columns.name + "_cross", type));
+    if (!padded && !cross)
+      return sources;
+    Thread thread(program, group.getName() + (padded ? "_pad" : "_split"),
+                  padded ? "Copies the columns of the next kernel's product to aligned rows."
+                         : "Packs what TF32 drops of the columns of the next kernel's product.",
+                  variables, kPackThreads);
+    packColumns(thread, columns, padded, cross);
+    return sources;
+  }
+
   void lowerPiped(const MatrixLayout &matrix) {
-    PipeLayout pipe = llvm::cantFail(PipeLayout::of(variables, matrix));
+    const PipeLayout pipe = llvm::cantFail(PipeLayout::of(variables, matrix));
+    const TileSources sources = prepareSources(pipe);
+    if (!Target::of(program.getArch()).warpgroups) {
+      Thread thread = start(schedule.threads());
+      bindAll(thread);
+      const TileRing ring(thread, matrix, pipe, sources);
+      finish(thread, [&] { return multiplyByWarps(ring); });
+      return;
+    }
     for (const PipeLayout::Operand &operand : {pipe.rows, pipe.columns})
       for (AffineExpr size : operand.shape)
         if (!fuse::asConstant(size))
           require(kMaxCopiedExtent - size, "a matrix has too many rows for the copy engine");
-    if (wordFormOf(variables.graph) == WordForm::Split) {
-      const Memory &columns = inputs.at(pipe.columns.load->value);
-      packed = workspace.allocate(columns.name + "_cross", columns.type);
-      Thread thread(program, group.getName() + "_split",
-                    "Packs what TF32 drops of the columns of the next kernel's product.", variables,
-                    kPackThreads);
-      PipedLoop::packCrossTerms(thread, columns, *packed);
-    }
-    Thread thread = start(PipedLoop::threadsOf(schedule));
-    PipedLoop loop(thread, inputs, matrix, pipe, packed);
+    Thread thread = start(PipedLoop::threadsOf(schedule, pipe));
+    const TileRing ring(thread, matrix, pipe, sources);
+    PipedLoop loop(ring);
     loop.run([&] { finish(thread, [&] { return loop.multiply(); }); });
   }
 
   GroupOp group;
   kernel::ProgramOp program;
-  Workspace &workspace;
+  Memories &memories;
   Variables variables;
   const fuse::Schedule &schedule;
   MemoryMap inputs;
   SmallVector<Memory> outputs;
-  /// What a kernel of its own prepares for the main loop.
-  std::optional<Memory> packed;
 };
 
-/// The memory of the parameters, and of the values that `program` yields.
-MemoryMap placePorts(fuse::ProgramOp program) {
-  MemoryMap memories;
-  SmallVector<Memory> destinations;
-  for (auto [index, port] : llvm::enumerate(program.getSignature().getResults()))
-    destinations.push_back(
-        {"result", static_cast<int64_t>(index), port.getName().str(), port.getType()});
-  for (auto [index, port] : llvm::enumerate(program.getSignature().getParams())) {
-    Memory memory{"param",        static_cast<int64_t>(index), port.getName().str(),
-                  port.getType(), port.getByValue(),           port.getMut()};
-    memories[program.getBody()->getArgument(index)] = memory;
-    if (port.getMut())
-      destinations.push_back(memory);
+LogicalResult checkGroups(fuse::ProgramOp source) {
+  for (Operation &op : source.getBody()->without_terminator()) {
+    auto group = dyn_cast<GroupOp>(op);
+    if (!group || !group.getSchedule())
+      return op.emitOpError("is no scheduled group; run fuse-form-groups and fuse-tile first");
+    if (llvm::Error flaw = checkSchedule(LoopGraph(group), group.getScheduleAttr().getValue()))
+      return group.emitOpError("has a schedule that does not fit it: ")
+             << toString(std::move(flaw));
   }
-  for (auto [value, memory] :
-       llvm::zip(program.getBody()->getTerminator()->getOperands(), destinations))
-    memories.try_emplace(value, memory);
-  return memories;
+  return success();
 }
 
-/// A reduction's own name is left for the registers that compute it.
-std::string bufferName(const LoopGraph &graph, GroupOp group, Ref stored) {
-  const std::string name = nameOf(*stored.node, stored.component);
-  if (!Variables(graph, group.getScheduleAttr().getValue()).partialDigits().empty())
-    return name + "_partials";
-  return stored.node->folds() ? name + "_buffer" : name;
-}
-
-LogicalResult lower(fuse::ProgramOp source) {
+void lower(fuse::ProgramOp source) {
   OpBuilder builder(source);
   auto program = kernel::ProgramOp::create(
       builder, source.getLoc(), source.getNameAttr(), source.getSignature(),
@@ -169,28 +176,14 @@ LogicalResult lower(fuse::ProgramOp source) {
       builder.getArrayAttr({}),
       builder.getAttr<kernel::SizeAttr>(builder.getAffineConstantExpr(0)));
   program.getRegion().emplaceBlock();
-  Workspace workspace(program);
-  MemoryMap memories = placePorts(source);
-  for (Operation &op : source.getBody()->without_terminator()) {
-    auto group = dyn_cast<GroupOp>(op);
-    if (!group || !group.getSchedule())
-      return op.emitOpError("is no scheduled group; run fuse-form-groups and fuse-tile first");
-    LoopGraph graph(group);
-    if (llvm::Error flaw = checkSchedule(graph, group.getScheduleAttr().getValue()))
-      return group.emitOpError("has a schedule that does not fit it: ")
-             << toString(std::move(flaw));
-    for (auto [output, store] : llvm::zip(group.getOutputs(), graph.stores))
-      if (!memories.contains(output))
-        memories[output] =
-            workspace.allocate(bufferName(graph, group, store.source), fuse::typeOf(output));
-    GroupLowering(group, graph, program, workspace, memories).run();
-    for (Value input : SetVector<Value>(llvm::from_range, group.getInputs()))
-      if (llvm::none_of(input.getUsers(),
-                        [&](Operation *user) { return op.isBeforeInBlock(user); }))
-        workspace.release(memories.at(input));
+  Memories memories(source, program);
+  for (GroupOp group : source.getOps<GroupOp>()) {
+    const LoopGraph graph(group);
+    memories.enter(group, graph);
+    GroupLowering(group, graph, program, memories).run();
+    memories.leave(group);
   }
   source.erase();
-  return success();
 }
 
 bool isFinalBarrier(Operation *op) {
@@ -210,9 +203,11 @@ struct LowerPass : PassWrapper<LowerPass, OperationPass<ModuleOp>> {
 
   void runOnOperation() override {
     for (fuse::ProgramOp program :
-         llvm::make_early_inc_range(getOperation().getOps<fuse::ProgramOp>()))
-      if (failed(lower(program)))
+         llvm::make_early_inc_range(getOperation().getOps<fuse::ProgramOp>())) {
+      if (failed(checkGroups(program)))
         return signalPassFailure();
+      lower(program);
+    }
     // A digit that no index names leaves its arithmetic behind, and the last use of shared
     // memory its barrier.
     getOperation().walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {

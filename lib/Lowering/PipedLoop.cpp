@@ -9,8 +9,10 @@ namespace fusec::lowering {
 using arith::CmpIPredicate;
 using fuse::Level;
 
-/// A row of a tile in the descriptor's units of 16 bytes, and the instructions that it feeds.
-static constexpr int64_t kRowUnits = kTileRowBytes / 16, kSteps = kRowUnits / 2;
+/// A row of a tile in the descriptor's units.
+static constexpr int64_t kRowUnits = kTileRowBytes / kUnitBytes;
+/// The producers that split columns: all but the warp that drives the copy engine.
+static constexpr int64_t kSplitters = kWarpgroup - 32;
 
 static bool tradesRegisters(const fuse::Schedule &schedule) {
   return schedule.threads() > kWarpgroup;
@@ -22,53 +24,43 @@ static bool spansPartials(const Variables &variables, AffineExpr index) {
   return setOf(index).intersects(setOf(variables.partialDigits()));
 }
 
-int64_t PipedLoop::threadsOf(const fuse::Schedule &schedule) {
-  return schedule.threads() + (tradesRegisters(schedule) ? kWarpgroup : 32);
+int64_t PipedLoop::threadsOf(const fuse::Schedule &schedule, const PipeLayout &pipe) {
+  const bool isWide = tradesRegisters(schedule) || pipe.ragged || schedule.split != 0;
+  return schedule.threads() + (isWide ? kWarpgroup : 32);
 }
 
-void PipedLoop::packCrossTerms(Thread &thread, const Memory &columns, const Memory &cross) {
-  Variables &variables = thread.variables;
-  AffineExpr size = fuse::simplify(columns.type.getNumElements());
-  unsigned lane = variables.add("i", 4, Level::Register);
-  unsigned block =
-      variables.add("run", fuse::simplify(size.ceilDiv(4 * thread.workers)), Level::Grid);
-  thread.bindGrid(block);
-  Bound place{variables.count({lane, thread.number, block}), size};
-  Held held = loadHeld(thread, columns, {place}, 0);
-  storeEach(thread, cross, place.index, place, lane, [&] {
-    return thread.apply("crossOfTruncated", thread.load(held.parts.front(), held.subscripts));
-  });
-}
-
-PipedLoop::PipedLoop(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
-                     const PipeLayout &pipe, std::optional<Memory> cross)
-    : thread(thread), variables(thread.variables), schedule(variables.schedule), inputs(inputs),
-      matrix(matrix), pipe(pipe), cross(std::move(cross)),
-      element(fuse::typeOf(pipe.rows.load->value).getElementType()),
-      planes(planesOf(wordFormOf(variables.graph))), width(schedule.sizeOf(Level::Depth)) {
+PipedLoop::PipedLoop(const TileRing &ring)
+    : ring(ring), thread(ring.thread), variables(ring.variables), schedule(variables.schedule),
+      matrix(ring.matrix), pipe(ring.pipe) {
   thread.workers = schedule.threads();
   Type barrier = thread.builder.getIntegerType(64, false);
-  rowTiles = thread.shared("row_tiles", {schedule.stages, pipe.rows.rows * width}, element);
-  columnTiles =
-      thread.shared("column_tiles", {schedule.stages, planes, pipe.columns.rows * width}, element);
   full = thread.shared("full", schedule.stages, barrier);
+  ready = schedule.split != 0 ? thread.shared("ready", schedule.stages, barrier) : full;
   empty = thread.shared("empty", schedule.stages, barrier);
 }
 
-void PipedLoop::run(Thread::Body finish) {
-  AffineExpr number = variables[thread.number];
+void PipedLoop::initBarriers() {
   thread.comment(
       "A stage is full when its bytes are in, and empty when each warp is done with it.");
-  thread.when(thread.holds(Bound{number, variables.constant(1)}), [&] {
-    unsigned stage = variables.add("stage", schedule.stages, Level::Register);
+  thread.when(thread.holds(Bound{variables[thread.number], variables.constant(1)}), [&] {
+    const unsigned stage = variables.add("stage", schedule.stages, Level::Register);
+    auto init = [&](Value barriers, int64_t arrivals) {
+      thread.call("barrierInit",
+                  {thread.slice(barriers, variables[stage]), thread.integer(arrivals)});
+    };
     thread.loop(stage, [&] {
-      thread.call("barrierInit", {thread.slice(full, variables[stage]), thread.integer(1)});
-      thread.call("barrierInit", {thread.slice(empty, variables[stage]),
-                                  thread.integer(thread.workers / 32 * schedule.cluster)});
+      init(full, 1 + (pipe.ragged ? kWarpgroup : 0));
+      if (ready != full)
+        init(ready, kSplitters);
+      init(empty, thread.workers / 32 * schedule.cluster);
     });
     thread.call("publishShared");
   });
   thread.call(schedule.cluster > 1 ? "syncCluster" : "__syncthreads");
+}
+
+void PipedLoop::run(Thread::Body finish) {
+  initBarriers();
   turn = kernel::ArrayOp::create(thread.builder, thread.named("next_turn"),
                                  MemRefType::get({}, thread.builder.getI32Type()), true);
   auto consumer = [&] {
@@ -77,15 +69,10 @@ void PipedLoop::run(Thread::Body finish) {
     thread.bindThreads();
     forEachTile(finish);
   };
-  auto producer = [&] {
-    thread.comment("One warp fetches the operands.");
-    if (tradesRegisters(schedule))
-      thread.call("releaseRegisters", {}, kProducerRegisters);
-    thread.when(thread.holds(Bound{number, variables.constant(thread.workers + 32)}),
-                [&] { forEachTile([&] { produce(); }); });
-  };
-  thread.when(thread.compare(CmpIPredicate::sge, number, variables.constant(thread.workers)),
-              producer, consumer);
+  thread.when(
+      thread.compare(CmpIPredicate::sge, variables[thread.number],
+                     variables.constant(thread.workers)),
+      [&] { produce(); }, consumer);
   if (schedule.cluster > 1) {
     thread.comment("No block leaves while another may still write to its barriers.");
     thread.call("syncCluster");
@@ -119,50 +106,91 @@ void PipedLoop::forEachTile(Thread::Body body) {
   });
 }
 
-AffineExpr PipedLoop::takeTurn() {
-  Value now = thread.load(turn);
-  now.setLoc(thread.named("turn"));
-  AffineExpr taken = variables[thread.define("turn", variables.constant(2 * schedule.stages), now)];
-  thread.store(thread.index((taken + 1) % (2 * schedule.stages)), turn);
-  return taken;
+void PipedLoop::forEachStage(ArrayRef<unsigned> loops, Value barriers,
+                             function_ref<void(AffineExpr)> body) {
+  thread.loop(loops, [&] {
+    Value now = thread.load(turn);
+    now.setLoc(thread.named("turn"));
+    const AffineExpr taken =
+        variables[thread.define("turn", variables.constant(2 * schedule.stages), now)];
+    thread.store(thread.index((taken + 1) % (2 * schedule.stages)), turn);
+    const AffineExpr stage = taken % schedule.stages, round = taken.floorDiv(schedule.stages);
+    // A stage was emptied in the round before.
+    thread.call("barrierWait", {thread.slice(barriers, stage),
+                                thread.index(barriers == empty ? 1 - round : round)});
+    body(stage);
+  });
+}
+
+void PipedLoop::produce() {
+  thread.comment(pipe.ragged ? "One warpgroup fetches the operands."
+                             : "One warp fetches the operands.");
+  if (tradesRegisters(schedule))
+    thread.call("releaseRegisters", {}, kProducerRegisters);
+  auto filler = [&] {
+    forEachTile([&] { forEachStage(matrix.loops, empty, [&](AffineExpr stage) { fill(stage); }); });
+  };
+  auto splitter = [&] {
+    thread.comment("The others make the columns' cross terms.");
+    forEachTile(
+        [&] { forEachStage(matrix.loops, full, [&](AffineExpr stage) { splitColumns(stage); }); });
+  };
+  const Bound fills{variables[thread.number],
+                    variables.constant(thread.workers + (pipe.ragged ? kWarpgroup : 32))};
+  thread.when(thread.holds(fills), filler, schedule.split != 0 ? Thread::Body(splitter) : nullptr);
+}
+
+void PipedLoop::fill(AffineExpr stage) {
+  const TileSources &sources = ring.sources;
+  const AffineExpr producer = variables[thread.number] % kWarpgroup;
+  auto barrier = [&] { return thread.slice(full, stage); };
+  thread.when(thread.holds(Bound{producer, variables.constant(1)}), [&] {
+    const int64_t rows =
+        (pipe.ragged ? 0 : pipe.rows.rows) + std::ssize(sources.columns) * pipe.columns.rows;
+    thread.call("barrierExpect", {barrier(), thread.integer(rows * kTileRowBytes)});
+  });
+  auto fetchColumns = [&] {
+    for (auto [plane, memory] : llvm::enumerate(sources.columns))
+      fetch(
+          pipe.columns, memory,
+          thread.slice(ring.columnTiles, {stage, variables.constant(static_cast<int64_t>(plane))}),
+          schedule.cluster, barrier());
+  };
+  if (!pipe.ragged) {
+    fetch(pipe.rows, sources.rows, thread.slice(ring.rowTiles, stage), 1, barrier());
+    fetchColumns();
+    return;
+  }
+  thread.when(thread.holds(Bound{producer, variables.constant(32)}), fetchColumns);
+  ring.copy(pipe.rows, sources.rows, thread.slice(ring.rowTiles, stage), kWarpgroup);
+  thread.call("announceTile", barrier()).setAligned(sources.rows.mayBeUnaligned());
 }
 
 void PipedLoop::fetch(const PipeLayout::Operand &operand, const Memory &memory, Value tile,
                       int64_t blocks, Value barrier) {
-  bool rounds = element.isF32() && planes == 1;
+  const bool rounds = wordFormOf(variables.graph) == WordForm::Rounded;
   auto map = thread.builder.getAttr<kernel::TensorMapAttr>(
-      rounds ? thread.builder.getTF32Type() : element, operand.shape,
-      ArrayRef<int64_t>{1, operand.rows / blocks, width});
+      rounds ? thread.builder.getTF32Type() : ring.element, operand.shape,
+      ArrayRef<int64_t>{1, operand.rows / blocks, ring.width});
   // A tile past the last plane that is not skipped reads another plane, whose terms are left out.
-  AffineExpr plane = operand.plane;
-  if (spansPartials(variables, plane) && !thread.isCertain({plane, operand.shape[0]}))
-    plane = plane % operand.shape[0];
+  const AffineExpr plane =
+      spansPartials(variables, operand.plane) ? ring.planeOf(operand) : operand.plane;
   thread
       .call("fetchTile",
-            {tile, thread.argument(memory, false, 16, map), thread.argument(memory, false, 16),
-             thread.index(operand.shape[1]), thread.index(operand.shape[2]), thread.narrow(plane),
-             thread.narrow(operand.row), thread.narrow(operand.depth), barrier},
+            {tile, thread.argument(memory, false, kUnitBytes, map),
+             thread.argument(memory, false, kUnitBytes), thread.index(operand.shape[1]),
+             thread.index(operand.shape[2]), thread.narrow(plane), thread.narrow(operand.row),
+             thread.narrow(operand.depth), barrier},
             {operand.rows, blocks, rounds ? 1 : 0})
       .setAligned(true);
 }
 
-void PipedLoop::produce() {
-  thread.loop(matrix.loops, [&] {
-    AffineExpr taken = takeTurn(), stage = taken % schedule.stages;
-    thread.call("barrierWait",
-                {thread.slice(empty, stage), thread.index(1 - taken.floorDiv(schedule.stages))});
-    thread.when(thread.holds(Bound{variables[thread.number] % 32, variables.constant(1)}), [&] {
-      thread.call("barrierExpect",
-                  {thread.slice(full, stage),
-                   thread.integer((pipe.rows.rows + planes * pipe.columns.rows) * kTileRowBytes)});
-    });
-    fetch(pipe.rows, inputs.at(pipe.rows.load->value), thread.slice(rowTiles, stage), 1,
-          thread.slice(full, stage));
-    for (int64_t plane = 0; plane < planes; ++plane)
-      fetch(pipe.columns, plane == 1 && cross ? *cross : inputs.at(pipe.columns.load->value),
-            thread.slice(columnTiles, {stage, variables.constant(plane)}), schedule.cluster,
-            thread.slice(full, stage));
-  });
+void PipedLoop::splitColumns(AffineExpr stage) {
+  auto plane = [&](int64_t number) {
+    return thread.slice(ring.columnTiles, {stage, variables.constant(number)});
+  };
+  thread.call("splitTile", {plane(1), plane(0)}, {pipe.columns.rows, kSplitters});
+  thread.call("barrierArrive", thread.slice(ready, stage));
 }
 
 void PipedLoop::release(AffineExpr stage) {
@@ -175,23 +203,15 @@ void PipedLoop::release(AffineExpr stage) {
   });
 }
 
-Value PipedLoop::splitRows(AffineExpr stage) {
-  SmallVector<unsigned> tiles = variables.select(setOf(pipe.rows.first), {Level::Register});
-  unsigned step = variables.add("step", kSteps, Level::Register);
-  unsigned word = variables.add("word", 4, Level::Register);
-  thread.comment("Split the rows in registers.");
-  Value rows = thread.array("rows", {variables.fixedTotal(tiles), kSteps, planes, 4});
-  thread.loop(llvm::to_vector(llvm::concat<const unsigned>(tiles, ArrayRef(step))), [&] {
-    Value raw = thread.array("raw", 4);
-    AffineExpr row = pipe.rows.first + variables.count(matrix.w) * 16;
-    thread.call("loadFragment", {raw, thread.address(rowTiles, {stage, row * width}),
-                                 thread.index(variables[step])});
-    thread.loop(word, [&] {
-      for (auto [plane, function] : {std::pair(0, "roundTf32"), std::pair(1, "crossHighLow")})
-        thread.store(
-            thread.apply(function, thread.load(raw, variables[word])), rows,
-            {variables.count(tiles), variables[step], variables.constant(plane), variables[word]});
-    });
+Value PipedLoop::loadRows(AffineExpr stage) {
+  SmallVector<unsigned> nest = ring.partsOf(pipe.rows);
+  const AffineExpr part = variables.count(nest);
+  thread.comment(ring.planes > 1 ? "Split the rows in registers."
+                                 : "Take the rows into registers.");
+  Value rows = thread.array("rows", {variables.fixedTotal(nest), TileRing::kSteps, ring.planes, 4});
+  const unsigned step = nest.emplace_back(variables.add("step", TileRing::kSteps, Level::Register));
+  thread.loop(nest, [&] {
+    ring.loadRows(thread.slice(rows, {part, variables[step]}), stage, variables[step]);
   });
   thread.call("pinRegisters", rows);
   return rows;
@@ -204,18 +224,17 @@ void PipedLoop::consume(const Accumulators &sums, ArrayRef<unsigned> loops) {
     descriptor.setLoc(thread.named(name));
     return descriptor;
   };
-  Value columns = describe(columnTiles, "columns");
-  Value rowDescriptor = planes == 1 ? describe(rowTiles, "rows") : Value();
+  const int64_t planes = ring.planes;
+  const bool inRegisters = planes > 1 || pipe.ragged;
+  Value columns = describe(ring.columnTiles, "columns");
+  Value rowDescriptor = inRegisters ? Value() : describe(ring.rowTiles, "rows");
   AffineExpr done = variables.count(llvm::to_vector(llvm::reverse(loops)));
   AffineExpr zero = variables.constant(0);
-  thread.loop(loops, [&] {
-    AffineExpr taken = takeTurn(), stage = taken % schedule.stages;
-    thread.call("barrierWait",
-                {thread.slice(full, stage), thread.index(taken.floorDiv(schedule.stages))});
-    Value rows = planes > 1 ? splitRows(stage) : Value();
+  forEachStage(loops, ready, [&](AffineExpr stage) {
+    Value rows = inRegisters ? loadRows(stage) : Value();
     sums.pin();
     thread.call("wgmmaFence");
-    unsigned step = variables.add("step", kSteps, Level::Register);
+    unsigned step = variables.add("step", TileRing::kSteps, Level::Register);
     SmallVector<unsigned> nest{step};
     llvm::append_range(nest, llvm::reverse(matrix.accumulators));
     for (int64_t plane = planes - 1; plane >= 0; --plane)
@@ -224,12 +243,11 @@ void PipedLoop::consume(const Accumulators &sums, ArrayRef<unsigned> loops) {
           return thread.advance(descriptor, (tile * operand.rows + operand.first) * kRowUnits +
                                                 variables[step] * 2);
         };
-        Value a = rows ? thread.slice(rows, {variables.count(variables.select(
-                                                 setOf(pipe.rows.first), {Level::Register})),
+        Value a = rows ? thread.slice(rows, {variables.count(ring.partsOf(pipe.rows)),
                                              variables[step], variables.constant(plane)})
                        : at(rowDescriptor, stage, pipe.rows);
-        thread.wgmma(element.isF32() ? elementOfPlane(thread, plane) : element, sums.operand(), a,
-                     at(columns, stage * planes + plane, pipe.columns),
+        thread.wgmma(ring.element.isF32() ? elementOfPlane(thread, plane) : ring.element,
+                     sums.operand(), a, at(columns, stage * planes + plane, pipe.columns),
                      plane == planes - 1
                          ? thread.compare(CmpIPredicate::sgt, done + variables[step], zero)
                          : Value());
@@ -242,9 +260,9 @@ void PipedLoop::consume(const Accumulators &sums, ArrayRef<unsigned> loops) {
       release(stage);
     else if (!loops.empty())
       thread.when(thread.compare(CmpIPredicate::sgt, done, zero),
-                  [&] { release((taken + schedule.stages - 1) % schedule.stages); });
+                  [&] { release((stage + schedule.stages - 1) % schedule.stages); });
   });
-  if (planes > 1)
+  if (inRegisters)
     return;
   thread.call("wgmmaWait", {}, 0);
   sums.pin();

@@ -1,50 +1,48 @@
-// The main loop for products of plain matrices.
+// The main loop for products of plain matrices, on a GPU with the copy engine and `wgmma`.
 //
-// A block stays on its multiprocessor and takes one tile of results after another. One warp drives
-// the copy engine, which fills a ring of stages; the others multiply, and finish the results.
+// A block stays on its multiprocessor and takes one tile of results after another. Its producers
+// fill a ring of stages; the other warps multiply, and finish the results.
 #pragma once
 
-#include "Loops/PipeLayout.h"
-#include "Lowering/Accumulators.h"
+#include "Lowering/TileRing.h"
 
 namespace fusec::lowering {
 
 class PipedLoop {
 public:
-  /// For split arithmetic, `cross` holds the columns' cross terms.
-  PipedLoop(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
-            const PipeLayout &pipe, std::optional<Memory> cross);
+  explicit PipedLoop(const TileRing &ring);
 
-  /// The threads of a block, the producer's included.
-  static int64_t threadsOf(const fuse::Schedule &schedule);
-  /// Writes a kernel that fills `cross` from `columns`.
-  static void packCrossTerms(Thread &thread, const Memory &columns, const Memory &cross);
+  /// The threads of a block, the producers included.
+  static int64_t threadsOf(const fuse::Schedule &schedule, const PipeLayout &pipe);
 
   /// Writes the kernel. `finish` handles one tile, and calls `multiply` once.
   void run(Thread::Body finish);
   Held multiply();
 
 private:
+  void initBarriers();
   void forEachTile(Thread::Body body);
+  /// Runs `body` on each stage of a tile, after waiting for its one of `barriers`.
+  void forEachStage(llvm::ArrayRef<unsigned> loops, mlir::Value barriers,
+                    llvm::function_ref<void(mlir::AffineExpr stage)> body);
   void produce();
+  void fill(mlir::AffineExpr stage);
   void fetch(const PipeLayout::Operand &operand, const Memory &memory, mlir::Value tile,
              int64_t blocks, mlir::Value barrier);
+  void splitColumns(mlir::AffineExpr stage);
   void consume(const Accumulators &sums, llvm::ArrayRef<unsigned> loops);
-  mlir::Value splitRows(mlir::AffineExpr stage);
-  /// Reads the place in the ring, and moves it on.
-  mlir::AffineExpr takeTurn();
+  mlir::Value loadRows(mlir::AffineExpr stage);
   void release(mlir::AffineExpr stage);
 
+  const TileRing &ring;
   Thread &thread;
   Variables &variables;
   const fuse::Schedule &schedule;
-  const MemoryMap &inputs;
   const MatrixLayout &matrix;
   const PipeLayout &pipe;
-  const std::optional<Memory> cross;
-  const mlir::Type element;
-  const int64_t planes, width;
-  mlir::Value rowTiles, columnTiles, full, empty;
+  /// A stage's bytes are in; it can be multiplied, which may be the same; each warp is done with
+  /// it.
+  mlir::Value full, ready, empty;
   /// Counts to twice the number of stages: it gives the stage, and the parity of its barriers.
   mlir::Value turn;
 };

@@ -137,11 +137,13 @@ void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, Thread::Body
   for (int64_t plane = planes - 1; plane >= 0; --plane)
     thread.loop(nest, [&] {
       thread.when(thread.holds(stage.live), [&] {
+        const Type element =
+            matrix.pair.empty() ? elementOfPlane(thread, plane) : narrowTypeOf(variables.graph);
         if (!warpgroups) {
           thread.call("warpProduct",
                       {sums.operand(), fragments.operand(plane),
                        thread.slice(patch, {buffer * planes + plane, stage.start})},
-                      {stage.depthStride, stage.groupStride, matrix.pair.empty() ? plane : 1});
+                      {stage.depthStride, stage.groupStride, warpWordsOf(element)});
           return;
         }
         Value accumulate;
@@ -151,8 +153,7 @@ void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, Thread::Body
                            : thread.compare(arith::CmpIPredicate::sgt,
                                             variables.count(matrix.steps), variables.constant(0));
         thread.wgmma(
-            matrix.pair.empty() ? elementOfPlane(thread, plane) : narrowTypeOf(variables.graph),
-            sums.operand(), fragments.operand(plane),
+            element, sums.operand(), fragments.operand(plane),
             thread.advance(descriptor, (buffer * planes + plane) * stage.slots + stage.start),
             accumulate);
       });

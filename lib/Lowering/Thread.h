@@ -17,7 +17,7 @@ struct Memory {
   std::string name;
   fuse::TensorType type;
   bool byValue = false;
-  /// Whether it is a `mut` parameter, which a kernel may both read and write.
+  /// Whether the kernel may both read and write it.
   bool updated = false;
 
   /// Whether the caller chooses its address. The launcher aligns the workspace.

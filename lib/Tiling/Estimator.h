@@ -1,5 +1,5 @@
-// The state of one estimate. Cost.cpp counts what every kernel does, MatrixCost.cpp the main loops
-// on tensor cores, and Totals.cpp turns the counts into time.
+// The state of one estimate. Cost.cpp counts what every kernel does, StagedCost.cpp and
+// PipedCost.cpp the main loops on tensor cores, and Totals.cpp turns the counts into time.
 #pragma once
 
 #include "Loops/Budgets.h"
@@ -85,6 +85,15 @@ private:
   llvm::SmallVector<int64_t> shapeOf(unsigned operand, LevelMask mask, const Stream *stream) const;
   double stageColumns(const Step &product, unsigned loop, bool ahead);
   Need loadRows(const Step &product, unsigned loop);
+
+  /// What one warpgroup does with one stage of the piped loop.
+  struct Stage {
+    /// The tensor cores' or shared memory's cycles, and those in which it uses neither.
+    double busy, alone;
+    double registers;
+  };
+  Stage warpgroupStage(const Step &rows, double batch, double columnBytes) const;
+  Stage warpStage(const Step &rows, double batch) const;
   Need piped(const Step &product, unsigned loop);
 
   const Workload &work;

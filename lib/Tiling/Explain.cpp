@@ -42,8 +42,11 @@ static std::string mainLoopText(const Workload &work, const fuse::Schedule &sche
                 ? " on 16-bit values"
                 : " on TF32";
   if (piped)
-    return formatv("{0}, {1} stages fed by the copy engine{2}", text, schedule.stages,
-                   schedule.cluster > 1 ? ", in clusters" : "");
+    return formatv("{0}, {1} stages fed by {2}{3}{4}{5}", text, schedule.stages,
+                   work.target.warpgroups ? "the copy engine" : "cp.async",
+                   schedule.cluster > 1 ? ", in clusters" : "",
+                   schedule.split != 0 ? ", columns split as they land" : "",
+                   work.ragged ? ", columns padded by a kernel of their own" : "");
   return formatv("{0}, columns staged in {1}{2}{3}", text,
                  schedule.halo != 0 ? "a halo patch" : "shared memory",
                  schedule.stages > 1 ? " one step ahead" : "",

@@ -31,6 +31,8 @@ constexpr double kLevel2BytesPerCycle = 65;
 constexpr double kCopiedShare = 0.95;
 /// For each line that the piped loop moves into or out of shared memory.
 constexpr double kFeedCycles = 1.1;
+/// What splitting the columns as they land does to the piped loop's time.
+constexpr double kSplitScale = 1.05;
 /// What a ring of only three stages adds.
 constexpr double kShallowShare = 0.08;
 /// What a store adds to its bytes in L2: for each sector that it leaves partly unwritten, and for
@@ -78,6 +80,8 @@ constexpr double kBatchWait = 340;
 /// For a stage whose rows are split in registers, and for each register that is spilled.
 constexpr double kSplitWait = 440;
 constexpr double kSpillWait = 190;
+/// For each stage of the piped loop on mma.sync, from its barrier to its first instruction.
+constexpr double kStageWait = 250;
 /// For a matrix instruction under a condition that is known only at run time.
 constexpr double kBranchWait = 100;
 /// For each round of stores after a relayout, and for one that also loads.

@@ -148,10 +148,12 @@ private:
       schedule.columns *= digit.size;
     schedule.swap = space.swap ? 1 : 0;
     schedule.pack = point.pack;
+    schedule.split = point.split;
     schedule.stages = 1 + point.ahead;
     llvm::append_range(r, t);
     schedule.halo = !piped && space.columnStream && stepEvenly(r) && stepEvenly(j) ? 1 : 0;
-    return schedule.columns <= 256;
+    return schedule.columns <= 256 &&
+           (!piped || work.target.warpgroups || schedule.columns % 16 == 0);
   }
 
   bool addBand(Digits &grid) {

@@ -31,7 +31,8 @@ Kind kindOf(const Schedule &schedule) {
   return {static_cast<int64_t>(schedule.loop),
           schedule.swap,
           schedule.relayout,
-          schedule.loop == MainLoop::Staged ? schedule.stages : schedule.cluster,
+          schedule.loop == MainLoop::Staged ? schedule.stages
+                                            : schedule.cluster + 2 * schedule.split,
           llvm::Log2_64_Ceil(schedule.columns + 1),
           llvm::Log2_64_Ceil(schedule.threads()),
           llvm::Log2_64_Ceil(schedule.sizeOf(Level::Register)),

@@ -19,7 +19,9 @@ static constexpr int64_t kMaxSize = 512;
 uint64_t Point::hash() const {
   const auto *bytes = reinterpret_cast<const uint8_t *>(sizes.data());
   const int64_t settings =
-      relayout + 3 * (pack + 3 * (ahead + 2 * (clustered + 2 * (pairedRows + 2 * pairedColumns))));
+      relayout +
+      3 * (pack +
+           3 * (ahead + 2 * (clustered + 2 * (split + 2 * (pairedRows + 2 * pairedColumns)))));
   return llvm::xxh3_64bits({bytes, sizes.size_in_bytes()}) + settings;
 }
 
@@ -30,7 +32,7 @@ std::vector<Space> Space::of(const Workload &work) {
       windowsAreFixed)
     for (MainLoop loop : {MainLoop::Piped, MainLoop::Staged})
       for (bool swap : {true, false}) {
-        if (loop == MainLoop::Piped && !(work.target.warpgroups && hasPlainOperands(work.graph)))
+        if (loop == MainLoop::Piped && !hasPlainOperands(work.graph))
           continue;
         Space space(work, loop, swap);
         if (llvm::none_of(space.chains, [](const Chain &chain) { return chain.axes.empty(); }))
@@ -89,7 +91,7 @@ void Space::addMatrixPlaces() {
     return std::pair(work.extents[axis] % 8 == 0, work.extents[axis]);
   });
   // Two values share a word unless that adds much padding.
-  const int64_t staged = !depth.empty() && canPair(work.graph) &&
+  const int64_t staged = !depth.empty() && narrowTypeOf(work.graph) &&
                                  (work.extents[depth[0]] + 7) / 8 % 2 * 64 < work.extents[depth[0]]
                              ? 16
                              : 8;
@@ -212,6 +214,12 @@ SmallVector<Point, 0> Space::seeds() const {
     });
     vary({4, 9, 64}, [&](Point &point, int64_t most) { unrollSmall(point, most); });
   }
+  if (maySplit())
+    vary({0, 1}, [&](Point &point, int64_t split) { point.split = split; });
+  // Each warp reads its columns from shared memory, so it should have many rows to use them on.
+  if (loop != MainLoop::Direct && !work.target.warpgroups)
+    vary({1, 2, 4},
+         [&](Point &point, int64_t size) { fill(point, chains[0].axes, Slot::Outer, size); });
   if (loop == MainLoop::Staged) {
     vary({0, 1}, [&](Point &point, int64_t ahead) {
       point.ahead = ahead;
@@ -258,14 +266,19 @@ void Space::resize(Point &point, Place place, std::mt19937 &random) const {
   size = sizes[random() % std::size(sizes)];
 }
 
+bool Space::maySplit() const {
+  return loop == MainLoop::Piped && work.target.warpgroups && work.form == WordForm::Split &&
+         !work.ragged;
+}
+
 void Space::toggle(Point &point, std::mt19937 &random) const {
   const unsigned choice =
-      loop == MainLoop::Direct ? 0 : random() % (loop == MainLoop::Piped ? 2 : 5);
+      loop == MainLoop::Direct ? 0 : random() % (loop == MainLoop::Piped ? 3 : 5);
   if (choice == 0) {
     const size_t relayout = random() % work.crossings.size();
     point.relayout = work.crossings[relayout] ? static_cast<int64_t>(relayout) : 0;
   } else if (loop == MainLoop::Piped) {
-    point.clustered ^= 1;
+    (choice == 2 && maySplit() ? point.split : point.clustered) ^= work.target.warpgroups ? 1 : 0;
   } else if (choice == 1) {
     point.pack = static_cast<int64_t>(random() % 3);
     if (point.pack == 1 && work.form != WordForm::Split)

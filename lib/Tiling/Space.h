@@ -25,7 +25,7 @@ constexpr size_t kSlots = 7;
 /// One schedule.
 struct Point {
   llvm::SmallVector<std::array<int64_t, kSlots>, 12> sizes;
-  int64_t relayout = 0, pack = 0, ahead = 0, clustered = 0;
+  int64_t relayout = 0, pack = 0, ahead = 0, clustered = 0, split = 0;
   /// A thread's two rows are adjacent; four of its columns are.
   int64_t pairedRows = 0, pairedColumns = 0;
 
@@ -63,6 +63,7 @@ private:
   int64_t remaining(const Point &point, unsigned axis, size_t slots) const;
   void resize(Point &point, Place place, std::mt19937 &random) const;
   void toggle(Point &point, std::mt19937 &random) const;
+  bool maySplit() const;
   void trim(Point &point) const;
 
   const Workload &work;

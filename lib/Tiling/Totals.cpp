@@ -18,15 +18,16 @@ static double cacheBeside(double sharedBytes) {
 }
 
 double Estimator::fitRing(double registers) {
-  constexpr double kBarrierBytes = 512, kMost = kConsumerRegisters;
+  constexpr double kBarrierBytes = 512;
+  const double most = work.target.warpgroups ? kConsumerRegisters : 250;
   const double room = static_cast<double>(work.target.sharedBytes) - scratchBytes - kBarrierBytes;
   schedule.stages = static_cast<int64_t>(std::min(8.0, room / stageBytes));
   sharedBytes = static_cast<double>(schedule.stages) * stageBytes + kBarrierBytes;
   pipeCycles *= schedule.stages == 3 ? 1 + kShallowShare : 1;
   // What follows the loop may spill.
-  feasible &= schedule.stages >= 3 && pipeRegisters + 28 <= kMost;
-  waits += std::max(0.0, registers - kMost) * kSpillWait;
-  return std::min(registers, kMost);
+  feasible &= schedule.stages >= 3 && pipeRegisters + 28 <= most;
+  waits += std::max(0.0, registers - most) * kSpillWait;
+  return std::min(registers, most);
 }
 
 double Estimator::residentBlocks(double registers, double shared) const {

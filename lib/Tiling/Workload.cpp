@@ -1,6 +1,7 @@
 #include "Tiling/Workload.h"
 
 #include "Loops/Legality.h"
+#include "Loops/PipeLayout.h"
 #include "Loops/RelayLayout.h"
 
 #include "llvm/ADT/SmallBitVector.h"
@@ -166,6 +167,7 @@ Workload::Workload(const LoopGraph &graph)
     product = numbers[node];
     form = wordFormOf(graph);
     flushes = needsFlushing(graph);
+    ragged = hasPlainOperands(graph) && hasRaggedRows(graph);
     for (const Bound &bound : node->bounds) {
       conditions.push_back({maskOf(setOf(bound.index)), shareOf(graph, bound)});
       live |= conditions.back().axes;

@@ -90,6 +90,8 @@ struct Workload {
   std::array<llvm::SmallVector<Move, 0>, 2> moves;
   WordForm form = WordForm::Split;
   bool flushes = false;
+  /// Whether the operands are plain matrices with ragged rows.
+  bool ragged = false;
 };
 
 } // namespace fusec::tiling

@@ -1,4 +1,4 @@
-// What the main loops on tensor cores cost.
+// What the staged loop costs.
 
 #include "Loops/Sharing.h"
 #include "Tiling/Estimator.h"
@@ -205,8 +205,11 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
               static_cast<double>(maxRunOf(work.form));
   tensorCycles += loops[liveLoop].trips * batch * instructionCycles() * warpgroups;
   auto columns = static_cast<double>(schedule.columns);
-  wavefronts += loops[liveLoop].trips * batch * columns / (work.target.warpgroups ? 16 : 4);
-  issue(liveLoop, 6 + batch * (work.target.warpgroups ? 3 : columns * 3 / 8) +
+  // With mma.sync a warp reads its columns for itself, once for all its rows.
+  const AxisMask columnAxes = work.steps[product.operands[schedule.swap != 0 ? 0 : 1]].axes;
+  const double reuse = size(product.axes & ~columnAxes, kThread) / 2;
+  wavefronts += loops[liveLoop].trips * batch * columns / (work.target.warpgroups ? 16 : 4 * reuse);
+  issue(liveLoop, 6 + batch * (work.target.warpgroups ? 3 : columns / 8 * (1 + 2 / reuse)) +
                       (flushes ? sums * (live.unrolled < 1 ? 2 : 1) : 0));
   // Holes in the depth are zeros, but those of other summed axes are skipped.
   bool branches = live.branches;
@@ -217,7 +220,6 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
 
   const bool ahead = schedule.stages > 1;
   feasible &= !ahead || stepLoop != loop;
-  const AxisMask columnAxes = work.steps[product.operands[schedule.swap != 0 ? 0 : 1]].axes;
   const unsigned stageLoop =
       ahead ? stepLoop : outermost(stepLoop, columnAxes, levels(Level::Serial));
   const double fetching = stageColumns(product, stageLoop, ahead);
@@ -226,44 +228,6 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   if (ahead)
     return {sums, running + fetching};
   return {sums, std::max(running, (stepLoop != loop ? sums : 0) + fetching)};
-}
-
-Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
-  const Step &rows = work.steps[product.operands[schedule.swap != 0 ? 1 : 0]];
-  const Step &columns = work.steps[product.operands[schedule.swap != 0 ? 0 : 1]];
-  const unsigned inner = enter(loop, product.folded);
-  const auto planes = static_cast<double>(planesOf(work.form));
-  const double sums = size(product.axes, kThread), warpgroups = threads / kWarpgroup;
-  const double rowBytes = size(rows.axes & product.axes, kBlock) * kTileRowBytes;
-  const double columnBytes = size(columns.axes & product.axes, kBlock) * kTileRowBytes * planes;
-  const double batch = sums * 2 / static_cast<double>(schedule.columns) * 4 * planes;
-  const double stages = loops[inner].trips;
-  stageBytes = rowBytes + columnBytes;
-  level2Bytes +=
-      stages * (rowBytes + columnBytes / static_cast<double>(schedule.cluster)) * kCopiedShare;
-
-  // Shared memory takes in each stage, and feeds each instruction its columns and its rows.
-  const double feed = (batch * (static_cast<double>(schedule.columns) / 4 + 16 / planes) +
-                       stageBytes / kLineBytes / warpgroups) *
-                      kFeedCycles;
-  const double busy = std::max(batch * static_cast<double>(schedule.columns) / 2, feed);
-  const double words = planes > 1 ? size(rows.axes, kThread) * 8 : 0;
-  const double alone = planes > 1 ? words * 9 * 1.5 + sums * 1.5 / 4 + kSplitWait : 0;
-  tensorCycles += stages * busy * warpgroups;
-  pipeCycles += stages * std::cbrt(std::pow(busy * warpgroups, 3) +
-                                   (planes > 1 ? std::pow(busy + alone, 3) / 4 : 0));
-  pipeCycles = std::max(pipeCycles, stages * (busy + alone + 30));
-  code += batch * 3 + words * 9;
-  // What a wave of tiles reads stays in L2 only for that wave.
-  const double waves =
-      size(work.all, levels(Level::Grid)) / static_cast<double>(work.target.multiprocessors);
-  memoryBytes += std::max(rows.stream.bytes + columns.stream.bytes * planes,
-                          waves * stages * 11 * stageBytes * 0.5);
-  if (planes > 1)
-    extraCycles += kLaunchCycles + 2 * columns.stream.bytes / kMemoryBytesPerCycle;
-  const bool flushes = work.flushes && loops[inner].parent != loop && inner != loop;
-  pipeRegisters = sums * (flushes ? 2 : 1) + words * 2;
-  return {sums, pipeRegisters};
 }
 
 } // namespace fusec::tiling

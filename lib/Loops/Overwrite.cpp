@@ -1,0 +1,53 @@
+#include "Loops/Overwrite.h"
+
+#include "Loops/RelayLayout.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+using fuse::Level;
+
+static bool loads(const Node &node, Value input) {
+  return node.kind == Node::Kind::Load && node.value == input;
+}
+
+bool readsOnlyWhereItStores(const LoopGraph &graph, Value input, const Store &store) {
+  const SmallVector<AffineExpr> extents = graph.extents();
+  auto position = [&](const Access &access) {
+    return fuse::simplify(positionOf(access, graph.context()), extents);
+  };
+  auto isInside = [&](const Bound &bound) {
+    return fuse::isWithin(bound.index, bound.size, extents);
+  };
+  return llvm::all_of(graph.nodes, [&](const Node &node) {
+    return !loads(node, input) || node.bounds == store.access ||
+           (position(node.bounds) == position(store.access) && llvm::all_of(node.bounds, isInside));
+  });
+}
+
+bool reduces(const LoopGraph &graph, Value input) {
+  bool found = false;
+  for (const Node &node : graph.nodes)
+    if (node.folds())
+      LoopGraph::walk(node, [&](const Node &below) { found |= loads(below, input); });
+  return found;
+}
+
+bool repeatsReduction(const Variables &variables) {
+  const SmallVector<unsigned> loops =
+      variables.select(storeDigits(variables), {Level::Pass, Level::Serial});
+  return llvm::any_of(variables.graph.nodes, [&](const Node &node) {
+    // It runs in the innermost loop over an axis that it keeps.
+    bool isInOwnLoop = false;
+    for (unsigned digit : loops) {
+      const unsigned axis = variables.schedule.digits[digit].axis;
+      if (isInOwnLoop && node.axes.test(axis))
+        return true;
+      isInOwnLoop |= llvm::is_contained(node.folded, axis);
+    }
+    return false;
+  });
+}
+
+} // namespace fusec

@@ -1,0 +1,127 @@
+#include "Lowering/Memories.h"
+
+#include "Loops/Overwrite.h"
+
+using namespace mlir;
+
+namespace fusec::lowering {
+
+using fuse::GroupOp;
+using kernel::BufferAttr;
+
+static constexpr int64_t kAlignment = 256;
+
+static AffineExpr bytesOf(fuse::TensorType type) {
+  return fuse::simplify((type.getNumElements() * type.getElementBytes()).ceilDiv(kAlignment) *
+                        kAlignment);
+}
+
+/// A reduction's own name is left for the registers that compute it.
+static std::string bufferName(const LoopGraph &graph, GroupOp group, Ref stored) {
+  const std::string name = nameOf(*stored.node, stored.component);
+  if (!Variables(graph, group.getScheduleAttr().getValue()).partialDigits().empty())
+    return name + "_partials";
+  return stored.node->folds() ? name + "_buffer" : name;
+}
+
+static bool isLastUser(GroupOp group, Value value) {
+  return llvm::none_of(value.getUsers(),
+                       [&](Operation *user) { return group->isBeforeInBlock(user); });
+}
+
+Memories::Memories(fuse::ProgramOp source, kernel::ProgramOp program) : program(program) {
+  placePorts(source);
+  for (GroupOp group : source.getOps<GroupOp>())
+    findHeirs(group);
+}
+
+void Memories::placePorts(fuse::ProgramOp source) {
+  SmallVector<Memory> destinations;
+  for (auto [index, port] : llvm::enumerate(source.getSignature().getResults()))
+    destinations.push_back(
+        {"result", static_cast<int64_t>(index), port.getName().str(), port.getType()});
+  for (auto [index, port] : llvm::enumerate(source.getSignature().getParams())) {
+    Memory memory{"param",        static_cast<int64_t>(index), port.getName().str(),
+                  port.getType(), port.getByValue(),           port.getMut()};
+    memories[source.getBody()->getArgument(index)] = memory;
+    if (port.getMut())
+      destinations.push_back(memory);
+  }
+  for (auto [value, memory] :
+       llvm::zip(source.getBody()->getTerminator()->getOperands(), destinations))
+    memories.try_emplace(value, memory);
+}
+
+void Memories::findHeirs(GroupOp group) {
+  const LoopGraph graph(group);
+  if (graph.contraction() || repeatsReduction(Variables(graph, group.getScheduleAttr().getValue())))
+    return;
+  for (auto [output, store] : llvm::zip(group.getOutputs(), graph.stores)) {
+    if (memories.contains(output) && memories.at(output).updated)
+      continue;
+    const fuse::TensorType type = fuse::typeOf(output);
+    for (auto [input, argument] : llvm::zip(group.getInputs(), group.getBody()->getArguments()))
+      if (!memories.contains(input) && isLastUser(group, input) &&
+          llvm::count(group.getInputs(), input) == 1 &&
+          fuse::typeOf(input).getElementType() == type.getElementType() &&
+          fuse::simplify(fuse::typeOf(input).getNumElements() - type.getNumElements()) == 0 &&
+          readsOnlyWhereItStores(graph, argument, store) && heirs.try_emplace(input, output).second)
+        break;
+  }
+}
+
+void Memories::enter(GroupOp group, const LoopGraph &graph) {
+  for (auto [output, store] : llvm::zip(group.getOutputs(), graph.stores)) {
+    if (memories.contains(output))
+      continue;
+    SmallVector<Value> line{output};
+    while (Value heir = heirs.lookup(line.back()))
+      line.push_back(heir);
+    Memory memory = memories.contains(line.back())
+                        ? memories.at(line.back())
+                        : allocate(bufferName(graph, group, store.source), fuse::typeOf(output));
+    for (Value value : line) {
+      memory.type = fuse::typeOf(value);
+      memories.try_emplace(value, memory);
+    }
+  }
+  for (Value input : group.getInputs())
+    memories[input].updated |= heirs.contains(input) && isLastUser(group, input);
+}
+
+Memory Memories::allocateForGroup(const Twine &name, fuse::TensorType type) {
+  return prepared.emplace_back(allocate(name, type));
+}
+
+void Memories::leave(GroupOp group) {
+  for (const Memory &memory : std::exchange(prepared, {}))
+    release(memory);
+  for (Value input : SetVector<Value>(llvm::from_range, group.getInputs()))
+    if (isLastUser(group, input) && !heirs.contains(input))
+      release(memories.at(input));
+}
+
+Memory Memories::allocate(const Twine &name, fuse::TensorType type) {
+  Builder builder(program);
+  AffineExpr offset = program.getWorkspace().getValue();
+  auto *spare = llvm::find_if(
+      released, [&](BufferAttr buffer) { return bytesOf(buffer.getType()) == bytesOf(type); });
+  if (spare == released.end()) {
+    program.setWorkspaceAttr(
+        builder.getAttr<kernel::SizeAttr>(fuse::simplify(offset + bytesOf(type))));
+  } else {
+    offset = spare->getOffset();
+    released.erase(spare);
+  }
+  SmallVector<Attribute> buffers(program.getBuffers().getValue());
+  buffers.push_back(builder.getAttr<BufferAttr>(name.str(), type, offset));
+  program.setBuffersAttr(builder.getArrayAttr(buffers));
+  return {"buffer", std::ssize(buffers) - 1, name.str(), type};
+}
+
+void Memories::release(const Memory &memory) {
+  if (memory.source == "buffer")
+    released.push_back(cast<BufferAttr>(program.getBuffers()[memory.index]));
+}
+
+} // namespace fusec::lowering

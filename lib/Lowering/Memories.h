@@ -1,0 +1,38 @@
+// Gives each tensor of a program its memory.
+#pragma once
+
+#include "Lowering/Evaluator.h"
+
+namespace fusec::lowering {
+
+/// A tensor between kernels lies in the workspace, unless the last kernel to read it can store a
+/// result over it. The two then share a place, which may be that of one of the program's results.
+class Memories {
+public:
+  /// Every group of `source` has a legal schedule.
+  Memories(fuse::ProgramOp source, kernel::ProgramOp program);
+
+  const Memory &at(mlir::Value value) const { return memories.at(value); }
+  /// Places the results of the next group.
+  void enter(fuse::GroupOp group, const LoopGraph &graph);
+  /// Room for what one of the group's kernels prepares for another.
+  Memory allocateForGroup(const llvm::Twine &name, fuse::TensorType type);
+  /// Frees what no later group needs.
+  void leave(fuse::GroupOp group);
+
+private:
+  void placePorts(fuse::ProgramOp source);
+  void findHeirs(fuse::GroupOp group);
+  Memory allocate(const llvm::Twine &name, fuse::TensorType type);
+  void release(const Memory &memory);
+
+  kernel::ProgramOp program;
+  MemoryMap memories;
+  /// The result that is stored over a tensor.
+  llvm::DenseMap<mlir::Value, mlir::Value> heirs;
+  llvm::SmallVector<Memory, 2> prepared;
+  /// Later kernels can use these for tensors of the same size.
+  llvm::SmallVector<kernel::BufferAttr> released;
+};
+
+} // namespace fusec::lowering
