@@ -186,7 +186,8 @@ def Fuse_GroupOp : Fuse_Op<"group", [Pure, IsolatedFromAbove, SingleBlock]> {
   let description = [{
     The inputs and results are in memory; nothing else in the body is. `declined` says why the
     results were not fused into their users. Tiling adds `schedule`. If that puts a reduced axis
-    on the grid, the results have one more, leading axis, which counts the partial states.
+    on the grid, the results have one more, leading axis, which counts the partial states. So
+    do the results of a reduction of the first result, which tiling may add after it.
   }];
   let arguments = (ins StrAttr:$name, Variadic<Fuse_Tensor>:$inputs,
                        OptionalAttr<Fuse_Schedule>:$schedule, OptionalAttr<StrAttr>:$declined);

@@ -83,7 +83,8 @@ struct Schedule {
   /// Staged: overlapping windows share one patch of shared memory.
   int64_t halo = 0;
   /// Staged: a kernel of its own first lays the row operand out as the threads read it: with 1
-  /// its values, and with 2 its tensor-core words.
+  /// its values, and with 2 its tensor-core words. Piped: such kernels first pad the rows of
+  /// tensors to whole lines: with 1 those of the columns, and with 2 both.
   int64_t pack = 0;
   /// How many tiles of each operand shared memory holds, of which one is in use.
   int64_t stages = 1;

@@ -51,13 +51,21 @@ def Kernel_Buffer : Kernel_Attr<"Buffer", "buffer"> {
 def Kernel_TensorMap : Kernel_Attr<"TensorMap", "tensor_map"> {
   let summary = "How the copy engine reads boxes of a tensor";
   let description = [{
-    The tensor is dense with `shape`, outermost axis first. A box has the sizes `box`, a last
-    axis of 128 bytes, and lands in shared memory with the 128-byte swizzle. Elements outside the
-    tensor read as zero. `element` is `f32`, `f16`, `bf16`, or `tf32`, which rounds float32.
+    The tensor has `shape`, outermost axis first. It starts `offset` elements into its memory, and
+    its rows lie `pitch` elements apart, or else densely. A box has the sizes `box`; with
+    `remainder`, it has only the rows that whole boxes leave over. Rows of 128 bytes land in shared
+    memory with the 128-byte swizzle, and others in order. Elements outside the tensor read as
+    zero. `element` is `f32`, `f16`, `bf16`, or `tf32`, which rounds float32.
   }];
   let parameters = (ins "::mlir::Type":$element, Fuse_ShapeParameter:$shape,
-                        ArrayRefParameter<"int64_t">:$box);
-  let assemblyFormat = "`<` $element `,` $shape `,` `[` $box `]` `>`";
+                        ArrayRefParameter<"int64_t">:$box,
+                        DefaultValuedParameter<"bool", "false">:$remainder,
+                        DefaultValuedParameter<"int64_t", "0">:$offset,
+                        DefaultValuedParameter<"int64_t", "0">:$pitch);
+  let assemblyFormat = [{
+    `<` $element `,` $shape `,` `[` $box `]` (`remainder` $remainder^)? (`offset` $offset^)?
+    (`pitch` $pitch^)? `>`
+  }];
 }
 
 def Kernel_Binding : Kernel_Attr<"Binding", "binding"> {

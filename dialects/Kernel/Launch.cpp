@@ -93,17 +93,23 @@ static Bindable bindableOf(ProgramOp program, StringRef source, int64_t index) {
 }
 
 static LogicalResult verifyTensorMap(FuncOp func, TensorMapAttr map, Type element) {
-  constexpr int64_t kRowBytes = 128, kLargestBox = 256;
+  constexpr int64_t kUnitBytes = 16, kLargestBox = 256;
   if (map.getElement() != element && !(map.getElement().isTF32() && element.isF32()))
     return func.emitOpError("has a map of ") << map.getElement() << " over a tensor of " << element;
   if (map.getShape().size() != 3 || map.getBox().size() != 3)
     return func.emitOpError("has a map of rank ") << map.getShape().size() << " with boxes of rank "
                                                   << map.getBox().size() << ", expected 3 and 3";
+  auto isWhole = [&](int64_t count) {
+    return count * element.getIntOrFloatBitWidth() % (kUnitBytes * 8) == 0;
+  };
+  if (!isWhole(map.getOffset()) || !isWhole(map.getPitch()))
+    return func.emitOpError("has a map whose rows do not start at multiples of ")
+           << kUnitBytes << " bytes";
   if (llvm::any_of(map.getBox(), [](int64_t size) { return size < 1 || size > kLargestBox; }) ||
-      map.getBox().back() * element.getIntOrFloatBitWidth() != kRowBytes * 8)
+      !isWhole(map.getBox().back()))
     return func.emitOpError("has the box [")
-           << map.getBox() << "], expected sizes up to " << kLargestBox << " and rows of "
-           << kRowBytes << " bytes";
+           << map.getBox() << "], expected sizes up to " << kLargestBox
+           << " and rows that are multiples of " << kUnitBytes << " bytes";
   return verifySizes(func, map.getShape(), func.getParentOp().getSignature().getDims().size());
 }
 

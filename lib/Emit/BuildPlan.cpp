@@ -33,6 +33,20 @@ static Port toPort(fuse::PortAttr port) {
           .leading = port.getLeading()};
 }
 
+static TensorMapPlan toMap(kernel::TensorMapAttr map) {
+  ArrayRef<AffineExpr> shape = map.getShape();
+  SmallVector<AffineExpr> box = getAffineConstantExprs(map.getBox(), map.getContext());
+  if (map.getRemainder())
+    box[1] = (shape[1] - 1) % box[1] + 1;
+  const AffineExpr pitch = getAffineConstantExpr(map.getPitch(), map.getContext());
+  return {.element = toElement(map.getElement()),
+          .roundToTf32 = map.getElement().isTF32(),
+          .shape = toSizes(shape),
+          .box = toSizes(box),
+          .offset = map.getOffset(),
+          .pitch = toSize(pitch == 0 ? shape[2] : pitch)};
+}
+
 static Argument toArgument(kernel::BindingAttr binding) {
   Argument argument;
   argument.source = llvm::StringSwitch<Argument::Source>(binding.getSource())
@@ -44,8 +58,7 @@ static Argument toArgument(kernel::BindingAttr binding) {
   argument.index = binding.getIndex();
   argument.alignment = binding.getAlignment();
   if (kernel::TensorMapAttr map = binding.getMap())
-    argument.map = {toElement(map.getElement()), map.getElement().isTF32(), toSizes(map.getShape()),
-                    map.getBox().vec()};
+    argument.map = toMap(map);
   return argument;
 }
 

@@ -201,10 +201,12 @@ std::string LauncherPrinter::printTensorMap(const Argument &argument, const Tens
     out.line(formatv("if (isAligned({0}, {1}))", tensor, argument.alignment));
     out.indent();
   }
-  check(formatv("encodeTensorMap({0}, CU_TENSOR_MAP_DATA_TYPE_{1}, {2}, {3}, {{{4}}, {{{5}})", name,
-                mapDataType(map), bytesOf(map.element), tensor,
-                join(map_to_vector(map.shape, [&](const Size &s) { return size(s); }), ", "),
-                join(map_to_vector(map.box, itostr), ", ")));
+  auto sizes = [&](ArrayRef<Size> all) {
+    return join(map_to_vector(all, [&](const Size &one) { return size(one); }), ", ");
+  };
+  check(formatv("encodeTensorMap({0}, CU_TENSOR_MAP_DATA_TYPE_{1}, {2}{3}, {{{4}}, {5}, {{{6}})",
+                name, mapDataType(map), tensor, map.offset == 0 ? "" : " + " + itostr(map.offset),
+                sizes(map.shape), size(map.pitch), sizes(map.box)));
   if (guarded)
     out.outdent();
   return name;

@@ -28,11 +28,11 @@ char *alignWorkspace(void *workspace, size_t bytes) {
   return static_cast<char *>(workspace) + (0 - reinterpret_cast<uintptr_t>(workspace)) % bytes;
 }
 
-// Describes a dense tensor and its boxes to the copy engine, outermost axis first. An empty tensor
-// is never read, and leaves the map as it is.
-cudaError_t encodeTensorMap(TensorMap &map, CUtensorMapDataType type, size_t elementBytes,
-                            const void *tensor, const int64_t (&shape)[3],
-                            const cuuint32_t (&box)[3]) {
+// Describes a tensor whose rows lie `pitch` elements apart, and its boxes, to the copy engine;
+// outermost axis first. An empty tensor is never read, and leaves the map as it is.
+template <class T>
+cudaError_t encodeTensorMap(TensorMap &map, CUtensorMapDataType type, const T *tensor,
+                            const int64_t (&shape)[3], int64_t pitch, const int64_t (&box)[3]) {
   if (shape[0] == 0 || shape[1] == 0 || shape[2] == 0)
     return cudaSuccess;
   if (shape[0] > INT32_MAX || shape[1] > INT32_MAX || shape[2] > INT32_MAX)
@@ -46,13 +46,18 @@ cudaError_t encodeTensorMap(TensorMap &map, CUtensorMapDataType type, size_t ele
   if (!function)
     return cudaErrorNotSupported;
 
-  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(shape[2]), static_cast<cuuint64_t>(shape[1]),
-                              static_cast<cuuint64_t>(shape[0])};
-  const cuuint64_t strides[] = {sizes[0] * elementBytes, sizes[1] * sizes[0] * elementBytes};
-  const cuuint32_t boxSizes[] = {box[2], box[1], box[0]}, steps[] = {1, 1, 1};
+  cuuint64_t sizes[3];
+  cuuint32_t boxSizes[3];
+  for (int axis = 0; axis < 3; ++axis) {
+    sizes[axis] = shape[2 - axis];
+    boxSizes[axis] = static_cast<cuuint32_t>(box[2 - axis]);
+  }
+  const cuuint64_t strides[] = {pitch * sizeof(T), sizes[1] * pitch * sizeof(T)};
+  const cuuint32_t steps[] = {1, 1, 1};
   const CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function)(
-      reinterpret_cast<CUtensorMap *>(&map), type, 3, const_cast<void *>(tensor), sizes, strides,
-      boxSizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      reinterpret_cast<CUtensorMap *>(&map), type, 3, const_cast<T *>(tensor), sizes, strides,
+      boxSizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+      box[2] * sizeof(T) == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
       CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }

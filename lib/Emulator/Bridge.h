@@ -79,7 +79,6 @@ struct Services {
   void (*copyAsync)(void *to, const void *from, int bytes);
   void (*copyCommit)();
   void (*copyWait)(unsigned pending);
-  void (*arriveAfterCopies)(void *barrier);
   /// To the first `blocks` blocks of the cluster, or with 0, to this block.
   void (*copyBox)(void *to, const void *map, int plane, int row, int column, void *barrier,
                   unsigned blocks);

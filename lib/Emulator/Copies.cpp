@@ -18,20 +18,6 @@ constexpr int kNoSwizzle = 0, kSwizzle128 = 3;
 
 static_assert(sizeof(TensorMapFields) <= 128);
 
-struct BoxCopy {
-  TensorMapFields map;
-  std::array<int, 3> origin;
-  Block *block;
-  unsigned to, barrier;
-};
-
-void start(AwaitedCopy copy) {
-  if (machine.mode.late)
-    machine.awaitedCopies.push_back(std::move(copy));
-  else
-    copy.land();
-}
-
 void land(const SmallCopy &copy) {
   std::memset(copy.to, 0, 16);
   if (copy.bytes != 0)
@@ -59,16 +45,6 @@ void copyWait(unsigned pending) {
   for (; copy != thread.copies.end() && thread.copyBatches - copy->batch > pending; ++copy)
     land(*copy);
   thread.copies.erase(thread.copies.begin(), copy);
-}
-
-void arriveAfterCopies(void *barrier) {
-  Block &block = currentBlock();
-  const unsigned address = toSharedAddress("an mbarrier", barrier, 8, 8);
-  start({&block, address, [&block, address, copies = std::exchange(machine.current->copies, {})] {
-           for (const SmallCopy &copy : copies)
-             land(copy);
-           updateBarrier(block, address, 1, 0);
-         }});
 }
 
 void requireOfMap(bool holds, const llvm::Twine &rule) {
@@ -176,21 +152,24 @@ void copyBox(void *to, const void *map, int plane, int row, int column, void *ba
   for (Block &block : blocks == 0 ? llvm::MutableArrayRef(currentBlock())
                                   : llvm::MutableArrayRef(machine.blocks).take_front(blocks)) {
     copy.block = &block;
-    start({&block, copy.barrier, [copy] { land(copy); }});
+    if (machine.mode.late)
+      machine.boxCopies.push_back(copy);
+    else
+      land(copy);
   }
 }
 
 } // namespace
 
 bool landAwaitedCopy() {
-  const auto copy = llvm::find_if(machine.awaitedCopies, [](const AwaitedCopy &copy) {
+  const auto copy = llvm::find_if(machine.boxCopies, [](const BoxCopy &copy) {
     return llvm::any_of(copy.block->atMbarriers,
                         [&](const Thread *thread) { return thread->barrier == copy.barrier; });
   });
-  if (copy == machine.awaitedCopies.end())
+  if (copy == machine.boxCopies.end())
     return false;
-  copy->land();
-  machine.awaitedCopies.erase(copy);
+  land(*copy);
+  machine.boxCopies.erase(copy);
   return true;
 }
 
@@ -198,7 +177,6 @@ void addCopyServices(Services &services) {
   services.copyAsync = copyAsync;
   services.copyCommit = [] { ++machine.current->copyBatches; };
   services.copyWait = copyWait;
-  services.arriveAfterCopies = arriveAfterCopies;
   services.copyBox = copyBox;
   services.encodeTensorMap = encodeTensorMap;
 }

@@ -115,11 +115,12 @@ struct TensorMapFields {
   std::array<uint32_t, 3> box;
 };
 
-/// Copies that have not landed, and that signal an mbarrier when they do.
-struct AwaitedCopy {
+/// A copy by the copy engine that has not landed.
+struct BoxCopy {
+  TensorMapFields map;
+  std::array<int, 3> origin;
   Block *block;
-  unsigned barrier;
-  std::function<void()> land;
+  unsigned to, barrier;
 };
 
 struct Machine {
@@ -139,7 +140,7 @@ struct Machine {
   std::vector<Warp> warps;
   std::vector<Thread> threads;
   std::vector<Thread *> atClusterBarrier;
-  std::vector<AwaitedCopy> awaitedCopies;
+  std::vector<BoxCopy> boxCopies;
   /// Null in the launcher, and while no thread can run.
   Thread *current = nullptr;
 };

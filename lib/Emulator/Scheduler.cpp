@@ -174,9 +174,9 @@ void runCluster(unsigned firstBlock) {
   for (Block &block : machine.blocks)
     startBlock(block, firstBlock++);
   runNext(nullptr);
-  if (!machine.awaitedCopies.empty())
+  if (!machine.boxCopies.empty())
     fail(llvm::formatv("block {0} ends before a box that is being copied to it has landed",
-                       machine.awaitedCopies.front().block->index));
+                       machine.boxCopies.front().block->index));
   for (const Block &block : machine.blocks) {
     checkProductsEnded(block);
     requireNoStrayWrite(block.shared);

@@ -11,9 +11,11 @@ namespace {
 constexpr double kMaxRepetition = 1.5;
 /// The largest window that a product's operand may fold while it is staged.
 constexpr double kMaxPrologueWindow = 16;
+/// The most tensors of its own size that it may read.
+constexpr int kMaxPrologueLoads = 6;
 /// The longest reductions that a block finishes and broadcasts back: along memory, across it, and
 /// over the results of a product, where it must fit one tile.
-constexpr double kMaxRow = 1 << 15, kMaxColumn = 1 << 9, kMaxTile = 256;
+constexpr double kMaxRow = 52 << 10, kMaxColumn = 1 << 9, kMaxTile = 256;
 
 /// A product with fewer terms gains less from a faster loop than another kernel costs.
 constexpr double kMinPipedTerms = 1 << 29;
@@ -60,6 +62,8 @@ public:
         return Objection{node.value, "it is needed at several indices, and is dear to compute"};
       if (node.kind == Node::Kind::Contract && std::exchange(product, &node))
         return Objection{node.value, "a kernel has one main loop, and it is taken"};
+      if (node.kind == Node::Kind::Contract && splitsRowsUnevenly())
+        return Objection{node.value, "its users split its rows in a way that suits no tile"};
       for (Ref operand : node.operands) {
         std::optional<Objection> objection = node.kind == Node::Kind::Contract
                                                  ? reviewPrologue(operand)
@@ -116,6 +120,24 @@ private:
     return length <= (alongMemory ? kMaxRow : kMaxColumn);
   }
 
+  bool isLargeProduct() const {
+    const Node &product = *graph.contraction();
+    return graph.program().getPrecision() != fuse::Precision::IEEE && product.folded.size() == 1 &&
+           graph.points(product.termAxes()) >= kMinPipedTerms;
+  }
+
+  /// Whether the piped loop could run but for runs of rows that no digits count through.
+  bool splitsRowsUnevenly() const {
+    if (!isLargeProduct() || !hasPlainOperands(graph))
+      return false;
+    return llvm::any_of(graph.contraction()->operands, [&](Ref operand) {
+      const Bound &row = operand.node->bounds.end()[-2];
+      return llvm::any_of(fuse::LinearForm::of(row.index).terms, [](fuse::LinearForm::Term term) {
+        return term.weight % 8 != 0 && !llvm::isPowerOf2_64(term.weight);
+      });
+    });
+  }
+
   /// Whether `operand` is all that keeps a wide product of matrices from the piped loop.
   bool spoilsPlainProduct(const Node &operand) const {
     const Node &product = *graph.contraction();
@@ -127,10 +149,8 @@ private:
       });
       return isPlain || isPlainMatrix(graph, node);
     };
-    return operand.kind == Node::Kind::Map && product.folded.size() == 1 &&
-           graph.program().getPrecision() != fuse::Precision::IEEE &&
+    return operand.kind == Node::Kind::Map && isLargeProduct() &&
            graph.points(product.axes - operand.axes) > 2 * kMaxTile &&
-           graph.points(product.termAxes()) >= kMinPipedTerms &&
            llvm::all_of(product.operands, [&](Ref ref) { return isMatrix(*ref.node); });
   }
 
@@ -139,6 +159,13 @@ private:
     if (spoilsPlainProduct(*operand.node))
       return Objection{valueOf(operand),
                        "a large product is faster on tensors that it only copies"};
+    int loads = 0;
+    LoopGraph::walk(*operand.node, [&](const Node &node) {
+      loads += node.kind == Node::Kind::Load && node.axes == operand.node->axes ? 1 : 0;
+    });
+    if (loads > kMaxPrologueLoads)
+      return Objection{valueOf(operand),
+                       "a product's tiles would each gather it from many tensors"};
     if (!summary[operand.node].fold)
       return std::nullopt;
     std::optional<Objection> objection;

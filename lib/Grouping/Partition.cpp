@@ -38,11 +38,6 @@ double fullness(const Part &part) {
   return std::max({ops / kMaxOps, folds / kMaxFolds, instructions / kMaxInstructions});
 }
 
-SmallVector<AffineExpr> squeezedShape(Value value) {
-  return llvm::filter_to_vector(typeOf(value).getShape(),
-                                [](AffineExpr size) { return size != 1; });
-}
-
 Value skipViews(Value value) {
   while (auto view = value.getDefiningOp<ViewOp>())
     value = view.getSource();

@@ -39,7 +39,7 @@ void LoopGraph::mergeAxes() {
   SmallVector<std::pair<Access *, bool>> all;
   for (Node &node : nodes)
     all.emplace_back(&node.bounds, node.kind == Node::Kind::Load);
-  for (Store &store : stores)
+  for (Store &store : llvm::concat<Store>(stores, summaries))
     all.emplace_back(&store.access, true);
 
   auto tryMerge = [&](unsigned outer, unsigned inner) {

@@ -21,8 +21,8 @@ constexpr int64_t kSlotBytes = 16;
 constexpr int64_t kSharedAlignment = 128;
 /// The bytes of one row of a tile of the piped loop, and of the aligned units that it is copied in.
 constexpr int64_t kTileRowBytes = 128, kUnitBytes = 16;
-/// The bytes that such a row takes up. One that may start anywhere in a unit needs one more.
-constexpr int64_t pitchOf(bool isRagged) { return kTileRowBytes + (isRagged ? kUnitBytes : 0); }
+/// What the copy engine moves at full speed only if it is aligned.
+constexpr int64_t kSectorBytes = 32;
 /// With two consumer warpgroups, the piped loop's producer gives them most of its registers.
 constexpr int64_t kProducerRegisters = 40, kConsumerRegisters = 232;
 /// The copy engine takes an `int` for each coordinate, and a tile may start a band beyond the end.

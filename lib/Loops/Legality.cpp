@@ -62,6 +62,20 @@ static llvm::Error checkDigits(const LoopGraph &graph, const fuse::Schedule &sch
   return llvm::Error::success();
 }
 
+/// Whether each tile that runs gives one of the summary's partial states, and all are given.
+static bool givesWholeSummary(const Variables &variables) {
+  const Node *summary = variables.graph.summary();
+  if (!summary)
+    return true;
+  // The piped loop also skips the tiles that lie past the end of a split axis.
+  if (variables.schedule.loop == fuse::MainLoop::Piped && !summary->bounds.empty())
+    return false;
+  return llvm::all_of(variables.summaryTile(), [&](const Bound &bound) {
+    return variables.select(setOf(bound.index), {Level::Register, Level::Lane, Level::Warp})
+        .empty();
+  });
+}
+
 static bool hasSettingsInRange(const fuse::Schedule &schedule) {
   const bool staged = schedule.loop == fuse::MainLoop::Staged;
   const bool piped = schedule.loop == fuse::MainLoop::Piped;
@@ -70,7 +84,7 @@ static bool hasSettingsInRange(const fuse::Schedule &schedule) {
   };
   return within(schedule.residency, 1, std::min<int64_t>(32, 1536 / schedule.threads())) &&
          within(schedule.relayout, 0, 2) && within(schedule.swap, 0, 1) &&
-         within(schedule.halo, 0, 1) && within(schedule.pack, 0, staged ? 2 : 0) &&
+         within(schedule.halo, 0, 1) && within(schedule.pack, 0, staged || piped ? 2 : 0) &&
          within(schedule.stages, 1, piped ? 16 : 2) && within(schedule.cluster, 1, piped ? 2 : 1) &&
          within(schedule.split, 0, piped ? 1 : 0);
 }
@@ -107,8 +121,8 @@ static llvm::Expected<int64_t> mainLoopBytes(Variables &variables) {
   llvm::Expected<PipeLayout> pipe = PipeLayout::of(variables, *matrix);
   if (!pipe)
     return pipe.takeError();
-  return schedule.stages * (pipe->rows.rows * pitchOf(pipe->ragged) +
-                            planes * pipe->columns.rows * kTileRowBytes) +
+  return schedule.stages *
+             (pipe->rows.rows * pipe->feed.pitch() + planes * pipe->columns.rows * kTileRowBytes) +
          (2 + schedule.split) * kSharedAlignment;
 }
 
@@ -140,6 +154,8 @@ llvm::Error checkSchedule(const LoopGraph &graph, const fuse::Schedule &schedule
   if (llvm::Error flaw = checkDigits(graph, schedule))
     return flaw;
   Variables variables(graph, schedule);
+  if (!givesWholeSummary(variables))
+    return createStringError("its tiles are no runs of the axes that it gathers over");
   llvm::Expected<int64_t> bytes = mainLoopBytes(variables);
   if (!bytes)
     return bytes.takeError();

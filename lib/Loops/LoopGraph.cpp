@@ -34,18 +34,27 @@ public:
   void build(ArrayRef<Value> stored) {
     context = stored.front().getContext();
     computed.insert_range(stored);
-    Access access;
-    for (AffineExpr size : typeOf(stored.front()).getShape())
-      if (size != 1)
-        access.push_back({addAxes({nullptr, access.size()}, size), size});
-    graph.storeAxes = setOf(llvm::to_vector(llvm::seq<unsigned>(graph.axes.size())));
-    for (Value value : stored) {
-      const Bound *next = access.begin();
-      Index index;
-      for (AffineExpr size : typeOf(value).getShape())
-        index.push_back(size == 1 ? constant(0) : next++->index);
-      graph.stores.push_back({instantiate(value, index), value, access});
+    if (squeezedShape(stored.back()) == squeezedShape(stored.front())) {
+      graph.stores = storeAlike(stored);
+      return;
     }
+    // The reduction decides the axes, and the value is stored wherever that takes it.
+    graph.summaries = storeAlike(stored.drop_front());
+    const Node &summary = *graph.summary();
+    graph.storeAxes |= setOf(summary.folded);
+    const Value value = stored.front();
+    const auto [index, source] = visited[value.getDefiningOp()].front();
+    Store &store = graph.stores.emplace_back(Store{source, value, {}});
+    IndexSet left = graph.storeAxes;
+    bool takesEachOnce = true;
+    for (auto [coordinate, size] : llvm::zip(index, typeOf(value).getShape()))
+      if (size != 1) {
+        store.access.push_back({coordinate, size});
+        takesEachOnce &= countsThrough(coordinate, size) && left.contains(setOf(coordinate));
+        left = left - setOf(coordinate);
+      }
+    if (!takesEachOnce || !left.empty())
+      graph.summaries.clear();
   }
 
   /// Records a split for each axis that a division cuts in two. Returns whether there was one.
@@ -67,6 +76,21 @@ public:
 
 private:
   AffineExpr constant(int64_t value) const { return getAffineConstantExpr(value, context); }
+
+  /// Adds the axes of `values`, which have one shape.
+  SmallVector<Store> storeAlike(ArrayRef<Value> values) {
+    Access access;
+    for (AffineExpr size : squeezedShape(values.front()))
+      access.push_back({addAxes({nullptr, access.size()}, size), size});
+    graph.storeAxes = setOf(llvm::to_vector(llvm::seq<unsigned>(graph.axes.size())));
+    return llvm::map_to_vector(values, [&](Value value) {
+      const Bound *next = access.begin();
+      Index index;
+      for (AffineExpr size : typeOf(value).getShape())
+        index.push_back(size == 1 ? constant(0) : next++->index);
+      return Store{instantiate(value, index), value, access};
+    });
+  }
 
   void split(unsigned axis, int64_t low, DenseSet<Origin> &changed) {
     auto [origin, position] = origins[axis];
@@ -292,6 +316,11 @@ IndexSet setOf(ArrayRef<AffineExpr> exprs) {
   for (AffineExpr expr : exprs)
     set |= setOf(variablesOf(expr));
   return set;
+}
+
+SmallVector<AffineExpr> squeezedShape(Value value) {
+  return llvm::filter_to_vector(typeOf(value).getShape(),
+                                [](AffineExpr size) { return size != 1; });
 }
 
 AffineExpr positionOf(const Access &access, MLIRContext *context) {

@@ -41,6 +41,9 @@ using Access = llvm::SmallVector<Bound>;
 /// The row-major position of the element.
 mlir::AffineExpr positionOf(const Access &access, mlir::MLIRContext *context);
 
+/// The shape of `value` without its axes of size 1.
+llvm::SmallVector<mlir::AffineExpr> squeezedShape(mlir::Value value);
+
 struct Node;
 
 /// One component of a node's value.
@@ -88,7 +91,7 @@ struct Store {
 class LoopGraph {
 public:
   /// The graph that computes `stored`, whose shapes differ only in axes of size 1, from the values
-  /// for which `inMemory` holds.
+  /// for which `inMemory` holds. The results of a reduction of the first may follow it instead.
   LoopGraph(llvm::ArrayRef<mlir::Value> stored, llvm::function_ref<bool(mlir::Value)> inMemory);
   explicit LoopGraph(fuse::GroupOp group);
   LoopGraph(const LoopGraph &) = delete;
@@ -97,6 +100,10 @@ public:
   /// Operands come before their users.
   std::deque<Node> nodes;
   llvm::SmallVector<Store> stores;
+  /// The components of a reduction of the stored value, if there is one. It folds only what a block
+  /// has at hand at one time, and each such tile stores a partial state. Empty too if that
+  /// reduction does not take each element once.
+  llvm::SmallVector<Store> summaries;
   /// The axes of the stores. The others belong to reductions.
   IndexSet storeAxes;
   /// If set, the graph is incomplete: this value is needed at too many different indices.
@@ -106,6 +113,10 @@ public:
   llvm::SmallVector<mlir::AffineExpr> extents() const;
   /// The contraction, of which a group has at most one; or null.
   const Node *contraction() const;
+  /// The reduction of `summaries`, or null.
+  const Node *summary() const {
+    return summaries.empty() ? nullptr : summaries.front().source.node;
+  }
   /// The deepest node through which all that the stores get from reductions passes; with no
   /// reduction, the one stored node. Null if there is none.
   const Node *crossing() const;

@@ -1,7 +1,8 @@
 #include "Loops/PipeLayout.h"
 
-#include "Loops/Budgets.h"
 #include "Loops/Target.h"
+
+#include <numeric>
 
 using namespace mlir;
 
@@ -12,6 +13,15 @@ using fuse::LinearForm;
 
 /// The copy engine's largest box.
 static constexpr int64_t kMaxRows = 256;
+
+RowFeed::RowFeed(int64_t alignment, int64_t pack, bool hasCopyEngine)
+    : padsColumns(pack > 0 || alignment < kUnitBytes), padsRows(pack > 1) {
+  constexpr int64_t kMaxClasses = 8;
+  if (padsRows || alignment >= kUnitBytes)
+    return;
+  slack = hasCopyEngine ? std::min(kSectorBytes, kMaxClasses * alignment) : kUnitBytes;
+  classes = hasCopyEngine ? slack / alignment : 1;
+}
 
 bool isPlainMatrix(const LoopGraph &graph, const Node &operand) {
   const Node &product = *graph.contraction();
@@ -37,10 +47,10 @@ bool hasPlainOperands(const LoopGraph &graph) {
   });
 }
 
-bool hasRaggedRows(const LoopGraph &graph) {
+int64_t rowAlignmentOf(const LoopGraph &graph) {
   const Node &product = *graph.contraction();
   const int64_t bytes = fuse::typeOf(product.operands.front().node->value).getElementBytes();
-  return graph.usualExtent(product.folded.front()) * bytes % kUnitBytes != 0;
+  return std::gcd(graph.usualExtent(product.folded.front()) * bytes, kTileRowBytes);
 }
 
 /// The tile of `load` that a block needs, if the instruction's `digits` count through its rows.
@@ -58,11 +68,12 @@ static std::optional<PipeLayout::Operand> tileOf(const Variables &variables, con
                            .plane = variables.simplify(positionOf(access, context)),
                            .depth = variables.simplify(depth.index - variables.count(word)),
                            .rows = variables.fixedTotal(digits),
-                           .first = variables.constant(0)};
+                           .first = variables.constant(0),
+                           .inner = variables.count(digits)};
   auto inBlock = [&](AffineExpr expr) {
     return variables.select(setOf(expr), {Level::Register, Level::Depth, Level::Lane, Level::Warp});
   };
-  AffineExpr rest = variables.simplify(row.index - variables.count(digits));
+  AffineExpr rest = variables.simplify(row.index - tile.inner);
   LinearForm form = LinearForm::of(rest);
   SmallVector<unsigned> others = inBlock(rest);
   llvm::sort(others, [&](unsigned a, unsigned b) {
@@ -75,7 +86,8 @@ static std::optional<PipeLayout::Operand> tileOf(const Variables &variables, con
     tile.rows *= variables.sizeOf(digit);
   }
   if (llvm::any_of(tile.shape,
-                   [](AffineExpr size) { return fuse::asConstant(size) > kMaxCopiedExtent; }))
+                   [](AffineExpr size) { return fuse::asConstant(size) > kMaxCopiedExtent; }) ||
+      fuse::asConstant(tile.shape[0] * tile.shape[1]) > kMaxCopiedExtent)
     return std::nullopt;
   tile.row = variables.simplify(rest - tile.first);
   if (!inBlock(tile.row).empty() || !inBlock(tile.plane).empty() || !inBlock(tile.depth).empty() ||
@@ -92,13 +104,20 @@ llvm::Expected<PipeLayout> PipeLayout::of(const Variables &variables, const Matr
       schedule.stages < 2 || schedule.threads() > 2 * kWarpgroup)
     return llvm::createStringError("the piped loop cannot feed this product");
   const bool warpgroups = Target::of(variables.graph.program().getArch()).warpgroups;
-  const bool ragged = hasRaggedRows(variables.graph);
+  const RowFeed feed(rowAlignmentOf(variables.graph), schedule.pack, warpgroups);
   if (!warpgroups && (schedule.cluster > 1 || schedule.split != 0 || schedule.columns % 16 != 0))
     return llvm::createStringError("mma.sync takes 16 columns at a time, from no other warp");
-  if (schedule.split != 0 && (ragged || wordFormOf(variables.graph) != WordForm::Split))
+  if (schedule.split != 0 && (feed.isRagged() || wordFormOf(variables.graph) != WordForm::Split))
     return llvm::createStringError("the columns cannot be split as they land");
-  std::optional<Operand> rows =
-      tileOf(variables, *matrix.rows.node, matrix.rowDigits(), matrix.word);
+  // Ragged rows are read one by one, so an instruction can take them in any order.
+  SmallVector<unsigned> rowDigits = matrix.rowDigits();
+  if (feed.isRagged()) {
+    const LinearForm form = LinearForm::of(variables.place(
+        positionOf(matrix.rows.node->bounds, variables.graph.context()), variables.scheduled));
+    std::ranges::stable_sort(rowDigits, {},
+                             [&](unsigned digit) { return form.weightOf(variables[digit]); });
+  }
+  std::optional<Operand> rows = tileOf(variables, *matrix.rows.node, rowDigits, matrix.word);
   std::optional<Operand> columns =
       tileOf(variables, *matrix.columns.node, matrix.columnDigits(), matrix.word);
   if (!rows || !columns)
@@ -114,9 +133,11 @@ llvm::Expected<PipeLayout> PipeLayout::of(const Variables &variables, const Matr
         rows->plane.isFunctionOfDim(grid.front()) || columns->rows % (8 * schedule.cluster) != 0)
       return llvm::createStringError("the blocks of a cluster do not share their columns");
   }
-  const int64_t unit = kUnitBytes / fuse::typeOf(columns->load->value).getElementBytes();
-  columns->shape[2] = columns->shape[2].ceilDiv(unit) * unit;
-  return PipeLayout{*rows, *columns, ragged};
+  const int64_t width = schedule.sizeOf(Level::Depth);
+  for (auto [tile, pads] : {std::pair(&*rows, feed.padsRows), {&*columns, feed.padsColumns}})
+    if (pads)
+      tile->shape[2] = tile->shape[2].ceilDiv(width) * width;
+  return PipeLayout{*rows, *columns, feed};
 }
 
 } // namespace fusec

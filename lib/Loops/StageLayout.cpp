@@ -19,6 +19,17 @@ static std::optional<int64_t> evenStride(const Variables &variables, const Linea
   return stride > 0 ? std::optional(stride) : std::nullopt;
 }
 
+static std::optional<IndexSet> refillLoopsOf(const Variables &variables,
+                                             ArrayRef<AffineExpr> indices) {
+  const IndexSet loops = setOf(variables.select(setOf(indices), {Level::Serial}));
+  // A reduction that is broadcast back has loops of its own over its axes.
+  for (const Node &node : variables.graph.nodes)
+    for (unsigned axis : node.folded)
+      if (node.broadcastsBack && loops.intersects(setOf(variables.scheduled[axis])))
+        return std::nullopt;
+  return loops;
+}
+
 llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLayout &matrix) {
   const bool halo = variables.schedule.halo != 0;
   StageLayout stage;
@@ -38,6 +49,7 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
   for (const Bound &hole : variables.holes(stage.zeroed, scheduled))
     indices.push_back(hole.index);
   llvm::append_range(indices, variables.indicesOf(*matrix.columns.node, scheduled));
+  stage.refillLoops = refillLoopsOf(variables, indices);
   SetVector<unsigned> inside;
   inside.insert_range(matrix.columnDigits());
   inside.insert_range(matrix.e);

@@ -30,6 +30,10 @@ struct StageLayout {
   /// Conditions under which a batch of instructions runs, and one instruction within it. They are
   /// the same for a whole warpgroup.
   llvm::SmallVector<Bound> liveBatch, live;
+  /// The serial digits that the patch varies with; it can be filled outside all other loops. None
+  /// if the product runs in two nests of such loops, where each would replace what the other
+  /// staged.
+  std::optional<IndexSet> refillLoops;
 
   static llvm::Expected<StageLayout> of(Variables &variables, const MatrixLayout &matrix);
 };

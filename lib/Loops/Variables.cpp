@@ -80,6 +80,18 @@ SmallVector<unsigned> Variables::partialDigits() const {
   });
 }
 
+Access Variables::summaryTile() const {
+  Access tile;
+  for (unsigned axis : graph.summary()->folded) {
+    int64_t size = 1;
+    for (const Digit &digit : schedule.digits)
+      size *= digit.axis == axis && digit.level <= Level::Warp ? digit.size : 1;
+    tile.push_back({simplify(scheduled[axis].floorDiv(size)),
+                    fuse::simplify(graph.axes[axis].extent.ceilDiv(size))});
+  }
+  return tile;
+}
+
 std::string Variables::stemOf(unsigned variable) const {
   StringRef name = names[variable], stem;
   for (const Axis &axis : graph.axes)

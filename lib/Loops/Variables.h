@@ -42,6 +42,8 @@ public:
   llvm::SmallVector<Bound> firstCopy(const IndexSet &used) const;
   /// The grid digits of reduced axes, which count the partial states.
   llvm::SmallVector<unsigned> partialDigits() const;
+  /// Which of the summary's partial states the current tile gives, as an element of their tensor.
+  Access summaryTile() const;
   /// The variable's name without the suffix of its level.
   std::string stemOf(unsigned variable) const;
 

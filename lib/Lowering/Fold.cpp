@@ -29,7 +29,9 @@ public:
   }
 
   Held run() {
-    SmallVector<unsigned> loops = variables.select(digits, {Level::Pass, Level::Serial});
+    SmallVector<unsigned> loops;
+    if (&node != variables.graph.summary())
+      loops = variables.select(digits, {Level::Pass, Level::Serial});
     if (loops.empty())
       prepareTerms();
     else
@@ -45,8 +47,12 @@ public:
     thread.comment(llvm::formatv("The {0} over {1}.", isProduct() ? "sum of products" : monoid.name,
                                  axes.empty() ? "one element" : llvm::join(axes, ", ")));
     Held state = start("");
-    accumulate(loops, state, true);
-    acrossLanes(state);
+    if (loops.empty() && sweeps() && !folded.empty()) {
+      sweep(state, true);
+    } else {
+      accumulate(loops, state, true);
+      acrossLanes([&](Value lanes) { joinLane(state, lanes); });
+    }
     acrossWarps(state);
     return state;
   }
@@ -141,11 +147,31 @@ private:
       forEachTerm(state, [&](ValueRange term) { join(state, term); });
       return;
     }
+    sweep(state, false);
+  }
+
+  /// Fills an empty state in two sweeps. If the lanes share them, each join takes one instruction.
+  void sweep(const Held &state, bool isShared) {
+    auto gather = [&](unsigned number, StringRef function) {
+      forEachTerm(state, [&](ValueRange term) { update(function, state, term); });
+      if (!isShared)
+        return;
+      acrossLanes([&](Value lanes) {
+        for (auto [part, share] : llvm::zip(state.parts, monoid.shares))
+          if (share.sweep == number) {
+            const Value own = thread.load(part, state.subscripts);
+            const Value other = shuffle(thread.load(part, state.subscripts), lanes);
+            thread.store(
+                thread.apply(evaluator.deviceName(*findScalarFunction(share.join)), {own, other}),
+                part, state.subscripts);
+          }
+      });
+    };
     auto [first, between, second] = monoid.deviceSweeps;
-    forEachTerm(state, [&](ValueRange term) { update(first, state, term); });
+    gather(0, first);
     if (!between.empty())
       thread.loop(kept, [&] { update(between, state, {}); });
-    forEachTerm(state, [&](ValueRange term) { update(second, state, term); });
+    gather(1, second);
   }
 
   bool rounds() const {
@@ -203,7 +229,8 @@ private:
     thread.loop(kept, [&] { join(state, read(part)); });
   }
 
-  void acrossLanes(const Held &state) {
+  /// Calls `join` with the distance of each step of a butterfly over the folded lanes.
+  void acrossLanes(function_ref<void(Value lanes)> join) {
     // The bits of a lane's number that the folded axes take, in runs.
     struct Run {
       int64_t distance, bits;
@@ -229,10 +256,15 @@ private:
           if (run.bits > 1)
             lanes = arith::ShLIOp::create(thread.builder, thread.named(), lanes,
                                           thread.index(variables[bit]));
-          joinLane(state, lanes);
+          join(lanes);
         });
       }
     });
+  }
+
+  Value shuffle(Value value, Value lanes) {
+    return thread.call("__shfl_xor_sync", {thread.integer(-1), value, lanes}, {}, value.getType())
+        .getResult();
   }
 
   /// Takes in the state of the lane whose number differs in the bits of `lanes`.
@@ -241,9 +273,7 @@ private:
     if (others.size() > 1 && lanes.getDefiningOp<arith::ShLIOp>())
       lanes.setLoc(thread.named("distance"));
     for (auto [component, value] : llvm::enumerate(others)) {
-      value =
-          thread.call("__shfl_xor_sync", {thread.integer(-1), value, lanes}, {}, value.getType())
-              .getResult();
+      value = shuffle(value, lanes);
       if (others.size() > 1)
         value.setLoc(thread.named("other_" + nameOf(node, component)));
     }

@@ -5,8 +5,8 @@
 
 namespace fusec::lowering {
 
-/// The state of `node` over every digit of its folded axes but those on the grid. Every thread of
-/// the block gets the result.
+/// The state of `node` over every digit of its folded axes but those on the grid or, for the
+/// graph's summary, those of the current tile. Every thread of the block gets the result.
 Held fold(Evaluator &evaluator, const Node &node);
 
 } // namespace fusec::lowering

@@ -5,12 +5,17 @@
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace fusec::lowering {
 
 using namespace fuse;
 using arith::CmpIPredicate;
+
+/// `clampToInt` keeps the order with numbers below this.
+static constexpr int64_t kNear = 1 << 30;
 
 Value Thread::integer(int64_t value, unsigned bits) {
   if (!llvm::isInt<32>(value))
@@ -90,6 +95,60 @@ AffineExpr Thread::overOperands(AffineExpr expr, Operands &operands) {
       right);
 }
 
+/// Splits a product into the factors that vary and those that are sizes.
+static void separateFactors(AffineExpr atom, AffineExpr &varying, AffineExpr &size) {
+  if (atom.getKind() == AffineExprKind::Mul) {
+    separateFactors(cast<AffineBinaryOpExpr>(atom).getLHS(), varying, size);
+    separateFactors(cast<AffineBinaryOpExpr>(atom).getRHS(), varying, size);
+    return;
+  }
+  AffineExpr &side = atom.isSymbolicOrConstant() ? size : varying;
+  side = side * atom;
+}
+
+/// Takes the terms that step by open sizes out of `form`. Returns each such stride, and the count
+/// that it is multiplied by.
+static llvm::MapVector<AffineExpr, AffineExpr> takeStrides(LinearForm &form, MLIRContext *context) {
+  const AffineExpr zero = getAffineConstantExpr(0, context);
+  llvm::MapVector<AffineExpr, AffineExpr> steps, strides;
+  for (auto [atom, weight] : form.terms) {
+    AffineExpr varying = zero + 1, size = zero + weight;
+    separateFactors(atom, varying, size);
+    AffineExpr &step = steps.try_emplace(varying, zero).first->second;
+    step = step + size;
+  }
+  AffineExpr rest = zero + form.constant;
+  for (auto [varying, step] : steps) {
+    LinearForm stride = LinearForm::of(step);
+    if (varying == 1 || stride.terms.empty()) {
+      rest = rest + varying * step;
+      continue;
+    }
+    int64_t times = stride.constant;
+    for (LinearForm::Term term : stride.terms)
+      times = std::gcd(times, term.weight);
+    times *= llvm::all_of(stride.terms, [](auto term) { return term.weight < 0; }) ? -1 : 1;
+    stride.constant /= times;
+    for (LinearForm::Term &term : stride.terms)
+      term.weight /= times;
+    AffineExpr &count = strides.try_emplace(stride.toExpr(context), zero).first->second;
+    count = count + varying * times;
+  }
+  form = LinearForm::of(rest);
+  return strides;
+}
+
+Value Thread::openSize(AffineExpr size, const Twine &name, bool narrowed) {
+  if (Value known = openSizes.lookup({size, narrowed}))
+    return known;
+  // Sizes depend only on the arguments, so they can come before everything else.
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(func.getBody());
+  Value value = narrowed ? narrow(size) : index(size);
+  value.setLoc(named(name));
+  return openSizes[{size, narrowed}] = value;
+}
+
 Value Thread::compute(AffineExpr expr, const Twine &name, bool abbreviated) {
   if (std::optional<int64_t> value = asConstant(expr))
     return integer(*value);
@@ -99,6 +158,14 @@ Value Thread::compute(AffineExpr expr, const Twine &name, bool abbreviated) {
   Operands operands;
   LinearForm form = LinearForm::of(expr);
   AffineExpr result = variables.constant(0);
+  for (auto [stride, count] : takeStrides(form, builder.getContext())) {
+    const Value steps = compute(variables.simplify(count), "", abbreviated);
+    const AffineExpr factor =
+        isa<AffineSymbolExpr>(stride)
+            ? overOperands(stride, operands)
+            : builder.getAffineSymbolExpr(positionIn(operands.symbols, openSize(stride, "stride")));
+    result = result + builder.getAffineDimExpr(positionIn(operands.dims, steps)) * factor;
+  }
   for (Abbreviation &abbreviation : abbreviations) {
     auto [atom, weight] = abbreviation.sum.terms.front();
     int64_t times = form.weightOf(atom) / weight;
@@ -140,7 +207,33 @@ Value Thread::narrow(AffineExpr expr) {
   return arith::TruncIOp::create(builder, named(), builder.getI32Type(), value);
 }
 
+Value Thread::clamped(AffineExpr expr) {
+  SmallVector<Value, 1> &known = clampedValues[expr];
+  for (Value value : known)
+    if (sees(value.getParentBlock(), setOf(expr)))
+      return value;
+  hoist(setOf(expr), [&] {
+    known.push_back(apply("clampToInt", index(expr), {}, builder.getI32Type()));
+    const SmallVector<unsigned> used = variablesOf(expr);
+    known.back().setLoc(named(used.empty() ? "room" : variables.stemOf(used.front()) + "_room"));
+  });
+  return known.back();
+}
+
 Value Thread::compare(CmpIPredicate predicate, AffineExpr left, AffineExpr right) {
+  // Unrolled comparisons in 64 bits differ by small constants, so one `int` can serve them all.
+  LinearForm near = LinearForm::of(variables.simplify(left));
+  llvm::erase_if(near.terms, [&](LinearForm::Term term) {
+    return setOf(variables.select(setOf(term.atom), {Level::Register})) != setOf(term.atom) ||
+           !term.atom.isPureAffine() || term.atom.isSymbolicOrConstant();
+  });
+  const AffineExpr offset = near.toExpr(builder.getContext());
+  const AffineExpr room = variables.simplify(right - left + offset);
+  const Interval reach = rangeOf(offset, variables.extents);
+  if (!near.terms.empty() && std::max(-reach.low, reach.high) < kNear &&
+      !rangeOf(room, variables.extents).fitsInt32() &&
+      variables.select(setOf(room), {Level::Register}).empty())
+    return compare(predicate, index(offset), clamped(room));
   Value first = index(left);
   return compare(predicate, first, limit(left, right));
 }

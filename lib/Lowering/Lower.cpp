@@ -64,11 +64,15 @@ private:
     return {program, group.getName(), summary, variables, threads};
   }
 
-  /// Makes the launcher refuse the sizes at which `slack` is negative.
-  void require(AffineExpr slack, StringRef message) {
+  /// Makes the launcher refuse the sizes at which the copy engine cannot count to `rows`.
+  void limitRows(AffineExpr rows) {
+    if (fuse::asConstant(rows))
+      return;
     const fuse::SignatureAttr signature = program.getSignature();
     SetVector<fuse::RequirementAttr> all(llvm::from_range, signature.getRequirements());
-    all.insert(fuse::RequirementAttr::get(program.getContext(), fuse::simplify(slack), message));
+    all.insert(fuse::RequirementAttr::get(program.getContext(),
+                                          fuse::simplify(kMaxCopiedExtent - rows),
+                                          "a matrix has too many rows for the copy engine"));
     program.setSignatureAttr(fuse::SignatureAttr::get(program.getContext(), signature.getDims(),
                                                       signature.getParams(), signature.getResults(),
                                                       all.getArrayRef(), signature.getSeeded()));
@@ -104,32 +108,36 @@ private:
     finish(thread, [&] { return loop.run(); });
   }
 
-  /// Adds the kernel that makes what the piped loop cannot read from the columns' own tensor.
-  TileSources prepareSources(const PipeLayout &pipe) {
-    const Memory &columns = inputs.at(pipe.columns.load->value);
-    ArrayRef<AffineExpr> shape = pipe.columns.shape;
-    const auto type = fuse::TensorType::get({fuse::simplify(shape[0] * shape[1]), shape[2]},
-                                            columns.type.getElementType());
+  /// The tensor of each plane of an operand. A kernel of their own makes those that it lacks.
+  SmallVector<Memory, 2> preparePlanes(const PipeLayout::Operand &operand, StringRef suffix,
+                                       bool pads, bool splits) {
+    const Memory &source = inputs.at(operand.load->value);
+    const auto type = fuse::TensorType::get(
+        {fuse::simplify(operand.shape[0] * operand.shape[1]), operand.shape[2]},
+        source.type.getElementType());
     std::optional<Memory> padded, cross;
-    if (pipe.ragged)
-      padded = memories.allocateForGroup(columns.name + "_padded", type);
-    TileSources sources{inputs.at(pipe.rows.load->value), {padded.value_or(columns)}};
-    if (wordFormOf(variables.graph) == WordForm::Split && schedule.split == 0)
-      cross =
-          sources.columns.emplace_back(memories.allocateForGroup(columns.name + "_cross", type));
-    if (!padded && !cross)
-      return sources;
-    Thread thread(program, group.getName() + (padded ? "_pad" : "_split"),
-                  padded ? "Copies the columns of the next kernel's product to aligned rows."
-                         : "Packs what TF32 drops of the columns of the next kernel's product.",
+    if (pads)
+      padded = memories.allocateForGroup(source.name + "_padded", type);
+    SmallVector<Memory, 2> planes{padded.value_or(source)};
+    if (splits)
+      cross = planes.emplace_back(memories.allocateForGroup(source.name + "_cross", type));
+    if (!pads && !splits)
+      return planes;
+    Thread thread(program, group.getName() + suffix,
+                  pads ? "Copies " + source.name + " to rows that are whole cache lines."
+                       : "Packs what TF32 drops of " + source.name + ".",
                   variables, kPackThreads);
-    packColumns(thread, columns, padded, cross);
-    return sources;
+    packOperand(thread, source, padded, cross);
+    return planes;
   }
 
   void lowerPiped(const MatrixLayout &matrix) {
     const PipeLayout pipe = llvm::cantFail(PipeLayout::of(variables, matrix));
-    const TileSources sources = prepareSources(pipe);
+    const RowFeed &feed = pipe.feed;
+    const bool splits = wordFormOf(variables.graph) == WordForm::Split && schedule.split == 0;
+    const TileSources sources{preparePlanes(pipe.rows, "_align", feed.padsRows, false).front(),
+                              preparePlanes(pipe.columns, feed.padsColumns ? "_pad" : "_split",
+                                            feed.padsColumns, splits)};
     if (!Target::of(program.getArch()).warpgroups) {
       Thread thread = start(schedule.threads());
       bindAll(thread);
@@ -139,8 +147,9 @@ private:
     }
     for (const PipeLayout::Operand &operand : {pipe.rows, pipe.columns})
       for (AffineExpr size : operand.shape)
-        if (!fuse::asConstant(size))
-          require(kMaxCopiedExtent - size, "a matrix has too many rows for the copy engine");
+        limitRows(size);
+    if (pipe.feed.isRagged())
+      limitRows(pipe.rows.shape[0] * pipe.rows.shape[1]);
     Thread thread = start(PipedLoop::threadsOf(schedule, pipe));
     const TileRing ring(thread, matrix, pipe, sources);
     PipedLoop loop(ring);

@@ -19,7 +19,8 @@ static AffineExpr bytesOf(fuse::TensorType type) {
 /// A reduction's own name is left for the registers that compute it.
 static std::string bufferName(const LoopGraph &graph, GroupOp group, Ref stored) {
   const std::string name = nameOf(*stored.node, stored.component);
-  if (!Variables(graph, group.getScheduleAttr().getValue()).partialDigits().empty())
+  if (stored.node == graph.summary() ||
+      !Variables(graph, group.getScheduleAttr().getValue()).partialDigits().empty())
     return name + "_partials";
   return stored.node->folds() ? name + "_buffer" : name;
 }
@@ -71,7 +72,8 @@ void Memories::findHeirs(GroupOp group) {
 }
 
 void Memories::enter(GroupOp group, const LoopGraph &graph) {
-  for (auto [output, store] : llvm::zip(group.getOutputs(), graph.stores)) {
+  for (auto [output, store] :
+       llvm::zip(group.getOutputs(), llvm::concat<const Store>(graph.stores, graph.summaries))) {
     if (memories.contains(output))
       continue;
     SmallVector<Value> line{output};

@@ -11,8 +11,8 @@ using fuse::Level;
 
 /// A row of a tile in the descriptor's units.
 static constexpr int64_t kRowUnits = kTileRowBytes / kUnitBytes;
-/// The producers that split columns: all but the warp that drives the copy engine.
-static constexpr int64_t kSplitters = kWarpgroup - 32;
+/// What a producing warpgroup has beside the warp that drives the copy engine.
+static constexpr int64_t kSpareWarps = 3, kSplitters = 32 * kSpareWarps;
 
 static bool tradesRegisters(const fuse::Schedule &schedule) {
   return schedule.threads() > kWarpgroup;
@@ -25,7 +25,7 @@ static bool spansPartials(const Variables &variables, AffineExpr index) {
 }
 
 int64_t PipedLoop::threadsOf(const fuse::Schedule &schedule, const PipeLayout &pipe) {
-  const bool isWide = tradesRegisters(schedule) || pipe.ragged || schedule.split != 0;
+  const bool isWide = tradesRegisters(schedule) || pipe.feed.isRagged() || schedule.split != 0;
   return schedule.threads() + (isWide ? kWarpgroup : 32);
 }
 
@@ -49,7 +49,7 @@ void PipedLoop::initBarriers() {
                   {thread.slice(barriers, variables[stage]), thread.integer(arrivals)});
     };
     thread.loop(stage, [&] {
-      init(full, 1 + (pipe.ragged ? kWarpgroup : 0));
+      init(full, 1);
       if (ready != full)
         init(ready, kSplitters);
       init(empty, thread.workers / 32 * schedule.cluster);
@@ -123,65 +123,94 @@ void PipedLoop::forEachStage(ArrayRef<unsigned> loops, Value barriers,
 }
 
 void PipedLoop::produce() {
-  thread.comment(pipe.ragged ? "One warpgroup fetches the operands."
-                             : "One warp fetches the operands.");
   if (tradesRegisters(schedule))
     thread.call("releaseRegisters", {}, kProducerRegisters);
-  auto filler = [&] {
-    forEachTile([&] { forEachStage(matrix.loops, empty, [&](AffineExpr stage) { fill(stage); }); });
+  const AffineExpr warp = variables[thread.number].floorDiv(32) - thread.workers / 32;
+  auto assign = [&](int64_t first, int64_t warps, const Twine &job, Value barriers,
+                    function_ref<void(AffineExpr)> body) {
+    thread.when(thread.holds(Bound{warp - first, variables.constant(warps)}), [&] {
+      thread.comment(job);
+      forEachTile([&] { forEachStage(matrix.loops, barriers, body); });
+    });
   };
-  auto splitter = [&] {
-    thread.comment("The others make the columns' cross terms.");
-    forEachTile(
-        [&] { forEachStage(matrix.loops, full, [&](AffineExpr stage) { splitColumns(stage); }); });
-  };
-  const Bound fills{variables[thread.number],
-                    variables.constant(thread.workers + (pipe.ragged ? kWarpgroup : 32))};
-  thread.when(thread.holds(fills), filler, schedule.split != 0 ? Thread::Body(splitter) : nullptr);
+  assign(0, 1, "One warp drives the copy engine.", empty, [&](AffineExpr stage) { fill(stage); });
+  if (schedule.split != 0)
+    assign(1, kSpareWarps, "The others make the columns' cross terms.", full,
+           [&](AffineExpr stage) { splitColumns(stage); });
+  // One warp would take longer to start all the boxes than the stage takes to multiply.
+  for (int64_t spare = 0; pipe.feed.isRagged() && spare < std::min(kSpareWarps, pipe.feed.classes);
+       ++spare)
+    assign(1 + spare, 1, "Another fetches some classes of rows.", empty, [&](AffineExpr stage) {
+      for (int64_t number = spare; number < pipe.feed.classes; number += kSpareWarps)
+        fetchClass(number, stage);
+    });
 }
 
 void PipedLoop::fill(AffineExpr stage) {
   const TileSources &sources = ring.sources;
-  const AffineExpr producer = variables[thread.number] % kWarpgroup;
-  auto barrier = [&] { return thread.slice(full, stage); };
-  thread.when(thread.holds(Bound{producer, variables.constant(1)}), [&] {
-    const int64_t rows =
-        (pipe.ragged ? 0 : pipe.rows.rows) + std::ssize(sources.columns) * pipe.columns.rows;
-    thread.call("barrierExpect", {barrier(), thread.integer(rows * kTileRowBytes)});
+  thread.when(thread.holds(Bound{variables[thread.number] % 32, variables.constant(1)}), [&] {
+    const int64_t bytes = pipe.rows.rows * pipe.feed.pitch() +
+                          std::ssize(sources.columns) * pipe.columns.rows * kTileRowBytes;
+    thread.call("barrierExpect", {thread.slice(full, stage), thread.integer(bytes)});
   });
-  auto fetchColumns = [&] {
-    for (auto [plane, memory] : llvm::enumerate(sources.columns))
-      fetch(
-          pipe.columns, memory,
+  if (!pipe.feed.isRagged())
+    fetch(boxOf(pipe.rows), sources.rows, thread.slice(ring.rowTiles, stage), 1, stage);
+  for (auto [plane, memory] : llvm::enumerate(sources.columns))
+    fetch(boxOf(pipe.columns), memory,
           thread.slice(ring.columnTiles, {stage, variables.constant(static_cast<int64_t>(plane))}),
-          schedule.cluster, barrier());
-  };
-  if (!pipe.ragged) {
-    fetch(pipe.rows, sources.rows, thread.slice(ring.rowTiles, stage), 1, barrier());
-    fetchColumns();
-    return;
-  }
-  thread.when(thread.holds(Bound{producer, variables.constant(32)}), fetchColumns);
-  ring.copy(pipe.rows, sources.rows, thread.slice(ring.rowTiles, stage), kWarpgroup);
-  thread.call("announceTile", barrier()).setAligned(sources.rows.mayBeUnaligned());
+          schedule.cluster, stage);
 }
 
-void PipedLoop::fetch(const PipeLayout::Operand &operand, const Memory &memory, Value tile,
-                      int64_t blocks, Value barrier) {
-  const bool rounds = wordFormOf(variables.graph) == WordForm::Rounded;
-  auto map = thread.builder.getAttr<kernel::TensorMapAttr>(
-      rounds ? thread.builder.getTF32Type() : ring.element, operand.shape,
-      ArrayRef<int64_t>{1, operand.rows / blocks, ring.width});
+PipedLoop::Box PipedLoop::boxOf(const PipeLayout::Operand &operand) const {
+  Box box{operand, ring.width};
   // A tile past the last plane that is not skipped reads another plane, whose terms are left out.
-  const AffineExpr plane =
-      spansPartials(variables, operand.plane) ? ring.planeOf(operand) : operand.plane;
+  if (spansPartials(variables, operand.plane))
+    box.tile.plane = ring.planeOf(operand);
+  return box;
+}
+
+void PipedLoop::fetchClass(int64_t number, AffineExpr stage) {
+  const PipeLayout::Operand &rows = pipe.rows;
+  const int64_t classes = pipe.feed.classes, slack = ring.rowPitch - ring.width;
+  const int64_t length = cast<AffineConstantExpr>(rows.shape[2]).getValue();
+  // The class starts at the last aligned place before its first element.
+  const int64_t lead = number * length % slack;
+  auto inClass = [&](AffineExpr count) {
+    return variables.simplify((count + classes - 1 - number).floorDiv(classes));
+  };
+  Box box{rows, ring.rowPitch, number * length - lead, classes * length};
+  box.tile.shape = {variables.constant(1), inClass(rows.shape[0] * rows.shape[1]),
+                    variables.constant(length + lead)};
+  box.tile.plane = variables.constant(0);
+  box.tile.row = inClass(ring.startOf(rows));
+  box.tile.rows /= classes;
+  const AffineExpr first = variables.constant(number * box.tile.rows * ring.rowPitch);
+  fetch(box, ring.sources.rows, thread.address(ring.rowTiles, {stage, first}), 1, stage);
+}
+
+void PipedLoop::fetch(const Box &box, const Memory &memory, Value to, int64_t blocks,
+                      AffineExpr stage) {
+  const PipeLayout::Operand &tile = box.tile;
+  const bool rounds = wordFormOf(variables.graph) == WordForm::Rounded;
+  const int64_t share = tile.rows / blocks;
+  auto map = [&](bool isRemainder) {
+    return thread.argument(memory, false, kUnitBytes,
+                           thread.builder.getAttr<kernel::TensorMapAttr>(
+                               rounds ? thread.builder.getTF32Type() : ring.element, tile.shape,
+                               ArrayRef<int64_t>{1, share, box.width}, isRemainder, box.offset,
+                               box.pitch));
+  };
+  const Value whole = map(false), remainder = map(fuse::simplify(tile.shape[1] % share) != 0);
+  Value tensor = thread.argument(memory, false, kUnitBytes);
+  if (box.offset != 0)
+    tensor = thread.address(tensor, variables.constant(box.offset));
   thread
       .call("fetchTile",
-            {tile, thread.argument(memory, false, kUnitBytes, map),
-             thread.argument(memory, false, kUnitBytes), thread.index(operand.shape[1]),
-             thread.index(operand.shape[2]), thread.narrow(plane), thread.narrow(operand.row),
-             thread.narrow(operand.depth), barrier},
-            {operand.rows, blocks, rounds ? 1 : 0})
+            {to, whole, remainder, tensor, thread.index(tile.shape[1]), thread.index(tile.shape[2]),
+             box.pitch != 0 ? thread.integer(box.pitch) : thread.index(tile.shape[2]),
+             thread.narrow(tile.plane), thread.narrow(tile.row), thread.narrow(tile.depth),
+             thread.slice(full, stage)},
+            {tile.rows, box.width * kRowUnits / ring.width, blocks, rounds ? 1 : 0})
       .setAligned(true);
 }
 
@@ -225,7 +254,7 @@ void PipedLoop::consume(const Accumulators &sums, ArrayRef<unsigned> loops) {
     return descriptor;
   };
   const int64_t planes = ring.planes;
-  const bool inRegisters = planes > 1 || pipe.ragged;
+  const bool inRegisters = planes > 1 || pipe.feed.isRagged();
   Value columns = describe(ring.columnTiles, "columns");
   Value rowDescriptor = inRegisters ? Value() : describe(ring.rowTiles, "rows");
   AffineExpr done = variables.count(llvm::to_vector(llvm::reverse(loops)));

@@ -20,6 +20,13 @@ public:
   Held multiply();
 
 private:
+  /// What the copy engine takes at once: a tile with rows of `width` elements. `offset` and
+  /// `pitch` are those of a tensor map.
+  struct Box {
+    PipeLayout::Operand tile;
+    int64_t width, offset = 0, pitch = 0;
+  };
+
   void initBarriers();
   void forEachTile(Thread::Body body);
   /// Runs `body` on each stage of a tile, after waiting for its one of `barriers`.
@@ -27,8 +34,10 @@ private:
                     llvm::function_ref<void(mlir::AffineExpr stage)> body);
   void produce();
   void fill(mlir::AffineExpr stage);
-  void fetch(const PipeLayout::Operand &operand, const Memory &memory, mlir::Value tile,
-             int64_t blocks, mlir::Value barrier);
+  Box boxOf(const PipeLayout::Operand &operand) const;
+  void fetchClass(int64_t number, mlir::AffineExpr stage);
+  void fetch(const Box &box, const Memory &memory, mlir::Value to, int64_t blocks,
+             mlir::AffineExpr stage);
   void splitColumns(mlir::AffineExpr stage);
   void consume(const Accumulators &sums, llvm::ArrayRef<unsigned> loops);
   mlir::Value loadRows(mlir::AffineExpr stage);

@@ -1,6 +1,7 @@
 #include "Lowering/Results.h"
 
 #include "Loops/RelayLayout.h"
+#include "Lowering/Fold.h"
 #include "Lowering/Sweep.h"
 
 using namespace mlir;
@@ -93,6 +94,23 @@ static void storeRelaid(Evaluator &evaluator, ArrayRef<Memory> outputs, const In
   });
 }
 
+static void storeSummary(Evaluator &evaluator, ArrayRef<Memory> outputs) {
+  Thread &thread = evaluator.thread;
+  const Variables &variables = thread.variables;
+  const LoopGraph &graph = variables.graph;
+  const Node &summary = *graph.summary();
+  const Held state = fold(evaluator, summary);
+  Access access = variables.summaryTile();
+  llvm::append_range(access, variables.place(graph.summaries.front().access, evaluator.placement));
+  SmallVector<Bound> bounds(access);
+  llvm::append_range(bounds, variables.holes(summary.axes, evaluator.placement));
+  llvm::append_range(bounds, variables.firstCopy(evaluator.variablesOf(summary)));
+  thread.comment("Store this tile's partial state.");
+  for (auto [part, output] : llvm::zip(state.parts, outputs))
+    storeEach(thread, output, positionOf(access, graph.context()), bounds,
+              evaluator.registersOf(summary), [&] { return thread.load(part, state.subscripts); });
+}
+
 void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {
   Thread &thread = evaluator.thread;
   const Variables &variables = thread.variables;
@@ -107,6 +125,8 @@ void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {
   llvm::erase_if(exists,
                  [&](const Bound &bound) { return !setOf(bound.index).intersects(setOf(loops)); });
   auto trip = [&] {
+    if (variables.graph.summary())
+      storeSummary(evaluator, outputs.drop_front());
     if (variables.schedule.relayout)
       storeRelaid(evaluator, outputs, digits);
     else

@@ -1,7 +1,6 @@
 #include "Lowering/StagedLoop.h"
 
 #include "Loops/Target.h"
-#include "Lowering/Sweep.h"
 
 using namespace mlir;
 
@@ -30,91 +29,17 @@ StagedLoop::StagedLoop(Thread &thread, const MemoryMap &inputs, const MatrixLayo
   descriptor.setLoc(thread.named("columns"));
 }
 
-void StagedLoop::fill(AffineExpr buffer, const Substitution &moved,
-                      function_ref<void(Thread::Body, Thread::Body)> arrange) {
-  const Node &operand = *matrix.columns.node;
-  SmallVector<unsigned> directions;
-  AffineExpr slot = variables.constant(0);
-  for (auto [variable, stride] : stage.directions) {
-    directions.push_back(variable);
-    slot = slot + variables[variable] * stride;
-  }
-  directions = Footprint::byStep(variables.indicesOf(operand, stage.placement), directions);
-  int64_t loads = variables.fixedTotal(matrix.pair);
-  LoopGraph::walk(operand, [&](const Node &node) {
-    loads *= std::max<int64_t>(static_cast<int64_t>(variables.graph.points(setOf(node.folded))), 1);
-  });
-  Sweep sweep(thread, directions, 1, arrange ? stage.slots : maxStaged(loads));
-  Substitution all = sweep.substitution;
-  all.insert_range(moved);
-  SmallVector<unsigned> words = toRegisters(variables, matrix.word, "word", all);
-  SmallVector<unsigned> pair = toRegisters(variables, matrix.pair, "member", all);
-  SmallVector<unsigned> inner = llvm::to_vector(llvm::reverse(words));
+PatchFill StagedLoop::fillOf(AffineExpr buffer, const Substitution &moved, bool ahead) const {
+  return {thread, inputs, matrix, stage, patch, buffer, moved, ahead};
+}
 
-  Evaluator evaluator(thread, inputs, substitute(stage.placement, all));
-  evaluator.wanted = sweep.bounds;
-  evaluator.maxHoisted = 0;
-  // A slot that lies whole in memory comes ahead without passing through registers.
-  const auto depth = llvm::to_vector(llvm::concat<const unsigned>(pair, words));
-  const Access access = variables.place(operand.bounds, evaluator.placement);
-  const bool copies =
-      arrange && operand.kind == Node::Kind::Load && operand.fill == 0 &&
-      llvm::all_of(variables.holes(stage.zeroed, evaluator.placement),
-                   [&](const Bound &hole) { return llvm::is_contained(access, hole); }) &&
-      isOneSlot(thread, inputs.at(operand.value), access, depth);
-  auto slotIn = [&](int64_t plane) {
-    return thread.slice(patch, {buffer * planes + plane, slot.replace(all)});
-  };
-  auto fetch = [&] {
-    thread.comment(buffer == 0 ? "Fetch the columns." : "Fetch the next columns ahead.");
-    if (!copies) {
-      evaluator.prepare(operand,
-                        llvm::to_vector(llvm::concat<const unsigned>(sweep.unrolled, depth)));
-      thread.call("startLoads");
-      return;
-    }
-    thread.loop(sweep.unrolled, [&] {
-      thread.when(thread.holds(sweep.bounds),
-                  [&] { copySlot(thread, slotIn(0), inputs.at(operand.value), access, depth); });
-    });
-    thread.call("copyCommit");
-  };
-  auto write = [&] {
-    if (copies)
-      thread.call("copyWait", {}, 0);
-    if (copies && wordFormOf(variables.graph) == WordForm::Exact)
-      return;
-    thread.comment("Stage them in shared memory, four words of depth to a slot.");
-    thread.loop(sweep.unrolled, [&] {
-      Value values = thread.array("words", {planes, 4}), raw;
-      if (copies) {
-        raw = thread.array("raw", 4, !sweep.bounds.empty());
-        thread.when(thread.holds(sweep.bounds),
-                    [&] { thread.call("loadVector", {raw, slotIn(0)}, 4); });
-      }
-      thread.loop(inner, [&] {
-        Value value = copies ? thread.load(raw, variables.count(words))
-                             : elementsOf(evaluator, matrix.columns, stage.zeroed, pair);
-        for (int64_t plane = 0; plane < planes; ++plane)
-          thread.store(wordOf(thread, value, plane, false), values,
-                       {variables.constant(plane), variables.count(words)});
-      });
-      thread.when(thread.holds(sweep.bounds), [&] {
-        for (int64_t plane = 0; plane < planes; ++plane)
-          thread.call("storeVector",
-                      {slotIn(plane), thread.slice(values, variables.constant(plane))}, 4);
-      });
-    });
-  };
-  if (arrange) {
-    arrange(fetch, write);
-    return;
-  }
+void StagedLoop::restage() {
+  PatchFill fill = fillOf(variables.constant(0), Substitution(), false);
   if (thread.repeats())
     thread.sync();
-  thread.loop(sweep.rolled, [&] {
-    fetch();
-    write();
+  thread.loop(fill.turns(), [&] {
+    fill.fetch();
+    fill.write();
   });
   publish();
 }
@@ -199,18 +124,16 @@ void StagedLoop::runAhead(const Accumulators &total) {
     ahead[variables[digit]] = variables[next.back()];
   }
   // The barrier that ends each step also frees the first buffer for the next tile.
-  fill(variables.constant(0), first, [&](Thread::Body fetch, Thread::Body write) {
-    fetch();
-    write();
-  });
+  PatchFill fill = fillOf(variables.constant(0), first, true);
+  fill.fetch();
+  fill.write();
   publish();
   unsigned step = variables.add("step", variables.total(digits), Level::Serial);
   thread.loop(step, [&] {
     thread.bindDigits(digits, variables[step]);
     thread.bindDigits(next, variables[step] + 1);
-    fill((variables[step] + 1) % 2, ahead, [&](Thread::Body fetch, Thread::Body write) {
-      multiply(total, variables[step] % 2, fetch, write);
-    });
+    PatchFill later = fillOf((variables[step] + 1) % 2, ahead, true);
+    multiply(total, variables[step] % 2, [&] { later.fetch(); }, [&] { later.write(); });
     publish();
   });
 }
@@ -221,22 +144,11 @@ Held StagedLoop::run() {
     runAhead(total);
     return total.held;
   }
-  IndexSet needed = setOf(variables.indicesOf(*matrix.columns.node, stage.placement));
-  for (const Bound &hole : variables.holes(stage.zeroed, stage.placement))
-    needed |= setOf(hole.index);
-  needed = setOf(variables.select(needed, {Level::Serial}));
-  // A reduction that is broadcast back runs the product in a loop of its own, which restages the
-  // patch. What was staged outside that loop would be gone.
-  bool isRestaged = false;
-  for (const Node &node : variables.graph.nodes)
-    for (unsigned axis : node.folded)
-      isRestaged |= node.broadcastsBack && needed.intersects(setOf(variables.scheduled[axis]));
-  auto stageColumns = [&] { fill(variables.constant(0), Substitution()); };
   thread.loop(serial, [&] {
-    if (isRestaged)
-      stageColumns();
+    if (stage.refillLoops)
+      thread.hoist(*stage.refillLoops, [&] { restage(); });
     else
-      thread.hoist(needed, stageColumns);
+      restage();
     multiply(total, variables.constant(0), [] {}, [] {});
   });
   return total.held;

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "Lowering/Accumulators.h"
-#include "Lowering/Fragments.h"
+#include "Lowering/PatchFill.h"
 
 namespace fusec::lowering {
 
@@ -19,10 +19,9 @@ public:
   Held run();
 
 private:
-  /// Fills one buffer of the patch, with the digits in `moved` at other values. `arrange` places
-  /// the loads and the stores; without it they go in rounds, between two barriers.
-  void fill(mlir::AffineExpr buffer, const Substitution &moved,
-            llvm::function_ref<void(Thread::Body fetch, Thread::Body write)> arrange = nullptr);
+  PatchFill fillOf(mlir::AffineExpr buffer, const Substitution &moved, bool ahead) const;
+  /// Fills the patch between two barriers.
+  void restage();
   void publish();
   /// Multiplies what one buffer holds. `afterLoads` and `whileRunning` are places for other work.
   void multiply(const Accumulators &total, mlir::AffineExpr buffer, Thread::Body afterLoads,

@@ -50,7 +50,7 @@ Value Thread::argument(const Memory &memory, bool written, int64_t alignment, Te
     type = builder.getF32Type();
   return bindArgument(
       builder.getAttr<BindingAttr>(memory.source, memory.index, written, alignment, map), type,
-      memory.name + (map ? "_map" : ""));
+      memory.name + (map && map.getRemainder() ? "_last" : "") + (map ? "_map" : ""));
 }
 
 Value Thread::seed() {
@@ -64,9 +64,28 @@ unsigned Thread::define(const Twine &name, AffineExpr extent, Value value) {
   return variable;
 }
 
+AffineExpr Thread::bindBlockDigit(unsigned digit, AffineExpr spelt) {
+  // A grid that runs has fewer than 2^31 blocks and no empty digit, so 32-bit division serves.
+  const Value operands[] = {index(spelt, isa<AffineDimExpr>(spelt) ? "" : "rest"),
+                            openSize(variables.extents[digit], variables.names[digit] + "s", true)};
+  auto divide = [&](AffineExpr how, const Twine &name) -> Value {
+    return IndexOp::create(builder, named(name), builder.getI32Type(), AffineMap::get(1, 1, how),
+                           operands);
+  };
+  const AffineExpr dividend = builder.getAffineDimExpr(0), divisor = builder.getAffineSymbolExpr(0);
+  bind(digit, divide(dividend % divisor, variables.names[digit]));
+  return variables[define("rest", variables.constant(INT32_MAX),
+                          divide(dividend.floorDiv(divisor), "rest"))];
+}
+
 void Thread::bindDigits(ArrayRef<unsigned> digits, AffineExpr spelt) {
   for (unsigned digit : digits) {
     AffineExpr extent = variables.extents[digit];
+    if (variables.levels[digit] == Level::Grid && digit != digits.back() &&
+        !fuse::asConstant(extent) && fuse::rangeOf(spelt, variables.extents).fitsInt32()) {
+      spelt = bindBlockDigit(digit, spelt);
+      continue;
+    }
     AffineExpr value = variables.simplify(digit == digits.back() ? spelt : spelt % extent);
     Value computed = compute(value, variables.names[digit], false);
     // Every digit of a thread's or block's number fits an int.

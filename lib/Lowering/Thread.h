@@ -150,7 +150,12 @@ private:
   mlir::Value valueOf(unsigned variable) const;
   mlir::Value valueOf(Abbreviation &abbreviation);
   mlir::AffineExpr overOperands(mlir::AffineExpr expr, Operands &operands);
+  /// Binds a grid digit of open extent, and returns what is left of `spelt` for the next ones.
+  mlir::AffineExpr bindBlockDigit(unsigned digit, mlir::AffineExpr spelt);
+  /// A size that is computed once; `narrowed` if the caller knows it to fit an `int`.
+  mlir::Value openSize(mlir::AffineExpr size, const llvm::Twine &name, bool narrowed = false);
   mlir::Value compute(mlir::AffineExpr expr, const llvm::Twine &name, bool abbreviated);
+  mlir::Value clamped(mlir::AffineExpr expr);
   /// `size` as the limit of `index`, by name if it is the extent of the axis that that runs along.
   mlir::Value limit(mlir::AffineExpr index, mlir::AffineExpr size);
   mlir::Value compare(mlir::arith::CmpIPredicate predicate, mlir::Value left, mlir::Value right);
@@ -159,6 +164,8 @@ private:
   llvm::SmallVector<Scope> scopes;
   llvm::SmallVector<Abbreviation> abbreviations;
   llvm::DenseMap<const Axis *, mlir::Value> namedExtents;
+  llvm::DenseMap<std::pair<mlir::AffineExpr, int>, mlir::Value> openSizes;
+  llvm::DenseMap<mlir::AffineExpr, llvm::SmallVector<mlir::Value, 1>> clampedValues;
   int64_t sharedEnd = 0;
 };
 

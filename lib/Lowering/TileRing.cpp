@@ -1,15 +1,17 @@
 #include "Lowering/TileRing.h"
 
+#include "Loops/Target.h"
+
 using namespace mlir;
 
 namespace fusec::lowering {
 
 using fuse::Level;
 
-void packColumns(Thread &thread, const Memory &columns, const std::optional<Memory> &padded,
+void packOperand(Thread &thread, const Memory &operand, const std::optional<Memory> &padded,
                  const std::optional<Memory> &cross) {
   Variables &variables = thread.variables;
-  const fuse::TensorType type = padded ? padded->type : columns.type;
+  const fuse::TensorType type = padded ? padded->type : operand.type;
   const AffineExpr size = fuse::simplify(type.getNumElements());
   const int64_t unit = kUnitBytes / type.getElementBytes();
   const unsigned lane = variables.add("i", unit, Level::Register);
@@ -26,7 +28,7 @@ void packColumns(Thread &thread, const Memory &columns, const std::optional<Memo
               {variables.simplify(number % units * unit + variables[lane]),
                variables.graph.axes[product.folded.front()].extent}};
   }
-  const Held held = loadHeld(thread, columns, access, 0);
+  const Held held = loadHeld(thread, operand, access, 0);
   auto element = [&] { return thread.load(held.parts.front(), held.subscripts); };
   if (padded)
     storeEach(thread, *padded, place.index, place, lane, element);
@@ -40,7 +42,7 @@ TileRing::TileRing(Thread &thread, const MatrixLayout &matrix, const PipeLayout 
     : thread(thread), variables(thread.variables), matrix(matrix), pipe(pipe),
       sources(std::move(sources)), element(fuse::typeOf(pipe.rows.load->value).getElementType()),
       planes(planesOf(wordFormOf(variables.graph))), width(variables.schedule.sizeOf(Level::Depth)),
-      rowPitch(width * pitchOf(pipe.ragged) / kTileRowBytes) {
+      rowPitch(width * pipe.feed.pitch() / kTileRowBytes) {
   const int64_t stages = variables.schedule.stages;
   // Swizzled tiles come first, since their pattern starts at a multiple of 1,024 bytes.
   columnTiles = thread.shared("column_tiles", {stages, planes, pipe.columns.rows * width}, element);
@@ -52,40 +54,44 @@ AffineExpr TileRing::planeOf(const PipeLayout::Operand &operand) const {
   return exists ? operand.plane : operand.plane % operand.shape[0];
 }
 
-void TileRing::copy(const PipeLayout::Operand &operand, const Memory &memory, Value tile,
-                    int64_t threads, const Substitution &moved) const {
-  const AffineExpr height = operand.shape[1];
-  const bool isWhole = thread.isCertain({operand.row + operand.rows - 1, height});
-  thread
-      .call("copyTile",
-            {tile, thread.argument(memory, false, memory.mayBeUnaligned() ? kUnitBytes : 0),
-             thread.index(planeOf(operand) * height + operand.row),
-             isWhole ? thread.integer(operand.rows) : thread.index(height - operand.row),
-             thread.narrow(operand.depth.replace(moved))},
-            {operand.rows, threads, cast<AffineConstantExpr>(operand.shape[2]).getValue()})
-      .setAligned(memory.mayBeUnaligned());
-}
-
 SmallVector<unsigned> TileRing::partsOf(const PipeLayout::Operand &operand) const {
   return variables.select(setOf(operand.first), {Level::Register});
 }
 
-void TileRing::loadRows(Value words, AffineExpr stage, AffineExpr step) const {
+void TileRing::loadRagged(Value words, AffineExpr stage, AffineExpr step) const {
   const PipeLayout::Operand &rows = pipe.rows;
-  const Value raw =
-      element.isF32() ? thread.array("raw", 4) : thread.slice(words, variables.constant(0));
-  const Value start =
-      thread.address(rowTiles, {stage, (rows.first + variables.count(matrix.w) * 16) * rowPitch});
-  if (pipe.ragged) {
-    const int64_t length = cast<AffineConstantExpr>(rows.shape[2]).getValue();
-    const int64_t unit = width * kUnitBytes / kTileRowBytes;
-    const AffineExpr shift = (planeOf(rows) * rows.shape[1] + rows.row) * (length % unit) % unit;
-    thread.call("loadRaggedFragment", {raw, start, thread.index(step), thread.narrow(shift)},
-                length);
+  const int64_t unit = width * kUnitBytes / kTileRowBytes;
+  const int64_t slack = rowPitch - width;
+  const int64_t excess = cast<AffineConstantExpr>(rows.shape[2]).getValue() % slack;
+  const AffineExpr inTile = rows.first + rows.inner, inTensor = startOf(rows) + inTile;
+  const AffineExpr place = inTensor % pipe.feed.classes * (rows.rows / pipe.feed.classes) +
+                           inTile.floorDiv(pipe.feed.classes);
+  const unsigned half = variables.add("half", 2, Level::Register);
+  const AffineExpr depth =
+      (step * 2 + variables[half]) * unit + variables.count(matrix.t) * (unit / 4);
+  thread.loop({half, matrix.h.front()}, [&] {
+    const Value from =
+        thread.address(rowTiles, {stage, place * rowPitch + inTensor * excess % slack + depth});
+    const bool straddles = !element.isF32() && excess % 2 != 0;
+    thread.store(
+        thread.call("loadWord", from, straddles ? 1 : 0, thread.builder.getF32Type()).getResult(),
+        words, variables.count({matrix.h.front(), half}));
+  });
+}
+
+void TileRing::loadRows(Value words, AffineExpr stage, AffineExpr step) const {
+  // The copy engine rounds on the way.
+  const bool converts = element.isF32() &&
+                        (planes > 1 || !Target::of(variables.graph.program().getArch()).warpgroups);
+  const Value raw = converts ? thread.array("raw", 4) : thread.slice(words, variables.constant(0));
+  if (pipe.feed.isRagged()) {
+    loadRagged(raw, stage, step);
   } else {
-    thread.call("loadFragment", {raw, start, thread.index(step)});
+    const AffineExpr first = pipe.rows.first + variables.count(matrix.w) * 16;
+    thread.call("loadFragment",
+                {raw, thread.address(rowTiles, {stage, first * rowPitch}), thread.index(step)});
   }
-  if (!element.isF32())
+  if (!converts)
     return;
   const unsigned word = variables.add("word", 4, Level::Register);
   thread.loop(word, [&] {

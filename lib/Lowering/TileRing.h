@@ -13,9 +13,9 @@ struct TileSources {
   llvm::SmallVector<Memory, 2> columns;
 };
 
-/// Writes a kernel that copies `columns` into the wider rows of `padded`, and their cross terms
+/// Writes a kernel that copies `operand` into the wider rows of `padded`, and their cross terms
 /// into `cross`. Either may be missing.
-void packColumns(Thread &thread, const Memory &columns, const std::optional<Memory> &padded,
+void packOperand(Thread &thread, const Memory &operand, const std::optional<Memory> &padded,
                  const std::optional<Memory> &cross);
 
 struct TileRing {
@@ -26,9 +26,10 @@ struct TileRing {
 
   /// The operand's plane, or another that exists if the digits have run past the last.
   mlir::AffineExpr planeOf(const PipeLayout::Operand &operand) const;
-  /// `threads` threads start copying a tile, at the place that the digits have after `moved`.
-  void copy(const PipeLayout::Operand &operand, const Memory &memory, mlir::Value tile,
-            int64_t threads, const Substitution &moved = Substitution()) const;
+  /// The tile's first row, counted through all planes.
+  mlir::AffineExpr startOf(const PipeLayout::Operand &operand) const {
+    return planeOf(operand) * operand.shape[1] + operand.row;
+  }
   /// The register digits that tell a thread's parts of the operand's tile apart.
   llvm::SmallVector<unsigned> partsOf(const PipeLayout::Operand &operand) const;
   /// Loads a thread's words of the rows for one instruction, as `words[plane][4]`.
@@ -44,6 +45,9 @@ struct TileRing {
   const int64_t planes, width, rowPitch;
   /// `[stage][element]`, and `[stage][plane][element]`.
   mlir::Value rowTiles, columnTiles;
+
+private:
+  void loadRagged(mlir::Value words, mlir::AffineExpr stage, mlir::AffineExpr step) const;
 };
 
 } // namespace fusec::lowering

@@ -110,15 +110,20 @@ public:
       });
   }
 
+  void storeOne(Value value) const {
+    if (Value inside = thread.holds(bounds))
+      thread.call("storeOneIf", {thread.address(pointer, position), value, inside});
+    else
+      thread.store(value, pointer, position);
+  }
+
   /// Moves the elements that `lane` counts through: `array[subscripts]` at each.
   void move(bool written, unsigned lane, Value array, ArrayRef<AffineExpr> subscripts) const {
     auto one = [&] {
-      thread.when(thread.holds(bounds), [&] {
-        if (written)
-          thread.store(thread.load(array, subscripts), pointer, position);
-        else
-          thread.store(thread.load(pointer, position), array, subscripts);
-      });
+      if (written)
+        return storeOne(thread.load(array, subscripts));
+      thread.when(thread.holds(bounds),
+                  [&] { thread.store(thread.load(pointer, position), array, subscripts); });
     };
     int64_t width = variables.sizeOf(lane);
     if (width == 1) {
@@ -131,15 +136,17 @@ public:
     for (const Bound &bound : cut)
       whole.push_back(
           {bound.index.replace(variables[lane], variables.constant(width - 1)), bound.size});
-    auto all = [&] {
+    auto all = [&](Value wanted) {
       Value near = startOf(lane, array, subscripts);
       Value far = thread.address(pointer, first.position);
-      (written ? thread.call("storeVector", {far, near}, width)
+      (written ? thread.call("storeIf", {far, near, wanted ? wanted : thread.truth(true)}, width)
                : thread.call("loadVector", {near, far}, width))
           .setAligned(memory.mayBeUnaligned());
     };
+    if (written && cut.empty())
+      return all(thread.holds(whole));
     auto each = [&] { thread.loop(lane, one); };
-    thread.when(thread.holds(whole), all, cut.empty() ? nullptr : Thread::Body(each));
+    thread.when(thread.holds(whole), [&] { all({}); }, cut.empty() ? nullptr : Thread::Body(each));
   }
 
   Thread &thread;
@@ -292,11 +299,7 @@ void storeEach(Thread &thread, const Memory &memory, AffineExpr position, ArrayR
   Reach reach = scalar.with(variables.spell(run, subscript));
   if (width == 1 || !reach.runsAlong(lane)) {
     scalar.anchor(true, 1);
-    thread.loop(registers, [&] {
-      Value value = element();
-      thread.when(thread.holds(scalar.bounds),
-                  [&] { thread.store(value, scalar.pointer, scalar.position); });
-    });
+    thread.loop(registers, [&] { scalar.storeOne(element()); });
     return;
   }
   reach.anchor(true, width);

@@ -31,18 +31,31 @@ public:
   }
 
 private:
+  void copy(const PipeLayout::Operand &operand, const Memory &memory, Value tile,
+            const Substitution &moved) const {
+    const AffineExpr height = operand.shape[1];
+    const bool isWhole = thread.isCertain({operand.row + operand.rows - 1, height});
+    thread
+        .call("copyTile",
+              {tile, thread.argument(memory, false, memory.mayBeUnaligned() ? kUnitBytes : 0),
+               thread.index(ring.startOf(operand)),
+               isWhole ? thread.integer(operand.rows) : thread.index(height - operand.row),
+               thread.narrow(operand.depth.replace(moved))},
+              {operand.rows, thread.workers, cast<AffineConstantExpr>(operand.shape[2]).getValue()})
+        .setAligned(memory.mayBeUnaligned());
+  }
+
   /// Starts copying the tiles of this turn of the loops. Past the last, the batch is empty.
   void fetch(AffineExpr turn) {
     const Substitution moved = variables.spell(digits, turn);
     const AffineExpr stage = turn % stages;
     thread.when(thread.holds(Bound{turn, variables.total(digits)}), [&] {
-      ring.copy(ring.pipe.rows, ring.sources.rows, thread.slice(ring.rowTiles, stage),
-                thread.workers, moved);
+      copy(ring.pipe.rows, ring.sources.rows, thread.slice(ring.rowTiles, stage), moved);
       for (auto [plane, memory] : llvm::enumerate(ring.sources.columns))
-        ring.copy(ring.pipe.columns, memory,
-                  thread.slice(ring.columnTiles,
-                               {stage, variables.constant(static_cast<int64_t>(plane))}),
-                  thread.workers, moved);
+        copy(ring.pipe.columns, memory,
+             thread.slice(ring.columnTiles,
+                          {stage, variables.constant(static_cast<int64_t>(plane))}),
+             moved);
     });
     thread.call("copyCommit");
   }

@@ -58,13 +58,17 @@ struct Buffer {
   Size bytes;
 };
 
-/// How the copy engine reads boxes of a dense tensor, with the 128-byte swizzle.
+/// How the copy engine reads boxes of a tensor. Rows of `kSwizzledBytes` are swizzled.
 struct TensorMapPlan {
+  static constexpr int64_t kSwizzledBytes = 128;
+
   ElementType element = ElementType::F32;
   bool roundToTf32 = false;
-  /// Outermost axis first.
-  std::vector<Size> shape;
-  std::vector<int64_t> box;
+  /// Planes, rows and elements.
+  std::vector<Size> shape, box;
+  /// The elements before the first row, and from each row to the next.
+  int64_t offset = 0;
+  Size pitch;
 };
 
 /// One argument of a kernel.

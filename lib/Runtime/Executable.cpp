@@ -12,7 +12,7 @@ using namespace llvm;
 
 namespace fusec {
 
-constexpr size_t kMaxMapRank = 5;
+constexpr size_t kMapRank = 3;
 /// A kernel's arguments have 4 KB in all, so no more maps than this fit.
 constexpr size_t kMaxMaps = 4096 / sizeof(CUtensorMap);
 
@@ -26,15 +26,13 @@ static CUtensorMapDataType mapDataType(const TensorMapPlan &plan) {
 /// Leaves `map` as it is if the tensor is empty, since the driver describes no such tensor.
 static Error encodeMap(const CudaDriver &driver, const TensorMapPlan &plan, CUdeviceptr address,
                        ArrayRef<int64_t> dims, CUtensorMap &map) {
-  size_t rank = plan.shape.size();
-  if (rank > kMaxMapRank)
-    return fail(Fault::Internal, "a tensor map has {0} axes", rank);
+  if (plan.shape.size() != kMapRank || plan.box.size() != kMapRank)
+    return fail(Fault::Internal, "a tensor map has {0} axes", plan.shape.size());
   // The driver counts from the innermost axis, and takes no stride for that one.
-  std::array<cuuint64_t, kMaxMapRank> sizes{}, strides{};
-  std::array<cuuint32_t, kMaxMapRank> box{}, steps{};
-  cuuint64_t stride = bytesOf(plan.element);
-  for (size_t axis = 0; axis < rank; ++axis) {
-    Expected<int64_t> size = evaluateSize(plan.shape[rank - 1 - axis], dims);
+  std::array<cuuint64_t, kMapRank> sizes{};
+  std::array<cuuint32_t, kMapRank> box{}, steps{};
+  for (size_t axis = 0; axis < kMapRank; ++axis) {
+    Expected<int64_t> size = evaluateSize(plan.shape[kMapRank - 1 - axis], dims);
     if (!size)
       return size.takeError();
     if (*size == 0)
@@ -43,14 +41,18 @@ static Error encodeMap(const CudaDriver &driver, const TensorMapPlan &plan, CUde
     if (*size > INT32_MAX)
       return fail(Fault::Input, "the sizes are too large: a matrix has an axis of {0}", *size);
     sizes[axis] = *size;
-    strides[axis] = stride *= *size;
-    box[axis] = plan.box[rank - 1 - axis];
+    box[axis] = plan.box[kMapRank - 1 - axis].evaluate(dims).value_or(0);
     steps[axis] = 1;
   }
+  const int64_t bytes = bytesOf(plan.element);
+  const cuuint64_t rowBytes = plan.pitch.evaluate(dims).value_or(0) * bytes;
+  const cuuint64_t strides[] = {rowBytes, rowBytes * sizes[1]};
+  const bool swizzles = box[0] * bytes == TensorMapPlan::kSwizzledBytes;
   return driver.check(driver.cuTensorMapEncodeTiled(
-                          &map, mapDataType(plan), rank, reinterpret_cast<void *>(address),
-                          sizes.data(), strides.data(), box.data(), steps.data(),
-                          CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                          &map, mapDataType(plan), kMapRank,
+                          reinterpret_cast<void *>(address + plan.offset * bytes), sizes.data(),
+                          strides, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                          swizzles ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
                           CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                       "describe a tensor to the copy engine");
 }

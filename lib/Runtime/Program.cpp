@@ -50,7 +50,7 @@ struct Walker : Stream {
   FUSEC_RECORD(Requirement, size, message)
   FUSEC_RECORD(Signature, name, dims, params, results, requirements, seeded)
   FUSEC_RECORD(Buffer, name, element, offset, bytes)
-  FUSEC_RECORD(TensorMapPlan, element, roundToTf32, shape, box)
+  FUSEC_RECORD(TensorMapPlan, element, roundToTf32, shape, box, offset, pitch)
   FUSEC_RECORD(Argument, source, index, alignment, map)
   FUSEC_RECORD(KernelLaunch, name, arguments, blocks, maxBlocks, threads, sharedBytes, cluster)
   FUSEC_RECORD(LaunchPlan, signature, arch, buffers, workspaceBytes, kernels)

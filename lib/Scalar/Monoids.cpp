@@ -62,6 +62,9 @@ constexpr double kEmptySum[] = {0}, kEmptyMax[] = {-kInfinity}, kEmptyMin[] = {k
 constexpr double kEmptyMoments[] = {0, 0, 0}, kEmptyLogSumExp[] = {-kInfinity, 0};
 constexpr double kEmptyExtremes[] = {-kInfinity, kInfinity};
 
+constexpr Monoid::Share kMomentShares[] = {{0, "add"}, {0, "add"}, {1, "add"}};
+constexpr Monoid::Share kLogSumExpShares[] = {{0, "maximum"}, {1, "add"}};
+
 constexpr Monoid kMonoids[] = {
     {.name = "sum",
      .components = kSum,
@@ -99,6 +102,7 @@ constexpr Monoid kMonoids[] = {
      .deviceAdd = "addMoments",
      .deviceMerge = "mergeMoments",
      .deviceSweeps = {"gatherTotal", "totalToMean", "gatherSquares"},
+     .shares = kMomentShares,
      .cost = 8},
     {.name = "logsumexp",
      .components = kLogSumExp,
@@ -109,6 +113,7 @@ constexpr Monoid kMonoids[] = {
      .deviceAdd = "addLogSumExp",
      .deviceMerge = "mergeLogSumExp",
      .deviceSweeps = {"gatherTop", "", "gatherExp"},
+     .shares = kLogSumExpShares,
      .cost = 8},
 };
 

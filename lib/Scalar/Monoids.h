@@ -25,6 +25,13 @@ struct Monoid {
   /// A cheaper way to fill an empty state from elements that are all at hand: the first function
   /// takes each in, the second, if any, runs once, and the third takes each in again.
   llvm::StringLiteral deviceSweeps[3] = {"", "", ""};
+  /// How threads share such sweeps: for each component, which of the two gathers it, and the scalar
+  /// function that joins what two threads have gathered.
+  struct Share {
+    unsigned sweep;
+    llvm::StringLiteral join;
+  };
+  llvm::ArrayRef<Share> shares;
   /// Roughly how many instructions taking in one element costs.
   unsigned cost = 1;
 };

@@ -128,7 +128,7 @@ double Estimator::fetch(const Step &step, const Spread &spread, double times, bo
   const LevelMask trip = kBlock | levels(Level::Pass), whole = kBlock | kRolled | Spread::kOuter;
   const double once = spread.blocks(whole, kSectorBytes) * kSectorBytes;
   // Blocks share the caches in proportion to their threads.
-  const double company = (isStaged ? 256 : 1024) / threads;
+  const double company = (isStaged ? 256 : work.product ? 1024 : 1536) / threads;
   if (isStaged)
     level2Bytes += spread.blocks(trip, kSectorBytes) * kSectorBytes * times;
   else if (once * company > kLevel1Bytes)
@@ -177,17 +177,19 @@ Estimator::Need Estimator::load(const Step &step, unsigned loop) {
   if (work.product && stream.bytes > kLevel1Bytes)
     waits += loops[loop].trips * vectors *
              (schedule.loop == MainLoop::Direct ? kOperandWait : kOperandLineWait * lines);
+  else if (stream.bytes > kLevel1Bytes)
+    waits += loops[loop].trips * vectors * lines * kLineWait;
   loops[loop].wait = std::max(loops[loop].wait, fetch(step, spread, loops[loop].trips));
   return {elements, elements};
 }
 
-void Estimator::joinThreads(const Step &step, unsigned loop) {
+void Estimator::joinThreads(const Step &step, unsigned loop, bool sharesSweeps) {
   const double elements = size(step.axes, kThread), parts = step.components;
   const double merge = parts > 1 ? 2 * step.cost : 1;
   const double rounds = std::log2(size(step.folded, levels(Level::Lane)));
-  issue(loop, elements * rounds * (parts + merge));
+  issue(loop, elements * rounds * (parts + (sharesSweeps ? parts : merge)));
   wavefronts += loops[loop].trips * elements * rounds * parts;
-  waits += loops[loop].trips * rounds * kShuffleWait;
+  waits += loops[loop].trips * rounds * kShuffleWait * (sharesSweeps ? 2 : 1);
   const double warps = size(step.folded, levels(Level::Warp));
   if (warps == 1)
     return;
@@ -201,7 +203,8 @@ Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoist
   const bool isProduct = step.kind == Kind::Contract;
   if (isProduct && schedule.loop != MainLoop::Direct)
     return schedule.loop == MainLoop::Staged ? staged(step, loop) : piped(step, loop);
-  const unsigned inner = enter(loop, step.folded);
+  const bool isSummary = work.summary == &step - work.steps.begin();
+  const unsigned inner = isSummary ? loop : enter(loop, step.folded);
   const double state = size(step.axes, kThread) * step.components;
   double peak = 0, larger = 0, smaller = 0;
   for (unsigned operand : step.operands) {
@@ -213,7 +216,8 @@ Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoist
     larger = std::max(larger, need.kept);
   }
   double perTerm = step.cost, run = size(step.folded, kThread);
-  if (step.components > 1 && run > 1 && step.operands.size() == 1)
+  const bool sweeps = step.components > 1 && run > 1 && step.operands.size() == 1;
+  if (sweeps)
     perTerm = 4 + 2 * step.cost / run;
   if (isProduct) {
     const Liveness live = liveness(work.all);
@@ -223,7 +227,7 @@ Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoist
     perTerm += isProduct ? 0.1 : step.components;
   issue(inner, size(step.axes | step.folded, kThread) * perTerm * (isProduct ? kFmaCycles : 1));
   issue(loop, state);
-  joinThreads(step, loop);
+  joinThreads(step, loop, sweeps && inner == loop);
   // A product's larger operand passes through; a long sum keeps a second state.
   if (isProduct)
     return {state, state * (size(step.folded, kThread | kRolled) > 512 ? 2 : 1) + smaller +
@@ -242,20 +246,27 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
                (schedule.loop == MainLoop::Direct ? kDirectPartialBytes : kPartialSectorBytes) *
                    (sectors - whole) +
                kStoredLineBytes * spread.blocks(mask, kLineBytes, width));
+  const bool isDirect = schedule.loop == MainLoop::Direct;
+  const double ragged = sectors / whole - 1, copies = size(~work.stored, levels(Level::Grid));
+  memoryBytes +=
+      stream.bytes *
+      (copies + (isDirect ? kDirectRaggedShare * std::pow(std::min(1.0, ragged), 2) : 0));
+  if (stream.bytes <= kLevel2Bytes)
+    return;
+
   const auto bytes = static_cast<double>(stream.elementBytes);
   const double run = static_cast<double>(spread.run(kBlock | levels(Level::Pass))) * bytes;
   const double stored = std::min(static_cast<double>(spread.run(mask, width)), 128.0) * bytes;
   memoryBytes +=
-      stream.bytes * size(~work.stored, levels(Level::Grid)) *
-      (stream.bytes > kLevel2Bytes
-           ? 1 +
-                 runShare(schedule.loop != MainLoop::Staged ? kDirectRunBytes
-                          : sectors > whole                 ? kRaggedRunBytes
-                                                            : kWriteRunBytes,
-                          run) +
-                 kStoreRunBytes / stored +
-                 (schedule.loop == MainLoop::Direct ? 0 : kRaggedShare * (sectors / whole - 1))
-           : 1);
+      stream.bytes * copies *
+      (runShare(schedule.loop == MainLoop::Staged ? kWriteRunBytes : kDirectRunBytes, run) +
+       kStoreRunBytes / stored + (isDirect ? 0 : kRaggedShare * ragged));
+  // A sector that several blocks write in parts may reach memory in parts.
+  const LevelMask life = kBlock | kRolled;
+  const double shared =
+      spread.blocks(life, kSectorBytes) * kSectorBytes / (spread.elements(life) * bytes) - 1;
+  memoryBytes +=
+      stream.bytes * (isDirect ? kDirectSharedSectors : kSharedSectors) * std::min(1.0, shared);
 }
 
 void Estimator::store(const Stream &stream, unsigned loop) {
@@ -334,8 +345,13 @@ Estimate Estimator::run() {
   issue(0, 10 + 3 * static_cast<double>(digits.size()));
   const unsigned loop = enter(0, work.stored);
   double peak = 0;
+  if (work.summary) {
+    const Need need = fold(work.steps[*work.summary], loop, kMaxHoisted);
+    issue(loop, 10 + 3 * need.kept);
+    peak = need.peak;
+  }
   if (std::optional<unsigned> crossing = work.crossings[schedule.relayout]) {
-    peak = relay(*crossing, loop).peak;
+    peak = std::max(peak, relay(*crossing, loop).peak);
   } else {
     for (const auto &[source, stream] : work.stores) {
       peak = std::max(peak, visit(source, loop, kMaxHoisted).peak);

@@ -60,41 +60,47 @@ static void prune(GroupOp group) {
     }
 }
 
-void cutGroup(GroupOp group, Operation *reduction, const Schedule &schedule, AffineExpr partials) {
-  OpBuilder builder(group);
-  const TensorType state = typeOf(reduction->getResult(0));
-  auto withLeading = [&](AffineExpr size) {
-    SmallVector<AffineExpr> shape{size};
-    llvm::append_range(shape, state.getShape());
-    return TensorType::get(shape, builder.getF32Type());
-  };
-  const size_t components = reduction->getNumResults();
-  auto first = GroupOp::create(
-      builder, reduction->getLoc(), SmallVector<Type>(components, withLeading(partials)),
-      group.getName(), group.getInputs(), builder.getAttr<ScheduleAttr>(schedule),
-      builder.getStringAttr("its reduction spans blocks"));
-  IRMapping copies;
-  group.getRegion().cloneInto(&first.getRegion(), copies);
-  first.getBody()->getTerminator()->setOperands(copies.lookup(reduction)->getResults());
-  prune(first);
+static TensorType withLeading(AffineExpr size, Operation *reduction) {
+  SmallVector<AffineExpr> shape{size};
+  llvm::append_range(shape, typeOf(reduction->getResult(0)).getShape());
+  return TensorType::get(shape, Float32Type::get(reduction->getContext()));
+}
 
-  group.setName((group.getName() + "_finish").str());
-  group.getInputsMutable().append(first.getOutputs());
-  SmallVector<Value> states = llvm::map_to_vector(first.getOutputs(), [&](Value output) -> Value {
+SmallVector<Type> partialTypes(Operation *reduction, AffineExpr partials) {
+  return SmallVector<Type>(reduction->getNumResults(), withLeading(partials, reduction));
+}
+
+void mergePartials(Operation *reduction, ValueRange partials) {
+  auto group = reduction->getParentOfType<GroupOp>();
+  group.getInputsMutable().append(partials);
+  SmallVector<Value> states = llvm::map_to_vector(partials, [&](Value output) -> Value {
     return group.getBody()->addArgument(output.getType(), output.getLoc());
   });
-  builder.setInsertionPoint(reduction);
+  OpBuilder builder(reduction);
   auto reduce = dyn_cast<ReduceOp>(reduction);
-  auto merge =
-      ReduceOp::create(builder, reduction->getLoc(),
-                       SmallVector<Type>(components, withLeading(builder.getAffineConstantExpr(1))),
-                       reduce ? reduce.getMonoid() : "sum", states, ArrayRef<int64_t>{0});
-  AffineMap squeezed = builder.getMultiDimIdentityMap(state.getRank())
+  auto merge = ReduceOp::create(builder, reduction->getLoc(),
+                                partialTypes(reduction, builder.getAffineConstantExpr(1)),
+                                reduce ? reduce.getMonoid() : "sum", states, ArrayRef<int64_t>{0});
+  AffineMap squeezed = builder.getMultiDimIdentityMap(typeOf(reduction->getResult(0)).getRank())
                            .insertResult(builder.getAffineConstantExpr(0), 0);
   for (auto [result, merged] : llvm::zip(reduction->getResults(), merge.getStates()))
     result.replaceAllUsesWith(ViewOp::create(builder, reduction->getLoc(), result.getType(), merged,
                                              squeezed, FloatAttr()));
   prune(group);
+}
+
+void cutGroup(GroupOp group, Operation *reduction, const Schedule &schedule, AffineExpr partials) {
+  OpBuilder builder(group);
+  auto first =
+      GroupOp::create(builder, reduction->getLoc(), partialTypes(reduction, partials),
+                      group.getName(), group.getInputs(), builder.getAttr<ScheduleAttr>(schedule),
+                      builder.getStringAttr("its reduction spans blocks"));
+  IRMapping copies;
+  group.getRegion().cloneInto(&first.getRegion(), copies);
+  first.getBody()->getTerminator()->setOperands(copies.lookup(reduction)->getResults());
+  prune(first);
+  group.setName((group.getName() + "_finish").str());
+  mergePartials(reduction, first.getOutputs());
 }
 
 } // namespace fusec::tiling

@@ -19,6 +19,12 @@ struct Cut {
 /// The reductions at which a cut may pay.
 llvm::SmallVector<Cut> findCuts(const Workload &work);
 
+/// The types of `partials` copies of the reduction's states.
+llvm::SmallVector<mlir::Type> partialTypes(mlir::Operation *reduction, mlir::AffineExpr partials);
+
+/// Makes the reduction's group merge those states instead.
+void mergePartials(mlir::Operation *reduction, mlir::ValueRange partials);
+
 /// Moves the reduction, and what it needs, to a new group before `group`. That one gets `schedule`,
 /// and stores `partials` copies of the states, which `group` then merges.
 void cutGroup(fuse::GroupOp group, mlir::Operation *reduction, const fuse::Schedule &schedule,

@@ -20,7 +20,7 @@ private:
   static constexpr LevelMask kBlock =
       levels(Level::Register, Level::Depth, Level::Lane, Level::Warp);
   static constexpr LevelMask kRolled = levels(Level::Pass, Level::Serial);
-  static constexpr double kSectorBytes = 32, kLineBytes = 128;
+  static constexpr double kSectorBytes = fusec::kSectorBytes, kLineBytes = 128;
 
   /// A rolled loop. The first is the kernel's body.
   struct Loop {
@@ -67,7 +67,7 @@ private:
   /// Counts the bytes that a block gets from L2 and from memory, and returns the wait for them.
   double fetch(const Step &step, const Spread &spread, double times, bool isStaged = false);
   Need fold(const Step &step, unsigned loop, double maxHoisted);
-  void joinThreads(const Step &step, unsigned loop);
+  void joinThreads(const Step &step, unsigned loop, bool sharesSweeps);
   void store(const Stream &stream, unsigned loop);
   void write(const Stream &stream, const Spread &spread, LevelMask mask, int64_t width,
              double times);
@@ -76,6 +76,8 @@ private:
   /// Gives the piped loop as many stages as fit, and returns the registers that it then has.
   double fitRing(double registers);
   double residentBlocks(double registers, double shared) const;
+  /// The factor on the time that no count explains.
+  double friction(double registers) const;
   /// How far the schedule departs from the plainest.
   double oddities(double registers) const;
   Estimate total(double registers);
@@ -92,7 +94,7 @@ private:
     double busy, alone;
     double registers;
   };
-  Stage warpgroupStage(const Step &rows, double batch, double columnBytes) const;
+  Stage warpgroupStage(const Step &rows, double batch, double rowBytes, double columnBytes) const;
   Stage warpStage(const Step &rows, double batch) const;
   Need piped(const Step &product, unsigned loop);
 
@@ -124,6 +126,8 @@ private:
   /// Registers held across loops.
   double hoisted = 0;
   bool feasible = true;
+  /// What the time is multiplied by, for a reason other than time.
+  double reluctance = 1;
 };
 
 } // namespace fusec::tiling

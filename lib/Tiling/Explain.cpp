@@ -29,6 +29,12 @@ static double bytesOf(fuse::ProgramOp program, ValueRange values) {
   return bytes;
 }
 
+static StringRef paddingText(const RowFeed &feed) {
+  if (feed.padsRows)
+    return ", both operands padded by kernels of their own";
+  return feed.padsColumns ? ", columns padded by a kernel of their own" : "";
+}
+
 static std::string mainLoopText(const Workload &work, const fuse::Schedule &schedule) {
   if (schedule.loop == MainLoop::Direct)
     return work.product ? "FMA, on operands that each thread loads" : "none";
@@ -46,7 +52,7 @@ static std::string mainLoopText(const Workload &work, const fuse::Schedule &sche
                    work.target.warpgroups ? "the copy engine" : "cp.async",
                    schedule.cluster > 1 ? ", in clusters" : "",
                    schedule.split != 0 ? ", columns split as they land" : "",
-                   work.ragged ? ", columns padded by a kernel of their own" : "");
+                   paddingText(work.feed(schedule.pack)));
   return formatv("{0}, columns staged in {1}{2}{3}", text,
                  schedule.halo != 0 ? "a halo patch" : "shared memory",
                  schedule.stages > 1 ? " one step ahead" : "",
@@ -63,6 +69,9 @@ static void explainGroup(llvm::raw_ostream &os, fuse::GroupOp group) {
   };
   os << "\nkernel " << group.getName() << "\n";
   line("fuses", describe(group));
+  if (graph.summary())
+    line("gathers",
+         "each tile's " + graph.summary()->monoid().name + ", for a later kernel to merge");
   line("main loop", mainLoopText(work, schedule));
   for (auto [number, tiles] : llvm::enumerate(describeTiles(graph, schedule)))
     line(number == 0 ? "tiles" : "", tiles);

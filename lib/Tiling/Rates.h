@@ -14,15 +14,20 @@ constexpr double kMemoryBytesPerCycle = 1700;
 /// Each run of adjacent bytes that a block reads or writes costs as much as this many more.
 constexpr double kReadRunBytes = 80;
 constexpr double kWriteRunBytes = 150;
-constexpr double kRaggedRunBytes = 150;
 /// The same where the blocks are short-lived, and their neighbours run at the same time.
-constexpr double kDirectRunBytes = 11;
+constexpr double kDirectRunBytes = 8;
 /// Scales the bytes that are read again after they have left L2.
 constexpr double kLostScale = 1.1;
 /// The same for each run that one of a warp's stores writes.
 constexpr double kStoreRunBytes = 3.5;
-/// For the sectors that those stores leave partly unwritten.
+/// For the sectors that those stores leave partly unwritten; in a direct kernel, for their square.
 constexpr double kRaggedShare = 0.84;
+constexpr double kDirectRaggedShare = 0.6;
+/// For the sectors that a whole block leaves so.
+constexpr double kSharedSectors = 0.3;
+constexpr double kDirectSharedSectors = 0.1;
+/// What memory's time grows by if the grid is far smaller than one wave.
+constexpr double kLastWaveShare = 0.15;
 /// For each doubling of what a thread stores, beyond 16 elements.
 constexpr double kFrontShare = 0.02;
 /// Of one multiprocessor.
@@ -31,8 +36,11 @@ constexpr double kLevel2BytesPerCycle = 65;
 constexpr double kCopiedShare = 0.95;
 /// For each line that the piped loop moves into or out of shared memory.
 constexpr double kFeedCycles = 1.1;
-/// What splitting the columns as they land does to the piped loop's time.
-constexpr double kSplitScale = 1.05;
+/// What a row of a tile counts for there if it starts on a sector, and if only on a unit.
+constexpr double kSectorRowLines = 2;
+constexpr double kUnitRowLines = 4.6;
+/// What sharing their columns does to the time that blocks wait for memory.
+constexpr double kClusterScale = 0.97;
 /// What a ring of only three stages adds.
 constexpr double kShallowShare = 0.08;
 /// What a store adds to its bytes in L2: for each sector that it leaves partly unwritten, and for
@@ -69,6 +77,8 @@ constexpr double kAheadShare = 0.25;
 /// cores.
 constexpr double kOperandWait = 2.8;
 constexpr double kOperandLineWait = 3;
+/// For each line that any other kernel loads.
+constexpr double kLineWait = 4.5;
 /// For each one from memory, if the patch is narrower than 16 elements.
 constexpr double kNarrowWait = 30;
 constexpr double kBarrierWait = 38;
@@ -102,6 +112,14 @@ constexpr double kMapScale = 1.7;
 constexpr double kGuardInstructions = 1;
 constexpr double kStagedInstructions = 4.5;
 constexpr double kRelaidInstructions = 1.8;
+/// What strides that are known only at run time add.
+constexpr double kOpenShare = 0.12;
+/// What a thread loses if it needs all the registers that there are.
+constexpr double kDirectCrowding = 0.08;
+constexpr double kStagedCrowding = 0.05;
+/// What a direct kernel loses for each rolled loop, and for meeting other warps.
+constexpr double kRolledShare = 0.02;
+constexpr double kMeetingShare = 0.015;
 /// A longer kernel outgrows the instruction cache, and slows by up to this share.
 constexpr double kCachedCode = 2600;
 constexpr double kUncachedShare = 0.12;
@@ -112,8 +130,9 @@ constexpr double kNarrowestInstruction = 16;
 /// Resources that are nearly as busy as the busiest still get in its way: their times combine in
 /// the norm of this order.
 constexpr double kOverlap = 2.7;
-/// The same where the copy engine runs far ahead, or many light threads take turns.
-constexpr double kFreeOverlap = 6.9;
+/// The same where the copy engine runs far ahead, and where many light threads take turns.
+constexpr double kPipedOverlap = 6.9;
+constexpr double kFreeOverlap = 5.5;
 /// The staged loop keeps so many of them busy that the norm overstates its time.
 constexpr double kStagedScale = 0.9;
 /// Between barriers a block's warpgroups drift apart, and take turns on the tensor cores.

@@ -79,7 +79,9 @@ private:
     if (space.loop == MainLoop::Piped && has(work.steps[work.product.value_or(0)].folded, axis)) {
       int64_t stages = maxRunOf(work.form) / weights[axis];
       if (work.flushes && size > stages)
-        inner = work.form == WordForm::Split ? stages / 2 : stages;
+        inner = work.form == WordForm::Split
+                    ? stages / 2
+                    : llvm::divideCeilSigned(size, llvm::divideCeilSigned(size, stages));
     } else if (space.loop == MainLoop::Direct && !has(work.stored, axis)) {
       if (size > kLongLoop || (has(work.open, axis) && !spreads && size >= kInnerLoop))
         inner =
@@ -128,6 +130,15 @@ private:
     Part rows[] = {{&g, 8, Level::Lane}, {&h, 2, Level::Register}, {&w, 4, Level::Warp}};
     if (point.pairedRows != 0)
       std::swap(rows[0], rows[1]);
+    // In a ragged tile, lanes meet no bank conflict if their rows start alike within a unit.
+    if (space.loop == MainLoop::Piped && work.feed(point.pack).classes > 1) {
+      if (point.split != 0)
+        return false;
+      const int64_t period = kUnitBytes / work.rowAlignment;
+      std::swap(rows[0], rows[period == 2 ? 1 : 2]);
+      if (period == 4)
+        std::swap(rows[1], rows[2]);
+    }
     share(space.chains[0], rows);
     Part columns[] = {{&r, 2, Level::Register},
                       {&j, 1 + point.pairedColumns, Level::Register},

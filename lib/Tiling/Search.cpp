@@ -20,6 +20,9 @@ using fuse::Schedule;
 /// A step that costs this much more, as a share, is taken about one time in three.
 constexpr double kFirstTemperature = 0.05, kLastTemperature = 0.003;
 constexpr size_t kStarts = 4;
+/// Each further round of search needs the best to lie this many more cycles above the floor.
+constexpr double kGapForRound = 200 * kCyclesPerMicrosecond;
+constexpr int kMaxRounds = 5;
 /// A space is given up if its best seed, or its best at half time, is this much slower than the
 /// best.
 constexpr double kHopelessSeed = 2.5, kHopeless = 1.12, kRoomy = 2;
@@ -31,8 +34,9 @@ Kind kindOf(const Schedule &schedule) {
   return {static_cast<int64_t>(schedule.loop),
           schedule.swap,
           schedule.relayout,
-          schedule.loop == MainLoop::Staged ? schedule.stages
-                                            : schedule.cluster + 2 * schedule.split,
+          schedule.loop == MainLoop::Staged
+              ? schedule.stages
+              : schedule.cluster + 2 * schedule.split + 4 * schedule.pack,
           llvm::Log2_64_Ceil(schedule.columns + 1),
           llvm::Log2_64_Ceil(schedule.threads()),
           llvm::Log2_64_Ceil(schedule.sizeOf(Level::Register)),
@@ -89,7 +93,7 @@ public:
   void run(const Space &space, Starts &starts, int steps, double floor) {
     // Far above the floor, a poor start says little.
     const double patience = toBeat > kRoomy * floor ? 1.4 : 1;
-    record = starts.front().cycles;
+    record = std::ranges::min(starts, {}, &Weighed::cycles).cycles;
     weighed.clear();
     if (patience == 1 && record > kHopelessSeed * toBeat)
       return;
@@ -181,16 +185,26 @@ SmallVector<Candidate, 0> search(const Workload &work, const Cut *cut, double to
   for (const Space &space : spaces)
     seeded.emplace_back(&space, annealer.start(space));
   std::ranges::stable_sort(seeded, {}, [](const auto &one) { return one.second.front().cycles; });
+  std::vector<std::tuple<const Space *, Annealer::Starts *, int, double>> searched;
   for (auto &[space, starts] : seeded) {
     const double floor = floorOf(work, space->loop);
     if (floor + kLaunchCycles > annealer.toBeat)
       continue;
     // The search is worth its time in proportion to the kernel's, and to the choices it has.
     const auto axes = static_cast<double>(std::min<size_t>(work.extents.size(), 10));
-    const double effort = std::clamp(floor / kLaunchCycles / 4, 0.15, 1.0) *
-                          std::min(1.0, 0.1 + 24 / static_cast<double>(work.steps.size()));
-    annealer.run(*space, starts, static_cast<int>(effort * (500 + 32 * axes * axes)), floor);
+    const double effort =
+        std::clamp(std::min(starts.front().cycles, annealer.toBeat) / kLaunchCycles / 8, 0.15,
+                   1.0) *
+        std::min(1.0, 0.1 + 24 / static_cast<double>(work.steps.size()));
+    const int steps = static_cast<int>(effort * (500 + 32 * axes * axes));
+    annealer.run(*space, starts, steps, floor);
+    searched.emplace_back(space, &starts, steps, floor);
   }
+  // Where much is still to gain, the spaces are searched again from what they gave.
+  for (int round = 1; round < kMaxRounds; ++round)
+    for (auto [space, starts, steps, floor] : searched)
+      if (annealer.toBeat - floor > round * kGapForRound)
+        annealer.run(*space, *starts, steps, floor);
   SmallVector<Candidate, 0> candidates(llvm::make_second_range(annealer.found));
   std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
   return candidates;

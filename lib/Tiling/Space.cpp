@@ -214,6 +214,8 @@ SmallVector<Point, 0> Space::seeds() const {
     });
     vary({4, 9, 64}, [&](Point &point, int64_t most) { unrollSmall(point, most); });
   }
+  if (mayPad())
+    vary({0, 1, 2}, [&](Point &point, int64_t pack) { point.pack = pack; });
   if (maySplit())
     vary({0, 1}, [&](Point &point, int64_t split) { point.split = split; });
   // Each warp reads its columns from shared memory, so it should have many rows to use them on.
@@ -266,19 +268,25 @@ void Space::resize(Point &point, Place place, std::mt19937 &random) const {
   size = sizes[random() % std::size(sizes)];
 }
 
+bool Space::mayPad() const { return loop == MainLoop::Piped && work.rowAlignment < kTileRowBytes; }
+
 bool Space::maySplit() const {
-  return loop == MainLoop::Piped && work.target.warpgroups && work.form == WordForm::Split &&
-         !work.ragged;
+  return loop == MainLoop::Piped && work.target.warpgroups && work.form == WordForm::Split;
 }
 
 void Space::toggle(Point &point, std::mt19937 &random) const {
   const unsigned choice =
-      loop == MainLoop::Direct ? 0 : random() % (loop == MainLoop::Piped ? 3 : 5);
+      loop == MainLoop::Direct ? 0 : random() % (loop == MainLoop::Piped ? 4 : 5);
   if (choice == 0) {
     const size_t relayout = random() % work.crossings.size();
     point.relayout = work.crossings[relayout] ? static_cast<int64_t>(relayout) : 0;
   } else if (loop == MainLoop::Piped) {
-    (choice == 2 && maySplit() ? point.split : point.clustered) ^= work.target.warpgroups ? 1 : 0;
+    if (choice == 3 && mayPad())
+      point.pack = static_cast<int64_t>(random() % 3);
+    else if (choice == 2 && maySplit())
+      point.split ^= 1;
+    else if (work.target.warpgroups)
+      point.clustered ^= 1;
   } else if (choice == 1) {
     point.pack = static_cast<int64_t>(random() % 3);
     if (point.pack == 1 && work.form != WordForm::Split)

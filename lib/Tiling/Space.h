@@ -63,6 +63,7 @@ private:
   int64_t remaining(const Point &point, unsigned axis, size_t slots) const;
   void resize(Point &point, Place place, std::mt19937 &random) const;
   void toggle(Point &point, std::mt19937 &random) const;
+  bool mayPad() const;
   bool maySplit() const;
   void trim(Point &point) const;
 

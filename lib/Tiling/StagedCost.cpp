@@ -181,7 +181,9 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
     loops[loop].wait = std::max(loops[loop].wait, bytes > cached ? kRowsWait : kLevel1Wait);
     waits += loops[loop].trips * words * stored * kRowWordWait;
     memoryBytes += bytes;
-    extraCycles += kLaunchCycles + 3 * bytes / kMemoryBytesPerCycle;
+    const Stream *source = work.largestBelow(operand);
+    extraCycles += kLaunchCycles +
+                   (bytes + 2 * std::max(bytes, source ? source->bytes : 0)) / kMemoryBytesPerCycle;
     feasible &= bytes <= 32 << 20 && (axes & work.open) == 0;
   }
   if (!leaves)
@@ -220,11 +222,15 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
 
   const bool ahead = schedule.stages > 1;
   feasible &= !ahead || stepLoop != loop;
+  const bool restages = size(work.broadcast & columnAxes, levels(Level::Serial)) > 1;
   const unsigned stageLoop =
-      ahead ? stepLoop : outermost(stepLoop, columnAxes, levels(Level::Serial));
+      ahead || restages ? stepLoop : outermost(stepLoop, columnAxes, levels(Level::Serial));
   const double fetching = stageColumns(product, stageLoop, ahead);
   const Need rows = loadRows(product, batchLoop);
-  const double running = sums * (flushes ? 2 : 1) + rows.peak;
+  // With taps in the depth, each thread has addresses of its own for its rows.
+  const double addresses =
+      schedule.pack == 0 && std::popcount(present[static_cast<size_t>(Level::Depth)]) > 1 ? 16 : 0;
+  const double running = sums * (flushes ? 2 : 1) + rows.peak + addresses;
   if (ahead)
     return {sums, running + fetching};
   return {sums, std::max(running, (stepLoop != loop ? sums : 0) + fetching)};

@@ -1,7 +1,8 @@
-// Ranks each group's schedules, with and without a cut, and applies the chosen one.
+// Ranks each group's schedules, with and without a cut or a gathered reduction, and applies the
+// chosen one.
 
 #include "Loops/Legality.h"
-#include "Tiling/Cut.h"
+#include "Tiling/Gather.h"
 #include "Tiling/Passes.h"
 #include "Tiling/Search.h"
 
@@ -30,7 +31,7 @@ struct Option {
   std::string text() const {
     std::string schedule = candidate.schedule.text();
     if (!cut)
-      return schedule;
+      return (graph->summary() ? "gather " : "") + schedule;
     auto position = std::distance(cut->getBlock()->begin(), cut->getIterator());
     return "cut " + std::to_string(position) + " " + schedule;
   }
@@ -38,10 +39,12 @@ struct Option {
 
 class Tiler {
 public:
-  Tiler(GroupOp group, bool mayCut) : group(group), mayCut(mayCut) { graphs.emplace_back(group); }
+  Tiler(GroupOp group, bool mayCut) : group(group), mayCut(mayCut), gather(Gather::find(group)) {
+    graphs.emplace_back(group);
+  }
 
-  /// Schedules the group, or cuts it and schedules the first part.
-  LogicalResult run(const TileOptions &options) {
+  /// Schedules the group, or cuts it and schedules the first part. Returns whether it was cut.
+  FailureOr<bool> run(const TileOptions &options) {
     if (graphs.front().axes.size() > kMaxAxes)
       return group.emitOpError("has more than ") << kMaxAxes << " loops";
     std::optional<Option> stored;
@@ -59,8 +62,10 @@ public:
     }
     if (offered.empty())
       return group.emitOpError("has no schedule that fits the GPU");
-    apply(offered[options.choose ? options.choose(group.getName(), texts, chosen) : chosen]);
-    return success();
+    const Option &option =
+        offered[options.choose ? options.choose(group.getName(), texts, chosen) : chosen];
+    apply(option);
+    return option.cut != nullptr;
   }
 
 private:
@@ -72,12 +77,22 @@ private:
   SmallVector<Option, 0> rank(size_t count) {
     SmallVector<Option, 0> ranked, legal;
     double best = HUGE_VAL;
+    // Without gathering, a later kernel has to read the result.
+    const double reading = gather ? gather->saving() : 0;
     auto consider = [&](const Workload &work, const Cut *cut) {
-      for (Candidate &candidate : search(work, cut, best)) {
-        best = std::min(best, candidate.cycles);
-        ranked.push_back({std::move(candidate), &work.graph, cut ? cut->op : nullptr});
+      const double extra = work.summary ? 0 : reading;
+      for (Candidate &candidate : search(work, cut, best - extra)) {
+        best = std::min(best, candidate.cycles += extra);
+        ranked.push_back(
+            {std::move(candidate), &work.graph, cut && !work.summary ? cut->op : nullptr});
       }
     };
+    if (gather) {
+      Workload work(gather->graph());
+      work.spreadable &= work.stored;
+      const Cut states = gather->cost();
+      consider(work, &states);
+    }
     Workload whole(graphs.front());
     // A cut is the only way in which a reduction may span blocks.
     whole.spreadable &= whole.stored;
@@ -90,7 +105,8 @@ private:
       const fuse::Schedule &schedule = option.candidate.schedule;
       auto isAlike = [&](const Option &other) {
         const fuse::Schedule &its = other.candidate.schedule;
-        return other.cut == option.cut && its.loop == schedule.loop && its.swap == schedule.swap;
+        return other.graph == option.graph && its.loop == schedule.loop &&
+               its.swap == schedule.swap;
       };
       auto isTwin = [&](const Option &other) {
         return isAlike(other) && other.candidate.schedule.digits == schedule.digits &&
@@ -109,7 +125,11 @@ private:
   /// The option that prints as `text`, if it is legal and fits the GPU.
   llvm::Expected<Option> read(StringRef text) {
     Option option{{}, &graphs.front(), nullptr};
-    if (text.consume_front("cut ")) {
+    if (text.consume_front("gather ")) {
+      if (!gather)
+        return llvm::createStringError("no later kernel has a reduction for it to gather");
+      option.graph = &gather->graph();
+    } else if (text.consume_front("cut ")) {
       Block &body = *group.getBody();
       size_t position = 0;
       if (!mayCut || text.consumeInteger(10, position) || position >= body.getOperations().size())
@@ -134,6 +154,10 @@ private:
 
   void apply(const Option &option) {
     const fuse::Schedule &schedule = option.candidate.schedule;
+    if (option.graph->summary()) {
+      gather->apply(schedule);
+      return;
+    }
     if (!option.cut) {
       group.setScheduleAttr(fuse::ScheduleAttr::get(group.getContext(), schedule));
       return;
@@ -144,6 +168,7 @@ private:
 
   GroupOp group;
   bool mayCut;
+  std::unique_ptr<Gather> gather;
   std::deque<LoopGraph> graphs;
 };
 
@@ -156,12 +181,18 @@ struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
   StringRef getDescription() const override { return "Lay each group's loops on the hardware"; }
 
   void runOnOperation() override {
-    constexpr int kMaxCutsInARow = 3;
     for (fuse::ProgramOp program : getOperation().getOps<fuse::ProgramOp>())
       for (GroupOp group : llvm::to_vector(program.getOps<GroupOp>()))
-        for (int cuts = 0; !group.getSchedule(); ++cuts)
-          if (failed(Tiler(group, cuts < kMaxCutsInARow).run(options)))
-            return signalPassFailure();
+        if (!group.getSchedule() && failed(tile(group)))
+          return signalPassFailure();
+  }
+
+  LogicalResult tile(GroupOp group) const {
+    constexpr int kMaxCutsInARow = 3;
+    for (int cuts = 0;; ++cuts)
+      if (FailureOr<bool> wasCut = Tiler(group, cuts < kMaxCutsInARow).run(options);
+          failed(wasCut) || !*wasCut)
+        return wasCut;
   }
 
   TileOptions options;

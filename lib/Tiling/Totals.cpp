@@ -39,6 +39,17 @@ double Estimator::residentBlocks(double registers, double shared) const {
       {4 * std::floor(512 / granted) / warps, 64 / warps, 32.0, (limit + 1024) / (shared + 1024)}));
 }
 
+double Estimator::friction(double registers) const {
+  // The more registers a thread needs, the worse the assembler orders its instructions.
+  const double crowding = registers / 256;
+  if (schedule.loop != MainLoop::Direct)
+    return 1 + (schedule.loop == MainLoop::Staged ? kStagedCrowding * std::pow(crowding, 8) : 0);
+  const auto rolled = static_cast<double>(llvm::count_if(
+      loops, [&](const Loop &loop) { return loop.trips > loops[loop.parent].trips; }));
+  return (1 + kDirectCrowding * crowding * crowding) *
+         (1 + kRolledShare * rolled + (scratchBytes > 0 ? kMeetingShare : 0));
+}
+
 double Estimator::oddities(double registers) const {
   double count = (schedule.relayout != 0 ? 4 : 0) + (threads < 128 || threads > 256 ? 2 : 0) +
                  (work.product ? 0 : registers / 32 + (threads == 256 ? 0 : 2));
@@ -64,7 +75,8 @@ Estimate Estimator::total(double registers) {
   result.registers = static_cast<int64_t>(registers);
   result.sharedBytes = static_cast<int64_t>(shared);
   result.blocks = size(work.all, levels(Level::Grid));
-  result.partials = size(~work.stored, levels(Level::Grid));
+  result.partials = work.summary ? size(work.steps[*work.summary].folded, ~kBlock)
+                                 : size(~work.stored, levels(Level::Grid));
   // Memory serves a narrow front of addresses best, which takes threads that each store little.
   if (schedule.loop == MainLoop::Direct)
     memoryBytes *=
@@ -77,6 +89,7 @@ Estimate Estimator::total(double registers) {
   waits *= isPiped ? 1 : 1 + cramp;
   level2Bytes *= isPiped ? 1 : 1 + cramp * kCrampedLevel2;
   instructions *= 1 + kUncachedShare * std::max(0.0, 1 - kCachedCode / code);
+  instructions *= std::popcount(work.open) > 1 ? 1 + kOpenShare : 1;
   const auto multiprocessors = static_cast<double>(work.target.multiprocessors);
   const double each = std::ceil(result.blocks / multiprocessors);
   result.issue = each * instructions * warps / 4 * kIssueCycles;
@@ -92,23 +105,30 @@ Estimate Estimator::total(double registers) {
   result.latency = block * (isPiped ? each : std::min(std::ceil(waves), waves + 0.5));
   result.latency = std::max(result.latency, block);
 
-  const double order = isPiped || !work.product ? kFreeOverlap : kOverlap;
+  // Memory is not kept busy by a last wave of few blocks.
+  if (!isPiped)
+    result.memory *= 1 + kLastWaveShare / (waves + 1);
+
+  const bool isLight = !work.product || (schedule.loop == MainLoop::Direct && registers <= 64);
+  const double order = isPiped ? kPipedOverlap : isLight ? kFreeOverlap : kOverlap;
   double sum = 0;
   for (double part : {result.issue, result.cache, isPiped ? 0 : result.tensor, result.level2,
                       result.memory, result.latency})
     sum += std::pow(part, order);
   result.cycles =
-      std::pow(sum, 1 / order) * (schedule.loop == MainLoop::Staged ? kStagedScale : 1) +
+      std::max(result.memory,
+               std::pow(sum, 1 / order) * (schedule.loop == MainLoop::Staged ? kStagedScale : 1)) +
       extraCycles + kLaunchCycles;
   // A block on its own loads, multiplies and stores in turn.
   if (schedule.loop == MainLoop::Staged && resident == 1)
     result.cycles += kLockstepShare * result.memory;
-  // Between equals the plainer schedule wins, which is also the safer guess.
-  result.cycles *= 1 + oddities(registers) * kOddityShare;
   // The last blocks run on a GPU that is emptying.
   result.cycles += isPiped ? 0 : kTailShare * block;
   // A GPU starts about one block in two cycles, and code that runs once comes from memory.
   result.cycles += std::max(0.0, 2 * result.blocks - result.cycles / 2) + code / 2;
+  result.cycles *= friction(registers);
+  // Between equals the plainer schedule wins, which is also the safer guess.
+  result.cycles *= (1 + oddities(registers) * kOddityShare) * reluctance;
   // A call may be much smaller than usual, and then it takes as long as one block.
   if (work.open != 0)
     result.cycles += block / 16;

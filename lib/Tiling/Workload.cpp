@@ -1,7 +1,6 @@
 #include "Tiling/Workload.h"
 
 #include "Loops/Legality.h"
-#include "Loops/PipeLayout.h"
 #include "Loops/RelayLayout.h"
 
 #include "llvm/ADT/SmallBitVector.h"
@@ -147,12 +146,16 @@ Workload::Workload(const LoopGraph &graph)
       step.operands.push_back(numbers[operand.node]);
     if (node.folds())
       step.components = static_cast<int>(node.monoid().components.size());
+    if (node.broadcastsBack)
+      broadcast |= step.folded;
     if (node.kind == Kind::Load)
       step.stream = streamOf(graph, node.bounds, node.value);
     steps.push_back(step);
   }
   for (const Store &store : graph.stores)
     stores.emplace_back(numbers[store.source.node], streamOf(graph, store.access, store.value));
+  if (graph.summary())
+    summary = numbers[graph.summary()];
   for (const Step &step : steps)
     if (step.kind == Kind::Load && (!mainLoad || step.stream.bytes > mainLoad->bytes))
       mainLoad = &step.stream;
@@ -167,7 +170,8 @@ Workload::Workload(const LoopGraph &graph)
     product = numbers[node];
     form = wordFormOf(graph);
     flushes = needsFlushing(graph);
-    ragged = hasPlainOperands(graph) && hasRaggedRows(graph);
+    if (hasPlainOperands(graph))
+      rowAlignment = rowAlignmentOf(graph);
     for (const Bound &bound : node->bounds) {
       conditions.push_back({maskOf(setOf(bound.index)), shareOf(graph, bound)});
       live |= conditions.back().axes;

@@ -1,7 +1,7 @@
 // A loop graph in plain numbers, at the usual sizes, for weighing thousands of schedules.
 #pragma once
 
-#include "Loops/MatrixLayout.h"
+#include "Loops/PipeLayout.h"
 #include "Loops/Target.h"
 
 #include <array>
@@ -71,10 +71,12 @@ struct Workload {
   Target target;
   llvm::SmallVector<int64_t> extents;
   AxisMask all = 0, open = 0, stored = 0, spreadable = 0, prologue = 0;
+  /// The axes over which a reduction is broadcast back.
+  AxisMask broadcast = 0;
   /// One for each of the graph's nodes.
   llvm::SmallVector<Step, 0> steps;
   llvm::SmallVector<std::pair<unsigned, Stream>, 1> stores;
-  std::optional<unsigned> product;
+  std::optional<unsigned> product, summary;
   /// The step that crosses shared memory under each setting of `relayout`.
   std::array<std::optional<unsigned>, 3> crossings;
   /// The largest load, and the largest load or store.
@@ -90,8 +92,10 @@ struct Workload {
   std::array<llvm::SmallVector<Move, 0>, 2> moves;
   WordForm form = WordForm::Split;
   bool flushes = false;
-  /// Whether the operands are plain matrices with ragged rows.
-  bool ragged = false;
+  /// If the operands are plain matrices, their `rowAlignmentOf`.
+  int64_t rowAlignment = kTileRowBytes;
+
+  RowFeed feed(int64_t pack) const { return {rowAlignment, pack, target.warpgroups}; }
 };
 
 } // namespace fusec::tiling

@@ -141,6 +141,34 @@ __device__ inline void writeVector(T *to, Vector<T, Count> vector) {
   *reinterpret_cast<Vector<T, Count> *>(to) = vector;
 }
 
+// Writes to global memory if `wanted`. Unlike an assignment under an `if`, this never becomes a
+// branch, and the compiler cannot take the vector apart.
+template <int Count, class T>
+__device__ inline void writeVectorIf(T *to, Vector<T, Count> vector, bool wanted) {
+  unsigned short half = 0;
+  unsigned w[4] = {};
+  memcpy(sizeof vector == 2 ? static_cast<void *>(&half) : w, &vector, sizeof vector);
+  if constexpr (sizeof vector == 2)
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.b16 [%0], %1; }" ::"l"(to),
+                 "h"(half), "r"(int{wanted})
+                 : "memory");
+  else if constexpr (sizeof vector == 4)
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.b32 [%0], %1; }" ::"l"(to),
+                 "r"(w[0]), "r"(int{wanted})
+                 : "memory");
+  else if constexpr (sizeof vector == 8)
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.b32 [%0], {%1, %2}; }" ::"l"(to),
+        "r"(w[0]), "r"(w[1]), "r"(int{wanted})
+        : "memory");
+  else
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4}; }" ::"l"(
+            to),
+        "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "r"(int{wanted})
+        : "memory");
+}
+
 // Makes the loads before it start before anything after it. Beside matrix instructions, the
 // assembler may else put each load next to its use; it moves nothing across a profiler event.
 __device__ inline void startLoads() { asm volatile("pmevent 0;" ::: "memory"); }
@@ -272,12 +300,6 @@ __device__ inline void barrierInit(unsigned long long &barrier, int arrivals) {
 
 __device__ inline void barrierArrive(unsigned long long &barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(sharedAddress(&barrier))
-               : "memory");
-}
-
-// Arrives once the `copyAsync` calls that this thread has made so far are done.
-__device__ inline void barrierArriveAfterCopies(unsigned long long &barrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(sharedAddress(&barrier))
                : "memory");
 }
 

@@ -46,3 +46,27 @@ __device__ inline void storeVector(T *to, const float *from) {
   if constexpr (Aligned)
     writeVector<Count>(to, vector);
 }
+
+// Stores `Count` adjacent elements to global memory if `wanted`.
+template <int Count, bool Aligned = true, class T>
+__device__ inline void storeIf(T *to, const float *from, bool wanted) {
+  constexpr int kAtOnce = Aligned ? Count : 1;
+#pragma unroll
+  for (int first = 0; first < Count; first += kAtOnce) {
+    Vector<T, kAtOnce> vector;
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i)
+      assign(vector.elements[i], from[first + i]);
+    writeVectorIf<kAtOnce>(to + first, vector, wanted);
+  }
+}
+
+template <class T>
+__device__ inline void storeOneIf(T *to, float value, bool wanted) {
+  storeIf<1>(to, &value, wanted);
+}
+
+// The nearest `int` that is far from overflowing. It compares with small numbers as `value` does.
+__device__ inline int clampToInt(long long value) {
+  return static_cast<int>(value > 1 << 30 ? 1 << 30 : value < -(1 << 30) ? -(1 << 30) : value);
+}

@@ -1,10 +1,13 @@
 // Turning values into tensor-core words, and multiplying those with mma.sync.
 
+__device__ inline float truncateTf32(float value) {
+  return __uint_as_float(__float_as_uint(value) & 0xffffe000u);
+}
+
 // The nearest TF32 value, short of rounding a finite one to infinity.
 __device__ inline float roundTf32(float value) {
   const float rounded = nearestTf32(value);
-  return fabsf(value) >= 0x1.ffep127f ? __uint_as_float(__float_as_uint(value) & 0xffffe000u)
-                                      : rounded;
+  return fabsf(value) >= 0x1.ffep127f ? truncateTf32(value) : rounded;
 }
 
 // With value = high + low, one operand's (high, low) times the other's (low, high) gives both
@@ -23,8 +26,7 @@ __device__ inline float crossLowHigh(float value) {
 // The same for an operand that reaches the tensor cores as it is, and is truncated there. That can
 // turn a NaN into an infinity, so here the cross terms carry it.
 __device__ inline float crossOfTruncated(float value) {
-  const float high = __uint_as_float(__float_as_uint(value) & 0xffffe000u);
-  return fabsf(value) > 0x1.fffffep127f ? 0.f : packBFloat16(value - high, high);
+  return fabsf(value) > 0x1.fffffep127f ? 0.f : packBFloat16(value - truncateTf32(value), value);
 }
 
 // Two values that bfloat16 holds exactly, in one word with `first` in the low half.

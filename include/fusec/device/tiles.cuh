@@ -1,7 +1,7 @@
 // Bringing operands into shared memory as they are, and from there into registers.
 //
 // A tile has rows of 128 bytes, in units of 16. In a swizzled tile, unit u of row r lies at
-// u ^ r % 8. A ragged tile has nine units a row, in order, and the row starts within the first.
+// u ^ r % 8. A ragged tile has one or two more units a row, in order, and starts before it.
 
 // Starts copying the first `count` elements of a unit to shared memory, and zeros for the others.
 template <bool Aligned, class T>
@@ -48,15 +48,6 @@ __device__ inline void copyTile(T *tile, const T *matrix, long long first, long 
     copy(threadIdx.x % Threads, 8, (Rows + Threads - 1) / Threads, Threads);
 }
 
-// Arrives at the barrier once this thread's part of `copyTile` is done.
-template <bool Aligned = true>
-__device__ inline void announceTile(unsigned long long &barrier) {
-  if constexpr (Aligned)
-    barrierArriveAfterCopies(barrier);
-  else
-    barrierArrive(barrier);
-}
-
 // What the copy engine does to an element on the way.
 template <bool Round, class T>
 __device__ inline T asCopied(T value) {
@@ -66,46 +57,86 @@ __device__ inline T asCopied(T value) {
     return value;
 }
 
-// One warp fetches `Rows` rows from a [planes][height][width] tensor into a swizzled tile, and
-// counts them on `barrier`. Each of the cluster's `Blocks` blocks fetches a share for all. The copy
-// engine needs an aligned tensor; without one, the warp does its work.
-template <int Rows, int Blocks, bool Round, bool Aligned, class T>
-__device__ inline void fetchTile(T *tile, const TensorMap &map, const T *tensor, long long height,
-                                 long long width, int plane, int row, int column,
+// One warp fetches those of a tile's `Rows` rows that exist, and counts them all on `barrier`. The
+// tensor is [planes][height][width], with rows `pitch` elements apart. Each of the cluster's
+// `Blocks` blocks fetches a share for all. The copy engine is slow to fill in missing rows, so the
+// last share has a map of its own. It needs an aligned tensor; without one, the warp does its work.
+template <int Rows, int Units, int Blocks, int Round, bool Aligned, class T>
+__device__ inline void fetchTile(T *tile, const TensorMap &whole, const TensorMap &remainder,
+                                 const T *tensor, long long height, long long width,
+                                 long long pitch, int plane, int row, int column,
                                  unsigned long long &barrier) {
-  constexpr int kWidth = 128 / sizeof(T), kUnit = 16 / sizeof(T), kShare = Rows / Blocks;
+  constexpr int kUnit = 16 / sizeof(T), kWidth = Units * kUnit, kShare = Rows / Blocks;
   const int lane = threadIdx.x % 32;
   if constexpr (!Aligned) {
     for (int i = lane; i < Rows * kWidth; i += 32) {
       const int r = i / kWidth, c = i % kWidth;
       const bool inside = row + r < height && column + c < width;
-      tile[r * kWidth + (c ^ r % 8 * kUnit)] =
-          inside ? asCopied<Round>(tensor[(plane * height + row + r) * width + column + c]) : T{};
+      tile[r * kWidth + (Units == 8 ? c ^ r % 8 * kUnit : c)] =
+          inside ? asCopied<Round>(tensor[(plane * height + row + r) * pitch + column + c]) : T{};
     }
     publishShared();
     __syncwarp();
     if (lane == 0)
-      barrierDeliver(barrier, Rows * 128);
+      barrierDeliver(barrier, Rows * Units * 16);
   } else if (lane == 0) {
-    const int first = blockIdx.x % Blocks * kShare;
-    if constexpr (Blocks > 1)
-      broadcastBoxAsync<Blocks>(tile + first * kWidth, map, plane, row + first, column, barrier);
-    else
-      copyBoxAsync(tile, map, plane, row, column, barrier);
+    const int rows = static_cast<int>(height);
+    int missing = Rows;
+#pragma unroll
+    for (int block = 0; block < Blocks; ++block) {
+      const int first = row + block * kShare, left = rows - first;
+      const bool isLast = left < kShare && first % kShare == 0;
+      if (left <= 0)
+        break;
+      missing -= isLast ? left : kShare;
+      const TensorMap &map = isLast ? remainder : whole;
+      if constexpr (Blocks == 1)
+        copyBoxAsync(tile, map, plane, first, column, barrier);
+      else if (block == static_cast<int>(blockIdx.x % Blocks))
+        broadcastBoxAsync<Blocks>(tile + block * kShare * kWidth, map, plane, first, column,
+                                  barrier);
+    }
+    if (missing > 0)
+      barrierDeliver(barrier, missing * Units * 16);
   }
 }
 
 // The block's last `Threads` threads fill `cross` with the cross terms of a tile's `Rows` rows.
 template <int Rows, int Threads>
 __device__ inline void splitTile(float *cross, const float *tile) {
-#pragma unroll 4
-  for (int unit = threadIdx.x + Threads - blockDim.x; unit < Rows * 8; unit += Threads) {
-    Vector<float, 4> words = readVector<4>(tile + 4 * unit);
+  constexpr int kUnits = Rows * 8, kAtOnce = 2;
+  const int thread = threadIdx.x + Threads - blockDim.x;
+  // These warps have no time for a test of each value, but one that is not finite shows in a sum.
+  float lows[2] = {};
 #pragma unroll
-    for (float &word : words.elements)
-      word = crossOfTruncated(word);
-    writeVector<4>(cross + 4 * unit, words);
+  for (int first = 0; first < kUnits; first += kAtOnce * Threads) {
+    const auto unit = [&](int i) { return first + i * Threads + thread; };
+    const auto exists = [&](int i) {
+      return first + (i + 1) * Threads <= kUnits || unit(i) < kUnits;
+    };
+    Vector<float, 4> words[kAtOnce] = {};
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i)
+      if (exists(i))
+        words[i] = readVector<4>(tile + 4 * unit(i));
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (!exists(i))
+        continue;
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const float value = words[i].elements[j], low = value - truncateTf32(value);
+        lows[j % 2] += low;
+        words[i].elements[j] = packBFloat16(low, value);
+      }
+      writeVector<4>(cross + 4 * unit(i), words[i]);
+    }
   }
+  if (lows[0] + lows[1] != lows[0] + lows[1])
+#pragma unroll 1
+    for (int unit = thread; unit < kUnits; unit += Threads)
+      for (int j = 4 * unit; j < 4 * unit + 4; ++j)
+        cross[j] = crossOfTruncated(tile[j]);
   publishShared();
 }
 
@@ -117,21 +148,13 @@ __device__ inline void loadFragment(float (&words)[4], const T *rows, int step) 
                rows + (lane % 16 * 8 + ((2 * step + lane / 16) ^ lane % 8)) * (16 / sizeof(T)));
 }
 
-// The same from a ragged tile of a matrix of this width, whose first row starts `shift` elements
-// in.
-template <int Width, class T>
-__device__ inline void loadRaggedFragment(float (&words)[4], const T *rows, int step, int shift) {
-  constexpr int kUnit = 16 / sizeof(T);
-  const int row = threadIdx.x % 32 / 4, word = threadIdx.x % 4;
-  rows += (row * 9 + 2 * step) * kUnit + (shift + row * (Width % kUnit)) % kUnit + word * kUnit / 4;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const T *from = rows + (i % 2 * 8 * 9 + i / 2) * kUnit;
-    if constexpr (sizeof(T) == 4)
-      words[i] = *from;
-    else
-      words[i] = __uint_as_float(from[0].bits | from[1].bits * 0x10000u);
-  }
+// The word that starts at an element of a ragged tile, where that may be half way through one.
+template <int Straddles, class T>
+__device__ inline float loadWord(const T *from) {
+  if constexpr (Straddles)
+    return __uint_as_float(from[0].bits | from[1].bits * 0x10000u);
+  else
+    return readVector<1>(reinterpret_cast<const float *>(from)).elements[0];
 }
 
 // A thread's two words of mma.sync for each half of 16 columns of a swizzled tile.

@@ -133,6 +133,12 @@ void writeVector(T *to, Vector<T, Count> vector) {
   __builtin_memcpy(to, &vector, sizeof vector);
 }
 
+template <int Count, class T>
+void writeVectorIf(T *to, Vector<T, Count> vector, bool wanted) {
+  if (wanted)
+    writeVector<Count>(to, vector);
+}
+
 FUSEC_INLINE void startLoads() {}
 
 FUSEC_INLINE unsigned char *sharedMemory() { return fusec::emulator::bridge.shared; }
@@ -227,10 +233,6 @@ inline void barrierInit(unsigned long long &barrier, int arrivals, FUSEC_LINE) {
 
 inline void barrierArrive(unsigned long long &barrier, FUSEC_LINE) {
   FUSEC_HOST.barrierUpdate(&barrier, 1, 0);
-}
-
-inline void barrierArriveAfterCopies(unsigned long long &barrier, FUSEC_LINE) {
-  FUSEC_HOST.arriveAfterCopies(&barrier);
 }
 
 inline void barrierArriveAt(unsigned long long &barrier, int rank, FUSEC_LINE) {

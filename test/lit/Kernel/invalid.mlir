@@ -166,9 +166,20 @@ kernel.program "p" f32 #fuse.signature<params [<name = "x", type = !fuse.tensor<
 
 kernel.program "p" f32 #fuse.signature<params [<name = "x", type = !fuse.tensor<[64], f32>>]>
     attributes {arch = "sm_90", buffers = [], workspace = #kernel.size<0>} {
-  // expected-error @+1 {{has the box [1, 1, 64], expected sizes up to 256 and rows of 128 bytes}}
+  // expected-error @+1 {{has the box [1, 1, 30], expected sizes up to 256 and rows that are multiples of 16 bytes}}
   kernel.func "k" attributes {summary = "", blocks = #kernel.size<1>, threads = 32,
-      bindings = [#kernel.binding<source = "param", index = 0, map = <f32, [1, 1, 64], [1, 1, 64]>>]} {
+      bindings = [#kernel.binding<source = "param", index = 0, map = <f32, [1, 1, 64], [1, 1, 30]>>]} {
+  ^bb0(%x: none):
+  }
+}
+
+// -----
+
+kernel.program "p" f32 #fuse.signature<params [<name = "x", type = !fuse.tensor<[64], f32>>]>
+    attributes {arch = "sm_90", buffers = [], workspace = #kernel.size<0>} {
+  // expected-error @+1 {{has a map whose rows do not start at multiples of 16 bytes}}
+  kernel.func "k" attributes {summary = "", blocks = #kernel.size<1>, threads = 32,
+      bindings = [#kernel.binding<source = "param", index = 0, map = <f32, [1, 1, 60], [1, 1, 32] offset 3>>]} {
   ^bb0(%x: none):
   }
 }

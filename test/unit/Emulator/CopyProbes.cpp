@@ -26,26 +26,6 @@ Probe smallCopies() {
   return probe;
 }
 
-Probe announcedCopies() {
-  Probe probe{{.body = R"(
-    if (id == 0)
-      barrierInit(barriers[512], 32);
-    __syncthreads();
-    if (id >= 32) {
-      copyAsync(shared + 4 * (id - 32), x + 4 * (id - 32), 16);
-      barrierArriveAfterCopies(barriers[512]);
-    }
-    barrierWait(barriers[512], 0);
-    y[id] = shared[127 - 2 * id];)",
-               .x = randomFloats(128),
-               .threads = 64,
-               .sharedBytes = 4104,
-               .name = "announcedCopies"}};
-  for (int id = 0; id < 64; ++id)
-    probe.expect(probe.kernel.x[127 - 2 * id]);
-  return probe;
-}
-
 /// The box overhangs the tensor on three sides, and lands inside the swizzle's pattern.
 Probe boxCopy(bool rounds) {
   Probe probe{{.body = R"(
@@ -128,8 +108,7 @@ Probe clusterPipeline() {
 } // namespace
 
 void addCopyProbes(std::vector<Probe> &probes) {
-  llvm::append_values(probes, smallCopies(), announcedCopies(), boxCopy(false), boxCopy(true),
-                      clusterPipeline());
+  llvm::append_values(probes, smallCopies(), boxCopy(false), boxCopy(true), clusterPipeline());
 }
 
 } // namespace fusec::test

@@ -1,4 +1,4 @@
-"""Gives a kernel's one group a schedule, checks its result on the emulator, and prints its CUDA.
+"""Gives a kernel's first group a schedule, checks its result on the emulator, and prints its CUDA.
 
 Usage: pinned.py SPEC KERNEL SCHEDULE [OPTION]...
 """
@@ -20,9 +20,11 @@ def call(*command, text=""):
 def main(spec, kernel, schedule, *options):
     arguments = [spec, "--kernel", kernel, "--no-rewrites", *options]
     grouped = call("fusec", *arguments, "--emit", "mlir", "--stop-after", "group").stdout
-    ((head, group),) = re.findall(r'(fuse.group "(\w+)"\(.*?\))', grouped)
-    pinned = grouped.replace(head, f'{head} {{schedule = #fuse.schedule<"{schedule}">}}')
-    cuda = call("fusec-opt", "--fuse-lower", "--kernel-print-cuda", "-o", "/dev/null", text=pinned)
+    (head, group), *others = re.findall(r'(fuse.group "(\w+)"\(.*?\))', grouped)
+    # The lowering says why it refuses a schedule. Other groups would need theirs first.
+    if not others:
+        pinned = grouped.replace(head, f'{head} {{schedule = #fuse.schedule<"{schedule}">}}')
+        call("fusec-opt", "--fuse-lower", text=pinned)
 
     # A run takes the schedule from a tuning file. An empty one makes fusec name the entry it wants.
     with tempfile.TemporaryDirectory() as folder:
@@ -36,7 +38,8 @@ def main(spec, kernel, schedule, *options):
         )
         if tuning.name in run.stderr:
             sys.exit(run.stderr)
-    print(cuda.stdout[cuda.stdout.index("__global__") :])
+        cuda = call("fusec", *arguments).stdout
+    print(cuda[cuda.index("__global__") :])
 
 
 if __name__ == "__main__":

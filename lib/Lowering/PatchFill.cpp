@@ -1,0 +1,101 @@
+#include "Lowering/PatchFill.h"
+
+using namespace mlir;
+
+namespace fusec::lowering {
+
+static Sweep sweepOf(Thread &thread, const MatrixLayout &matrix, const StageLayout &stage,
+                     bool ahead) {
+  const Variables &variables = thread.variables;
+  const Node &operand = *matrix.columns.node;
+  const auto directions = llvm::map_to_vector(
+      stage.directions, [](const StageLayout::Direction &direction) { return direction.variable; });
+  int64_t loads = variables.fixedTotal(matrix.pair);
+  LoopGraph::walk(operand, [&](const Node &node) {
+    loads *= std::max<int64_t>(static_cast<int64_t>(variables.graph.points(setOf(node.folded))), 1);
+  });
+  return {thread, Footprint::byStep(variables.indicesOf(operand, stage.placement), directions), 1,
+          ahead ? stage.slots : maxStaged(loads)};
+}
+
+PatchFill::PatchFill(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
+                     const StageLayout &stage, Value patch, AffineExpr buffer,
+                     const Substitution &moved, bool ahead)
+    : thread(thread), variables(thread.variables), matrix(matrix), stage(stage),
+      operand(*matrix.columns.node), patch(patch), buffer(buffer),
+      planes(planesOf(wordFormOf(variables.graph))), sweep(sweepOf(thread, matrix, stage, ahead)),
+      evaluator(thread, inputs, place(moved)),
+      access(variables.place(operand.bounds, evaluator.placement)), copies(ahead && canCopy()) {
+  evaluator.wanted = sweep.bounds;
+  evaluator.maxHoisted = 0;
+}
+
+Placement PatchFill::place(const Substitution &moved) {
+  Substitution all = sweep.substitution;
+  all.insert_range(moved);
+  words = toRegisters(variables, matrix.word, "word", all);
+  pair = toRegisters(variables, matrix.pair, "member", all);
+  depth = llvm::to_vector(llvm::concat<const unsigned>(pair, words));
+  slot = variables.constant(0);
+  for (auto [variable, stride] : stage.directions)
+    slot = slot + variables[variable] * stride;
+  slot = slot.replace(all);
+  return substitute(stage.placement, all);
+}
+
+bool PatchFill::canCopy() const {
+  return operand.kind == Node::Kind::Load && operand.fill == 0 &&
+         llvm::all_of(variables.holes(stage.zeroed, evaluator.placement),
+                      [&](const Bound &hole) { return llvm::is_contained(access, hole); }) &&
+         isOneSlot(thread, evaluator.inputs.at(operand.value), access, depth);
+}
+
+Value PatchFill::slotIn(int64_t plane) const {
+  return thread.slice(patch, {buffer * planes + plane, slot});
+}
+
+void PatchFill::fetch() {
+  thread.comment(buffer == 0 ? "Fetch the columns." : "Fetch the next columns ahead.");
+  if (!copies) {
+    evaluator.prepare(operand,
+                      llvm::to_vector(llvm::concat<const unsigned>(sweep.unrolled, depth)));
+    thread.call("startLoads");
+    return;
+  }
+  thread.loop(sweep.unrolled, [&] {
+    thread.when(thread.holds(sweep.bounds), [&] {
+      copySlot(thread, slotIn(0), evaluator.inputs.at(operand.value), access, depth);
+    });
+  });
+  thread.call("copyCommit");
+}
+
+void PatchFill::write() {
+  if (copies)
+    thread.call("copyWait", {}, 0);
+  if (copies && wordFormOf(variables.graph) == WordForm::Exact)
+    return;
+  thread.comment("Stage them in shared memory, four words of depth to a slot.");
+  thread.loop(sweep.unrolled, [&] {
+    Value values = thread.array("words", {planes, 4}), raw;
+    if (copies) {
+      raw = thread.array("raw", 4, !sweep.bounds.empty());
+      thread.when(thread.holds(sweep.bounds),
+                  [&] { thread.call("loadVector", {raw, slotIn(0)}, 4); });
+    }
+    thread.loop(llvm::to_vector(llvm::reverse(words)), [&] {
+      Value value = copies ? thread.load(raw, variables.count(words))
+                           : elementsOf(evaluator, matrix.columns, stage.zeroed, pair);
+      for (int64_t plane = 0; plane < planes; ++plane)
+        thread.store(wordOf(thread, value, plane, false), values,
+                     {variables.constant(plane), variables.count(words)});
+    });
+    thread.when(thread.holds(sweep.bounds), [&] {
+      for (int64_t plane = 0; plane < planes; ++plane)
+        thread.call("storeVector", {slotIn(plane), thread.slice(values, variables.constant(plane))},
+                    4);
+    });
+  });
+}
+
+} // namespace fusec::lowering
