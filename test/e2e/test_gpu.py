@@ -14,7 +14,7 @@ from bench.accuracy import PRECISIONS, relative_error
 from bench.case import Case
 from bench.chains import select
 from bench.launcher import Call, Guarded, Library, current_arch, nvcc_target
-from bench.spec import Invocation, Spec, ToolError
+from bench.spec import Invocation, Spec, ToolError, execute
 
 pytestmark = pytest.mark.gpu
 every_example = pytest.mark.parametrize("chain", select(["reference"]), ids=lambda c: c.name)
@@ -240,3 +240,19 @@ def test_compute_sanitizer_is_clean(fusec, tmp_path, chain, precision, tool):
         raise
     verdict = case.check(seen)
     assert verdict.passed, verdict
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
+@pytest.mark.parametrize("inner", [515, 514, 516, 520])
+@pytest.mark.parametrize(
+    ("element", "precision"), [("f32", "f32"), ("f32", "tf32"), ("bf16", "f32"), ("f16", "f32")]
+)
+def test_matrices_of_any_row_length(fusec, tmp_path, element, precision, inner, arch):
+    if arch == "sm_90" and current_arch() != arch:
+        pytest.skip("needs a Hopper GPU")
+    spec = tmp_path / "k.fuse"
+    spec.write_text(f"""dim N = 1024
+    kernel k(x: {element}[N, {inner}], w: {element}[1031, {inner}]) {{ return linear(x, w) }}""")
+    options = ["--check", "--device", "cuda", "--precision", precision, "--arch", arch]
+    for rows, pick in [("N=131", []), ("N=3", ["--pick", f"random:{inner}"])]:
+        assert "check passed" in execute(fusec, "run", spec, rows, *options, *pick)
