@@ -2,12 +2,9 @@
 
 #include "Fuse/IndexExpr.h"
 #include "Interpreter/Evaluator.h"
-#include "Scalar/Rounding.h"
+#include "Plan/Elements.h"
 
-#include "llvm/Support/Endian.h"
 #include "llvm/Support/FormatVariadic.h"
-
-#include <bit>
 
 using namespace mlir;
 using namespace fusec::fuse;
@@ -142,34 +139,17 @@ InterpreterCost estimateCost(ProgramOp program, ArrayRef<int64_t> dims) {
 }
 
 std::vector<double> toDoubles(const HostTensor &tensor) {
-  using llvm::support::endian::read;
-  std::vector<double> values(tensor.bytes.size() / bytesOf(tensor.element));
-  const std::byte *from = tensor.bytes.data();
-  for (double &value : values) {
-    if (tensor.element == ElementType::F32) {
-      value = std::bit_cast<float>(read<uint32_t>(from, llvm::endianness::native));
-    } else {
-      auto bits = read<uint16_t>(from, llvm::endianness::native);
-      value = tensor.element == ElementType::F16 ? decodeF16(bits) : decodeBF16(bits);
-    }
-    from += bytesOf(tensor.element);
-  }
+  std::vector<double> values(countElements(tensor));
+  for (int64_t i = 0; i < std::ssize(values); ++i)
+    values[i] = loadElement(tensor, i);
   return values;
 }
 
 HostTensor toHostTensor(const ReferenceTensor &tensor) {
-  using llvm::support::endian::write;
   HostTensor result{tensor.element, tensor.shape,
                     std::vector<std::byte>(tensor.values.size() * bytesOf(tensor.element))};
-  std::byte *to = result.bytes.data();
-  for (double value : tensor.values) {
-    if (tensor.element == ElementType::F32)
-      write(to, std::bit_cast<uint32_t>(static_cast<float>(value)), llvm::endianness::native);
-    else
-      write(to, tensor.element == ElementType::F16 ? encodeF16(value) : encodeBF16(value),
-            llvm::endianness::native);
-    to += bytesOf(tensor.element);
-  }
+  for (int64_t i = 0; i < std::ssize(tensor.values); ++i)
+    storeElement(result, i, tensor.values[i]);
   return result;
 }
 

@@ -1,6 +1,6 @@
 #include "Jit/JitPlan.h"
 
-#include "Runtime/Elements.h"
+#include "Plan/Elements.h"
 #include "Support/Failure.h"
 
 #include <bit>

@@ -1,6 +1,6 @@
 #include "Jit/TensorView.h"
 
-#include "Runtime/Elements.h"
+#include "Plan/Elements.h"
 #include "Support/Failure.h"
 
 #include "llvm/Support/CheckedArithmetic.h"

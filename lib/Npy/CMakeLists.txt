@@ -1,1 +1,1 @@
-fusec_library(FusecNpy LINK FusecRuntime)
+fusec_library(FusecNpy LINK FusecPlan FusecSupport)

@@ -1,6 +1,6 @@
 #include "Npy/Npy.h"
 
-#include "Runtime/Elements.h"
+#include "Plan/Elements.h"
 #include "Support/Failure.h"
 #include "Support/Strides.h"
 

@@ -1,2 +1,2 @@
-fusec_library(FusecPlan)
+fusec_library(FusecPlan LINK FusecScalar)
 fusec_embed(FusecPlan GlobalNames.txt ReservedWords.txt)

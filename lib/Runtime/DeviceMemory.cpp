@@ -1,6 +1,6 @@
 #include "Runtime/DeviceMemory.h"
 
-#include "Runtime/Elements.h"
+#include "Plan/Elements.h"
 #include "Support/Failure.h"
 #include "Support/Host.h"
 

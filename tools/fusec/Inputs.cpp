@@ -2,7 +2,7 @@
 
 #include "Messages.h"
 
-#include "Runtime/Elements.h"
+#include "Plan/Elements.h"
 #include "Support/Failure.h"
 #include "Support/Host.h"
 

@@ -1,6 +1,6 @@
 #include "ResultCheck.h"
 
-#include "Runtime/Elements.h"
+#include "Plan/Elements.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

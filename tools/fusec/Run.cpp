@@ -4,8 +4,8 @@
 #include "Invocation.h"
 #include "Messages.h"
 
+#include "Plan/Elements.h"
 #include "Runtime/DeviceMemory.h"
-#include "Runtime/Elements.h"
 #include "Support/Failure.h"
 #include "Support/Files.h"
 #include "Support/Host.h"
