@@ -5,6 +5,7 @@
 #include "Emulator/Guest.h"
 #include "Emulator/Launcher.h"
 #include "Emulator/Sandbox.h"
+#include "Support/Failure.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CheckedArithmetic.h"
@@ -30,11 +31,6 @@ constexpr EmulatorMode kOtherModes[] = {
 
 /// From about this many bytes of tensors, optimising the guest saves more time than it takes.
 constexpr int64_t kBytesWorthOptimising = 2 << 20;
-
-template <class... Values>
-llvm::Error refuse(const char *format, Values &&...values) {
-  return llvm::createStringError(llvm::formatv(format, std::forward<Values>(values)...).str());
-}
 
 std::vector<EmulatorMode> modesToRun(const EmulatorOptions &options) {
   const EmulatorMode first = options.mode;
@@ -70,26 +66,26 @@ llvm::Expected<Tensor> sizeTensor(const Port &port, llvm::ArrayRef<int64_t> dims
     const int64_t extent = size.evaluate(dims).value_or(-1);
     const std::optional<int64_t> bytes = llvm::checkedMul(tensor.bytes, extent);
     if (extent < 0 || !bytes)
-      return refuse("the size of {0} is negative or too large", port.name);
+      return fail(Fault::Input, "the size of {0} is negative or too large", port.name);
     tensor.shape.push_back(extent);
     tensor.bytes = *bytes;
   }
   if (input &&
       (input->element != port.element || std::cmp_not_equal(input->bytes.size(), tensor.bytes)))
-    return refuse("{0} does not have its declared element type and size of {1} bytes", port.name,
-                  tensor.bytes);
+    return fail(Fault::Input, "{0} does not have its declared element type and size of {1} bytes",
+                port.name, tensor.bytes);
   return tensor;
 }
 
 /// Parameters, then results.
 llvm::Expected<std::vector<Tensor>> sizeTensors(const Signature &signature, const HostCall &call) {
   if (call.params.size() != signature.params.size() || call.dims.size() != signature.dims.size())
-    return refuse("{0} takes {1} parameters and {2} sizes, but got {3} and {4}", signature.name,
-                  signature.params.size(), signature.dims.size(), call.params.size(),
-                  call.dims.size());
+    return fail(Fault::Input, "{0} takes {1} parameters and {2} sizes, but got {3} and {4}",
+                signature.name, signature.params.size(), signature.dims.size(), call.params.size(),
+                call.dims.size());
   for (const Requirement &requirement : signature.requirements)
     if (requirement.size.evaluate(call.dims).value_or(-1) < 0)
-      return llvm::createStringError(requirement.message);
+      return fail(Fault::Input, "{0}", requirement.message);
   std::vector<Tensor> tensors;
   for (const Port &port : llvm::concat<const Port>(signature.params, signature.results)) {
     const size_t index = tensors.size();
@@ -160,9 +156,10 @@ llvm::Error requireSameBits(llvm::ArrayRef<Tensor> tensors, llvm::ArrayRef<Guard
       const uint32_t before = canonicalBits(element, expected.data() + offset),
                      now = canonicalBits(element, found.data() + offset);
       if (before != now)
-        return refuse("the result depends on the mode: element {0} of {1} has the bits {2:x}, but "
-                      "had {3:x} in the first run",
-                      offset / bytesOf(element), tensor.port->name, now, before);
+        return fail(Fault::Device,
+                    "the result depends on the mode: element {0} of {1} has the bits {2:x}, but "
+                    "had {3:x} in the first run",
+                    offset / bytesOf(element), tensor.port->name, now, before);
     }
   }
   return llvm::Error::success();
@@ -187,13 +184,13 @@ llvm::Error emulate(const CudaSource &source, const LaunchPlan &plan, HostCall &
   int capability = 0;
   if (llvm::StringRef arch = plan.arch;
       !arch.consume_front("sm_") || arch.consumeInteger(10, capability))
-    return refuse("the emulator does not know the architecture '{0}'", plan.arch);
+    return fail(Fault::Input, "the emulator does not know the architecture '{0}'", plan.arch);
   llvm::Expected<std::vector<Tensor>> tensors = sizeTensors(plan.signature, call);
   if (!tensors)
     return tensors.takeError();
   const int64_t workspaceBytes = plan.workspaceBytes.evaluate(call.dims).value_or(-1);
   if (workspaceBytes < 0)
-    return refuse("the workspace is too large");
+    return fail(Fault::Input, "the workspace is too large");
 
   const std::vector<EmulatorMode> modes = modesToRun(options);
   uint64_t bytes = workspaceBytes;
@@ -226,8 +223,10 @@ llvm::Error emulate(const CudaSource &source, const LaunchPlan &plan, HostCall &
         [&](emulator::Counters &counters) { emulator::runLauncher(run, counters); }, watch);
     if (!error && !first.empty())
       error = requireSameBits(*tensors, first, *buffers);
-    if (error && modes.size() > 1)
-      return refuse("{0}\n  with {1}", llvm::toString(std::move(error)), describe(mode));
+    if (error && modes.size() > 1) {
+      const Failure failure = takeFailure(std::move(error));
+      return fail(failure.fault, "{0}\n  with {1}", failure.text, describe(mode));
+    }
     if (error)
       return error;
     if (first.empty())

@@ -43,6 +43,8 @@ struct EmulatorOptions {
 /// Compiles the kernels and the launcher with the host's C++ compiler, and calls the launcher.
 /// Fills in `call.results` and updates the `mut` parameters; after an error, `call` is unchanged.
 /// Kernels run in child processes, so that no fault of theirs can harm the caller.
+/// A call that does not fit the plan is `Fault::Input`, and a missing compiler `Unavailable`.
+/// Whatever else stops the run, such as a kernel's mistake, is `Device`, as on a GPU.
 llvm::Error emulate(const CudaSource &source, const LaunchPlan &plan, HostCall &call,
                     const EmulatorOptions &options = {});
 

@@ -1,5 +1,7 @@
 #include "Emulator/GuardedBuffer.h"
 
+#include "Support/Failure.h"
+
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
 #include "llvm/Support/Process.h"
@@ -16,9 +18,8 @@ constexpr std::byte kPoison{0xff};
 llvm::Expected<GuardedBuffer> GuardedBuffer::allocate(std::string name, size_t size,
                                                       Placement placement) {
   const auto refuse = [&] {
-    return llvm::createStringError(
-        llvm::formatv("the emulator cannot allocate {0} bytes for {1}: {2}", size, name,
-                      llvm::errnoAsErrorCode().message()));
+    return fail(Fault::Device, "the emulator cannot allocate {0} bytes for {1}: {2}", size, name,
+                llvm::errnoAsErrorCode().message());
   };
   const size_t alignment = placement.alignment;
   const size_t pageBytes =

@@ -112,7 +112,7 @@ llvm::Error writeFile(llvm::StringRef path, llvm::StringRef text) {
     code = file.error();
     file.clear_error();
   }
-  return code ? llvm::createFileError(path, code) : llvm::Error::success();
+  return code ? fail(Fault::Device, "'{0}': {1}", path, code.message()) : llvm::Error::success();
 }
 
 } // namespace
@@ -129,8 +129,8 @@ llvm::Expected<std::shared_ptr<void>> compileAndLoad(llvm::StringRef text, const
   llvm::sys::fs::make_absolute(parent);
   std::string folder = (parent + "/fusec-XXXXXX").str();
   if (!mkdtemp(folder.data()))
-    return llvm::createStringError("the emulator cannot make a temporary folder in " + parent +
-                                   ": " + llvm::errnoAsErrorCode().message());
+    return fail(Fault::Device, "the emulator cannot make a temporary folder in {0}: {1}", parent,
+                llvm::errnoAsErrorCode().message());
   const llvm::scope_exit removeFolder([&] { llvm::sys::fs::remove_directories(folder); });
 
   const std::string input = folder + "/guest.cpp", library = folder + "/guest.so";
@@ -146,12 +146,14 @@ llvm::Expected<std::shared_ptr<void>> compileAndLoad(llvm::StringRef text, const
 
   void *handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!handle)
-    return llvm::createStringError(llvm::Twine("the emulator could not load the kernels: ") +
-                                   dlerror() + " (TMPDIR must name a folder that allows programs)");
+    return fail(Fault::Device,
+                "the emulator could not load the kernels: {0} (TMPDIR must name a folder that "
+                "allows programs)",
+                dlerror());
   const std::shared_ptr<void> owner(handle, dlclose);
   void *address = dlsym(handle, symbol);
   if (!address)
-    return llvm::createStringError(llvm::Twine("the compiled kernels lack ") + symbol);
+    return fail(Fault::Device, "the compiled kernels lack {0}", symbol);
   return std::shared_ptr<void>(owner, address);
 }
 

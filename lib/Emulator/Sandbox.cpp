@@ -1,5 +1,7 @@
 #include "Emulator/Sandbox.h"
 
+#include "Support/Failure.h"
+
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Errno.h"
 
@@ -65,8 +67,8 @@ std::string describeDeath(int status) {
 llvm::Error runInChild(llvm::function_ref<void(Counters &)> job,
                        llvm::function_ref<bool(const Counters &)> watch) {
   const auto refuse = [] {
-    return llvm::createStringError("the emulator cannot start a process: " +
-                                   llvm::errnoAsErrorCode().message());
+    return fail(Fault::Device, "the emulator cannot start a process: {0}",
+                llvm::errnoAsErrorCode().message());
   };
   void *memory =
       mmap(nullptr, sizeof(Report), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -101,12 +103,12 @@ llvm::Error runInChild(llvm::function_ref<void(Counters &)> job,
   }
 
   if (cancelled)
-    return llvm::createStringError("the emulation was cancelled");
+    return fail(Fault::Device, "the emulation was cancelled");
   if (shared->outcome == Outcome::Finished)
     return llvm::Error::success();
   shared->message.back() = 0;
-  return llvm::createStringError(shared->outcome == Outcome::Failed ? shared->message.data()
-                                                                    : describeDeath(status));
+  return fail(Fault::Device, "{0}",
+              shared->outcome == Outcome::Failed ? shared->message.data() : describeDeath(status));
 }
 
 void runInWorkers(unsigned workers, llvm::function_ref<void()> job) {

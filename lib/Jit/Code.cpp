@@ -147,11 +147,8 @@ Error Code::load() {
 }
 
 Error Code::runOnHost(HostCall &call) const {
-  if (!reference) {
-    if (Error error = emulate(program.source, program.plan, call))
-      return make_error<Failure>(takeFailure(std::move(error), Fault::Device));
-    return Error::success();
-  }
+  if (!reference)
+    return emulate(program.source, program.plan, call);
   std::lock_guard lock(referenceMutex);
   return reference->runReference(call);
 }

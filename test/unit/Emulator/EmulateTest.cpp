@@ -2,6 +2,8 @@
 
 #include "TestKernel.h"
 
+#include "Support/Failure.h"
+
 #include "llvm/Support/FileSystem.h"
 
 #include <gmock/gmock.h>
@@ -136,6 +138,32 @@ TEST_F(Launcher, IsNotCalledWithBadArguments) {
   EXPECT_THAT(run(), HasSubstr("takes 3 parameters and 1 sizes"));
   plan.arch = "gfx942";
   EXPECT_THAT(run(), HasSubstr("'gfx942'"));
+}
+
+/// An error that names no fault counts as `Internal`, so that it cannot pass for `Input`.
+Fault faultOf(const TestKernel &kernel, HostCall call, const EmulatorOptions &options = {}) {
+  return takeFailure(emulate(kernel.source(), kernel.plan(), call, options), Fault::Internal).fault;
+}
+
+TEST(Faults, ACallThatDoesNotFitIsTheInputs) {
+  const TestKernel kernel{.body = "// never compiled"};
+  HostCall call = kernel.call();
+  call.params[0].bytes.pop_back();
+  EXPECT_EQ(faultOf(kernel, call), Fault::Input);
+  EXPECT_EQ(faultOf(kernel, {}), Fault::Input);
+}
+
+TEST(Faults, AMissingCompilerIsUnavailable) {
+  const TestKernel kernel{.body = "// never compiled"};
+  const ScopedVariable chosen("FUSEC_CXX", "/no/such/compiler");
+  EXPECT_EQ(faultOf(kernel, kernel.call()), Fault::Unavailable);
+}
+
+TEST(Faults, AKernelsMistakeIsTheDevices) {
+  const TestKernel stray{.body = "y[-2000] = 3;"}, race{.body = "y[0] = id;"};
+  EXPECT_EQ(faultOf(stray, stray.call()), Fault::Device);
+  EXPECT_EQ(faultOf(stray, stray.call(), {.allModes = true}), Fault::Device);
+  EXPECT_EQ(faultOf(race, race.call(), {.allModes = true}), Fault::Device);
 }
 
 TEST(Names, OfTheEmulatorStayFree) {
