@@ -43,8 +43,7 @@ void allowSharedBytes(const void *function, int bytes) {
 }
 
 int64_t plannedBlocks(const KernelLaunch &kernel) {
-  const int64_t blocks = kernel.blocks.evaluate(session->run.dims).value_or(INT64_MAX);
-  return std::min(blocks, kernel.maxBlocks.value_or(blocks));
+  return kernel.cappedGrid(kernel.blocks.evaluate(session->run.dims).value_or(INT64_MAX));
 }
 
 /// Moves past the kernels whose grids are empty. Null after the last.

@@ -94,6 +94,9 @@ struct KernelLaunch {
   std::optional<int64_t> maxBlocks;
   int64_t threads = 0, sharedBytes = 0, cluster = 1;
 
+  /// How many blocks are launched where `blocks` evaluates to `wanted`.
+  int64_t cappedGrid(int64_t wanted) const { return std::min(wanted, maxBlocks.value_or(wanted)); }
+
   /// Whether the function is a template with an aligned and an unaligned variant.
   bool hasVariants() const {
     return llvm::any_of(arguments, [](const Argument &argument) { return argument.alignment > 0; });

@@ -145,8 +145,7 @@ Error Executable::launchKernel(size_t index, const DeviceCall &call) const {
   Expected<const LoadedKernel &> loaded = variant(index, allAligned);
   if (!loaded)
     return loaded.takeError();
-  return loaded->launch(std::min(*blocks, kernel.maxBlocks.value_or(*blocks)), kernel.threads,
-                        pointers.data(), call.stream);
+  return loaded->launch(kernel.cappedGrid(*blocks), kernel.threads, pointers.data(), call.stream);
 }
 
 Error Executable::launch(const DeviceCall &call) const {

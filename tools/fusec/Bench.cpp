@@ -53,9 +53,9 @@ Error printKernels(const Executable &executable, ArrayRef<int64_t> dims, ArrayRe
     int64_t blocks = kernel.blocks.evaluate(dims).value_or(0);
     outs() << "  " << left_justify(kernel.name, width)
            << formatv("{0,10:f4}{1,10}{2,8}{3,8}{4,10}{5,8}{6,8}{7}\n", time,
-                      std::min(blocks, kernel.maxBlocks.value_or(blocks)), kernel.threads,
-                      kernel.sharedBytes, binary->registers(), binary->spilledBytes(),
-                      binary->stackBytes(), binary->isSerialised() ? "  wgmma serialised" : "");
+                      kernel.cappedGrid(blocks), kernel.threads, kernel.sharedBytes,
+                      binary->registers(), binary->spilledBytes(), binary->stackBytes(),
+                      binary->isSerialised() ? "  wgmma serialised" : "");
   }
   return Error::success();
 }
