@@ -35,7 +35,9 @@ static std::optional<TuningFile::Choice> parseChoice(StringRef text) {
 Expected<TuningFile> TuningFile::parse(StringRef text, StringRef fileName,
                                        const WarningHandler &warn) {
   text.consume_front("\xef\xbb\xbf");
-  auto [header, rest] = text.split('\n');
+  // The CR of a CRLF is trimmed with the other white space.
+  const char lineEnd = text.contains('\n') ? '\n' : '\r';
+  auto [header, rest] = text.split(lineEnd);
   if (!header.consume_front(kHeader))
     return fail(Fault::Input, "'{0}' is not a tuning file: it does not start with '{1}{2}'",
                 fileName, kHeader, kVersion);
@@ -48,7 +50,7 @@ Expected<TuningFile> TuningFile::parse(StringRef text, StringRef fileName,
   size_t warnings = 0;
   for (size_t number = 2; !rest.empty(); ++number) {
     StringRef line;
-    std::tie(line, rest) = rest.split('\n');
+    std::tie(line, rest) = rest.split(lineEnd);
     line = line.trim();
     if (line.empty() || line.starts_with("#"))
       continue;

@@ -35,7 +35,8 @@ def tuning(mocked):
 
 def test_an_entry_is_followed_however_the_file_was_saved(tuning):
     text = HEADER + "# A comment.\n\n" + KERNEL + tuning.choice
-    for saved in (text, "\ufeff" + text.replace("\n", "\r\n"), text.rstrip()):
+    crlf, cr = text.replace("\n", "\r\n"), text.replace("\n", "\r")
+    for saved in (text, "\ufeff" + crlf, cr, text.rstrip()):
         assert tuning.compile(saved) == (tuning.tuned, "")
 
 
