@@ -34,7 +34,9 @@ bool reduces(const LoopGraph &graph, Value input) {
   return found;
 }
 
-bool repeatsReduction(const Variables &variables) {
+/// Whether a reduction runs inside a loop over one of its own axes, where it would read again what
+/// the earlier trips have replaced.
+static bool repeatsReduction(const Variables &variables) {
   const SmallVector<unsigned> loops =
       variables.select(storeDigits(variables), {Level::Pass, Level::Serial});
   return llvm::any_of(variables.graph.nodes, [&](const Node &node) {
@@ -48,6 +50,12 @@ bool repeatsReduction(const Variables &variables) {
     }
     return false;
   });
+}
+
+bool canOverwrite(const Variables &variables) {
+  // The blocks that share a reduction all read one element, and each stores to a place of its own.
+  return !variables.graph.contraction() && variables.partialDigits().empty() &&
+         !repeatsReduction(variables);
 }
 
 } // namespace fusec

@@ -11,8 +11,8 @@ bool readsOnlyWhereItStores(const LoopGraph &graph, mlir::Value input, const Sto
 /// Whether a reduction reads `input`.
 bool reduces(const LoopGraph &graph, mlir::Value input);
 
-/// Whether a reduction runs inside a loop over one of its own axes, where it would read again what
-/// the earlier trips have replaced.
-bool repeatsReduction(const Variables &variables);
+/// Whether the schedule stores each element at the place that the graph gives it, and only after
+/// its last read of what the graph loads for that element.
+bool canOverwrite(const Variables &variables);
 
 } // namespace fusec

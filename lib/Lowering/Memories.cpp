@@ -55,7 +55,7 @@ void Memories::placePorts(fuse::ProgramOp source) {
 
 void Memories::findHeirs(GroupOp group) {
   const LoopGraph graph(group);
-  if (graph.contraction() || repeatsReduction(Variables(graph, group.getScheduleAttr().getValue())))
+  if (!canOverwrite(Variables(graph, group.getScheduleAttr().getValue())))
     return;
   for (auto [output, store] : llvm::zip(group.getOutputs(), graph.stores)) {
     if (memories.contains(output) && memories.at(output).updated)
