@@ -65,34 +65,36 @@ AffineExpr Thread::overOperands(AffineExpr expr, Operands &operands) {
   auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
   if (!binary)
     return expr;
-  AffineExpr left = binary.getLHS(), right = overOperands(binary.getRHS(), operands);
+  const AffineExprKind kind = expr.getKind();
+  const AffineExpr left = binary.getLHS(), divisor = binary.getRHS();
+  AffineExpr right = overOperands(divisor, operands);
+  if (kind == AffineExprKind::Add || kind == AffineExprKind::Mul)
+    return getAffineBinaryOpExpr(kind, overOperands(left, operands), right);
+
   // An open size can be 0, and then no quotient by it is used.
-  if (expr.getKind() != AffineExprKind::Add && expr.getKind() != AffineExprKind::Mul &&
-      rangeOf(binary.getRHS(), variables.extents).low < 1) {
-    Value size = index(binary.getRHS());
-    Value atLeastOne = arith::MaxSIOp::create(builder, named(), size,
-                                              integer(1, size.getType().getIntOrFloatBitWidth()));
+  Value atLeastOne;
+  if (rangeOf(divisor, variables.extents).low < 1) {
+    const Value size = index(divisor);
+    atLeastOne = arith::MaxSIOp::create(builder, named(), size,
+                                        integer(1, size.getType().getIntOrFloatBitWidth()));
     right = builder.getAffineSymbolExpr(positionIn(operands.symbols, atLeastOne));
   }
-  int64_t low = rangeOf(left, variables.extents).low;
-  if (expr.getKind() == AffineExprKind::Add || expr.getKind() == AffineExprKind::Mul || low >= 0)
-    return getAffineBinaryOpExpr(expr.getKind(), overOperands(left, operands), right);
+  const int64_t low = rangeOf(left, variables.extents).low;
+  if (low >= 0)
+    return getAffineBinaryOpExpr(kind, overOperands(left, operands), right);
 
   // C rounds a negative quotient the other way, so the dividend is lifted by whole divisors.
-  std::optional<int64_t> divisor = asConstant(right);
-  if (divisor && low > -Interval::kUnbounded) {
-    int64_t lift = llvm::divideCeilSigned(-low, *divisor);
-    AffineExpr lifted = operand(index(left + lift * *divisor));
-    return getAffineBinaryOpExpr(expr.getKind(), lifted, right) -
-           (expr.getKind() == AffineExprKind::Mod ? 0 : lift);
+  const std::optional<int64_t> known = asConstant(right);
+  if (known && low > -Interval::kUnbounded) {
+    const int64_t lift = llvm::divideCeilSigned(-low, *known);
+    return getAffineBinaryOpExpr(kind, operand(index(left + lift * *known)), right) -
+           (kind == AffineExprKind::Mod ? 0 : lift);
   }
-  // With open sizes, only padding and holes have negative dividends, and their value is not used.
-  Value dividend = index(left);
-  return getAffineBinaryOpExpr(
-      expr.getKind(),
-      operand(arith::MaxSIOp::create(builder, named(), dividend,
-                                     integer(0, dividend.getType().getIntOrFloatBitWidth()))),
-      right);
+  // With open sizes, no lift is known to be enough.
+  const Value dividend = index(left);
+  return operand(apply(kind == AffineExprKind::Mod ? "floorRemainder" : "floorQuotient",
+                       {dividend, atLeastOne ? atLeastOne : index(divisor)}, {},
+                       builder.getI64Type()));
 }
 
 /// Splits a product into the factors that vary and those that are sizes.

@@ -70,3 +70,12 @@ __device__ inline void storeOneIf(T *to, float value, bool wanted) {
 __device__ inline int clampToInt(long long value) {
   return static_cast<int>(value > 1 << 30 ? 1 << 30 : value < -(1 << 30) ? -(1 << 30) : value);
 }
+
+// Rounds down, also below zero. The divisor is positive.
+__device__ inline long long floorQuotient(long long dividend, long long divisor) {
+  return (dividend < 0 ? dividend - (divisor - 1) : dividend) / divisor;
+}
+
+__device__ inline long long floorRemainder(long long dividend, long long divisor) {
+  return dividend - floorQuotient(dividend, divisor) * divisor;
+}
