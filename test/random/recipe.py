@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+import shape_steps
 from drafting import Axis, Choices, Draft, Unfit, Value, count, require
 from steps import CHANNELS, FEATURES, STEPS, WEIGHTS
 
@@ -112,8 +113,12 @@ def generate(seed: int, scale: int = 1) -> Recipe:
     while not (recipe := Recipe(scale, {}, [])).fits(rng):
         pass
     length = rng.choice([1, 2, 2, 3, 3, 4, 4, 5, 6, 8])
+    weights = dict(WEIGHTS)
+    # Faults in index arithmetic need several views in a row, which an even draw seldom gives.
+    if rng.random() < 0.15:
+        weights.update({name: 6 * weights[name] for name in shape_steps.NAMES})
     while len(recipe.steps) < length:
-        (name,) = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        (name,) = rng.choices(list(weights), list(weights.values()))
         if not recipe.steps and rng.random() < (0.8 if recipe.header["heavy"] else 0.3):
             name = rng.choice(["conv", "conv", "conv", "deconv", "deconv", "linear"])
         # Several tries of one step, so that those that often do not fit are not rare.

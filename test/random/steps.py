@@ -141,6 +141,17 @@ def residual(draft: Draft, choices: Choices) -> None:
     combine(draft, choices, earlier.name, joined(earlier.shape))
 
 
+@step(0.7)
+def spread(draft: Draft, choices: Choices) -> None:
+    """Broadcasts the value over a larger parameter."""
+    index = some_axis(draft, choices)
+    larger = Axis(choices.pick("size", [2, 5, 64, 300, 4099]))
+    if draft.shape[index] != ONE:
+        draft.call("unsqueeze", index, shape=with_axis(draft, index, ONE, draft.shape[index]))
+    shape = with_axis(draft, index, larger)
+    combine(draft, choices, draft.parameter("p", shape), shape)
+
+
 @step(0.3)
 def ramp(draft: Draft, choices: Choices) -> None:
     require(draft.shape)
@@ -361,87 +372,6 @@ def layer_norm(draft: Draft, choices: Choices) -> None:
             draft.call("rms_norm", sizes, draft.parameter("g", last), "eps=1e-5")
         case _:
             draft.call("normalize", f"dim={list(range(-len(last), 0))}", "eps=1e-3")
-
-
-# Shapes
-
-
-@step(1.5)
-def reshape(draft: Draft, choices: Choices) -> None:
-    index = some_axis(draft, choices)
-    axis = draft.shape[index]
-    match choices.pick("form", ["merge", "split", "unsqueeze", "rest", "regroup"]):
-        case "split":
-            outer = choices.pick("outer", divisors(axis.fixed))
-            sizes = [outer, axis.size // outer]
-            draft.call("unflatten", index, sizes, shape=with_axis(draft, index, *map(Axis, sizes)))
-        case "unsqueeze":
-            draft.call("unsqueeze", index, shape=with_axis(draft, index, ONE, axis))
-        case "regroup":
-            total = math.prod(axis.fixed for axis in draft.shape)
-            outer = choices.pick("outer", divisors(total))
-            draft.call("reshape", [outer, -1], shape=[Axis(outer), Axis(total // outer)])
-        case form:
-            require(index > 0)
-            end = index + 1 if form == "merge" else len(draft.shape)
-            merged = draft.shape[index - 1 : end]
-            shape = [*draft.shape[: index - 1], draft.resized(count(merged), *merged)]
-            draft.call("flatten", index - 1, end - 1, shape=[*shape, *draft.shape[end:]])
-
-
-@step(1.5)
-def transpose(draft: Draft, choices: Choices) -> None:
-    first, second = some_axis(draft, choices), some_axis(draft, choices, "other")
-    require(first != second)
-    shape = list(draft.shape)
-    shape[first], shape[second] = shape[second], shape[first]
-    draft.call("transpose", first, second, shape=shape)
-
-
-@step(1)
-def cut(draft: Draft, choices: Choices) -> None:
-    index = some_axis(draft, choices)
-    axis = draft.shape[index]
-    require(axis.size > 1)
-    cuts = {"1:": slice(1, None), ":-1": slice(-1), "::2": slice(None, None, 2)}
-    text = choices.pick("cut", [*cuts, "flip", "glu"])
-    if text == "flip":
-        draft.call("flip", [index])
-    elif text == "glu":
-        require(axis.fixed % 2 == 0)
-        draft.call("glu", index, shape=with_axis(draft, index, Axis(axis.size // 2)))
-    else:
-        left = draft.resized(len(range(axis.size)[cuts[text]]), axis)
-        draft.assign(f"{draft.x}[{':, ' * index}{text}]", with_axis(draft, index, left))
-
-
-@step(0.8)
-def pad(draft: Draft, choices: Choices) -> None:
-    rank = spatial_rank(draft)
-    mode = choices.pick("mode", ["constant", "reflect", "replicate", "circular"], first=0.4)
-    before = choices.per_axis("before", rank, [1, 0, 2])
-    after = choices.per_axis("after", rank, [0, 1, 3])
-    shape, widths = list(draft.shape[:2]), []
-    for axis, low, high in zip(draft.shape[2:], before, after, strict=True):
-        require(mode == "constant" or axis.size > max(low, high))
-        shape.append(draft.resized(axis.size + low + high, axis))
-        widths = [low, high, *widths]
-    fill = choices.pick("value", [None, "value=-1.5"]) if mode == "constant" else f'mode="{mode}"'
-    draft.call("pad", widths, fill, shape=shape)
-
-
-@step(0.8)
-def cat(draft: Draft, choices: Choices) -> None:
-    index = some_axis(draft, choices)
-    axis = more = draft.shape[index]
-    if choices.flag("parameter"):
-        more = Axis(choices.pick("size", [1, 3, 8]))
-        other = draft.parameter("p", with_axis(draft, index, more))
-    else:
-        alike = [value.name for value in draft.values if value.shape == draft.shape]
-        other = choices.pick("value", alike)
-    joined = draft.resized(axis.size + more.size, axis)
-    draft.assign(f"cat([{draft.x}, {other}], {index})", with_axis(draft, index, joined))
 
 
 # Results
