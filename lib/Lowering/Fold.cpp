@@ -60,7 +60,7 @@ public:
 private:
   bool isProduct() const { return node.kind == Node::Kind::Contract; }
   bool takesStates() const { return !isProduct() && node.operands.size() > 1; }
-  bool sweeps() const { return !monoid.deviceSweeps[0].empty() && !takesStates(); }
+  bool sweeps() const { return !monoid.sweeps.empty() && !takesStates(); }
 
   void reset(const Held &state) {
     for (auto [part, identity] : llvm::zip(state.parts, monoid.identity))
@@ -131,7 +131,8 @@ private:
         // A state of several parts takes in every term, and forgets those that do not exist.
         exists.setLoc(thread.named("exists"));
         SmallVector<Value> before = read(state);
-        for (auto [value, component] : llvm::zip(before, monoid.components))
+        for (auto [value, component] : llvm::zip(
+                 before, llvm::concat<const StringLiteral>(monoid.components, monoid.scratch)))
           value.setLoc(thread.named("old_" + component));
         take(term);
         for (auto [part, after, old] : llvm::zip(state.parts, read(state), before))
@@ -150,28 +151,29 @@ private:
     sweep(state, false);
   }
 
-  /// Fills an empty state in two sweeps. If the lanes share them, each join takes one instruction.
-  void sweep(const Held &state, bool isShared) {
-    auto gather = [&](unsigned number, StringRef function) {
-      forEachTerm(state, [&](ValueRange term) { update(function, state, term); });
-      if (!isShared)
-        return;
-      acrossLanes([&](Value lanes) {
-        for (auto [part, share] : llvm::zip(state.parts, monoid.shares))
-          if (share.sweep == number) {
-            const Value own = thread.load(part, state.subscripts);
-            const Value other = shuffle(thread.load(part, state.subscripts), lanes);
-            thread.store(
-                thread.apply(evaluator.deviceName(*findScalarFunction(share.join)), {own, other}),
-                part, state.subscripts);
-          }
-      });
-    };
-    auto [first, between, second] = monoid.deviceSweeps;
-    gather(0, first);
-    if (!between.empty())
-      thread.loop(kept, [&] { update(between, state, {}); });
-    gather(1, second);
+  /// Fills an empty state in sweeps. If the lanes share them, each join takes one instruction.
+  void sweep(Held state, bool isShared) {
+    for (StringRef name : monoid.scratch) {
+      const Value part = evaluator.declare(name.str(), kept).parts.front();
+      part.getDefiningOp<kernel::ArrayOp>().setZeroed(true);
+      state.parts.push_back(part);
+    }
+    for (const Monoid::Sweep &pass : monoid.sweeps) {
+      forEachTerm(state, [&](ValueRange term) { update(pass.gather, state, term); });
+      if (isShared)
+        acrossLanes([&](Value lanes) { shareSweep(pass, state, lanes); });
+      if (!pass.finish.empty())
+        thread.loop(kept, [&] { update(pass.finish, state, {}); });
+    }
+  }
+
+  void shareSweep(const Monoid::Sweep &pass, const Held &state, Value lanes) {
+    for (unsigned component : pass.gathered) {
+      const Value part = state.parts[component], own = thread.load(part, state.subscripts);
+      const Value other = shuffle(thread.load(part, state.subscripts), lanes);
+      thread.store(thread.apply(evaluator.deviceName(*findScalarFunction(pass.join)), {own, other}),
+                   part, state.subscripts);
+    }
   }
 
   bool rounds() const {

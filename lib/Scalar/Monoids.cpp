@@ -62,8 +62,12 @@ constexpr double kEmptySum[] = {0}, kEmptyMax[] = {-kInfinity}, kEmptyMin[] = {k
 constexpr double kEmptyMoments[] = {0, 0, 0}, kEmptyLogSumExp[] = {-kInfinity, 0};
 constexpr double kEmptyExtremes[] = {-kInfinity, kInfinity};
 
-constexpr Monoid::Share kMomentShares[] = {{0, "add"}, {0, "add"}, {1, "add"}};
-constexpr Monoid::Share kLogSumExpShares[] = {{0, "maximum"}, {1, "add"}};
+constexpr unsigned kFirst[] = {0}, kSecond[] = {1}, kFirstPair[] = {0, 1}, kSecondPair[] = {2, 3};
+constexpr llvm::StringLiteral kMomentScratch[] = {"drift"};
+constexpr Monoid::Sweep kMomentSweeps[] = {{"gatherTotal", kFirstPair, "add", "totalToMean"},
+                                           {"gatherSquares", kSecondPair, "add", "removeDrift"}};
+constexpr Monoid::Sweep kLogSumExpSweeps[] = {{"gatherTop", kFirst, "maximum"},
+                                              {"gatherExp", kSecond, "add"}};
 
 constexpr Monoid kMonoids[] = {
     {.name = "sum",
@@ -101,8 +105,8 @@ constexpr Monoid kMonoids[] = {
      .join = "",
      .deviceAdd = "addMoments",
      .deviceMerge = "mergeMoments",
-     .deviceSweeps = {"gatherTotal", "totalToMean", "gatherSquares"},
-     .shares = kMomentShares,
+     .sweeps = kMomentSweeps,
+     .scratch = kMomentScratch,
      .cost = 8},
     {.name = "logsumexp",
      .components = kLogSumExp,
@@ -112,8 +116,7 @@ constexpr Monoid kMonoids[] = {
      .join = "",
      .deviceAdd = "addLogSumExp",
      .deviceMerge = "mergeLogSumExp",
-     .deviceSweeps = {"gatherTop", "", "gatherExp"},
-     .shares = kLogSumExpShares,
+     .sweeps = kLogSumExpSweeps,
      .cost = 8},
 };
 

@@ -22,16 +22,21 @@ struct Monoid {
   /// and `merge(float &component..., float other...)`; otherwise empty.
   llvm::StringLiteral deviceAdd = "";
   llvm::StringLiteral deviceMerge = "";
-  /// A cheaper way to fill an empty state from elements that are all at hand: the first function
-  /// takes each in, the second, if any, runs once, and the third takes each in again.
-  llvm::StringLiteral deviceSweeps[3] = {"", "", ""};
-  /// How threads share such sweeps: for each component, which of the two gathers it, and the scalar
-  /// function that joins what two threads have gathered.
-  struct Share {
-    unsigned sweep;
+  /// One pass over elements that are all at hand. The device library's functions take the state's
+  /// components and then the scratch values.
+  struct Sweep {
+    /// Takes in one element.
+    llvm::StringLiteral gather;
+    /// Threads can share the sweep: these components are then joined by the scalar function.
+    llvm::ArrayRef<unsigned> gathered;
     llvm::StringLiteral join;
+    /// Runs once afterwards, unless it is empty.
+    llvm::StringLiteral finish = "";
   };
-  llvm::ArrayRef<Share> shares;
+  /// A cheaper way to fill an empty state, if there is one.
+  llvm::ArrayRef<Sweep> sweeps;
+  /// The names of the values, at first zero, that only the sweeps need.
+  llvm::ArrayRef<llvm::StringLiteral> scratch;
   /// Roughly how many instructions taking in one element costs.
   unsigned cost = 1;
 };

@@ -101,6 +101,19 @@ def test_batch_norm_variance_does_not_cancel(run):
     expect([y.flatten()], [-1.341635, -0.4472118, 0.4472118, 1.341635], tolerance=2e-3)
 
 
+@pytest.mark.parametrize("length", [7, 1000, 40_001])
+def test_rows_of_equal_elements_have_no_variance(run, length):
+    values = tensor([12345.678, -0.1, 3.3e20])
+    spec = f"""
+        dim N = 4096
+        kernel k(x: f32[N, {length}]) {{
+          variance, centre = var_mean(x, dim=1)
+          return layer_norm(x, [{length}]), variance, centre
+        }}"""
+    x = values[:, None].expand(3, length).contiguous()
+    expect(run(spec, x, results=3), torch.zeros(3, length), torch.zeros(3), values, tolerance=0)
+
+
 def test_batch_norm_refuses_one_value_per_channel(run):
     with pytest.raises(ToolError, match=r"(?s)status 1: .*more than (one|1) value"):
         run(batch_norm(), tensor([[[[3]]]]), torch.zeros(1), torch.ones(1))

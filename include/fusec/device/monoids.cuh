@@ -42,19 +42,28 @@ __device__ inline void addLogSumExp(float &top, float &sum, float x) {
 }
 
 // The moments of elements that are all at hand take two sweeps. The first finds their mean.
-__device__ inline void gatherTotal(float &count, float &total, float &, float x) {
+__device__ inline void gatherTotal(float &count, float &total, float &, float &, float x) {
   count += 1.f;
   total += x;
 }
 
-// The Newton step makes an exact mean come out exact, which a large offset needs.
-__device__ inline void totalToMean(float &count, float &mean, float &) {
-  const float share = reciprocalApprox(fmaxf(count, 1.f)), rough = mean * share;
-  mean = fmaf(finiteOrZero(fmaf(-rough, count, mean)), share, rough);
+// The product must not fuse into its users, which all need the same rounded mean.
+__device__ inline void totalToMean(float &count, float &mean, float &, float &) {
+  mean = __fmul_rn(mean, reciprocalApprox(fmaxf(count, 1.f)));
 }
 
-__device__ inline void gatherSquares(float &, float &mean, float &m2, float x) {
+// `drift` sums the deviations, and so measures how the total was rounded.
+__device__ inline void gatherSquares(float &, float &mean, float &m2, float &drift, float x) {
+  drift += x - mean;
   m2 = fmaf(x - mean, x - mean, m2);
+}
+
+// With the Newton step, equal elements have exactly their mean, and no variance.
+__device__ inline void removeDrift(float &count, float &mean, float &m2, float &drift) {
+  const float share = reciprocalApprox(fmaxf(count, 1.f)), rough = drift * share;
+  const float shift = finiteOrZero(fmaf(fmaf(-rough, count, drift), share, rough));
+  mean += shift;
+  m2 = maxNaN(fmaf(-shift, shift * count, m2), 0.f);
 }
 
 // A sum of exponentials of elements that are all at hand takes two sweeps. The first finds the top.

@@ -41,9 +41,11 @@ std::array<float, 3> fillOnDevice(const Monoid &monoid, const std::vector<float>
     if (sweeps)
       each(gatherExp, s[0], s[1]);
   } else if (sweeps) {
-    each(gatherTotal, s[0], s[1], s[2]);
-    totalToMean(s[0], s[1], s[2]);
-    each(gatherSquares, s[0], s[1], s[2]);
+    float drift = 0;
+    each(gatherTotal, s[0], s[1], s[2], drift);
+    totalToMean(s[0], s[1], s[2], drift);
+    each(gatherSquares, s[0], s[1], s[2], drift);
+    removeDrift(s[0], s[1], s[2], drift);
   } else {
     each(addMoments, s[0], s[1], s[2]);
   }
@@ -102,10 +104,15 @@ TEST(Moments, OfOrdinaryNumbers) {
   expectMoments({4, -2, 7, 1, 5}, 3, 50);
 }
 
-TEST(Moments, DoNotCancel) {
-  expectMoments({10000, 10001, 10002, 10003}, 10001.5, 5, 1e-3);
-  for (size_t count : {3, 7, 11, 41})
-    expectMoments(std::vector<double>(count, 12345.5), 12345.5, 0);
+TEST(Moments, DoNotCancel) { expectMoments({10000, 10001, 10002, 10003}, 10001.5, 5, 1e-3); }
+
+TEST(Moments, OfEqualElementsAreExact) {
+  for (float element : {12345.5F, 12345.678F, -0.1F, 7.7e20F})
+    for (size_t count : {3, 7, 11, 41, 100})
+      forEachFold("moments", std::vector<double>(count, element), [&](const State &state) {
+        EXPECT_EQ(state[1], element);
+        EXPECT_EQ(state[2], 0);
+      });
 }
 
 TEST(Moments, HaveTheMeanOfASum) {
