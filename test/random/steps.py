@@ -215,6 +215,7 @@ def matmul(draft: Draft, choices: Choices) -> None:
 def convolve(draft: Draft, choices: Choices, transposed: bool) -> None:
     rank = spatial_rank(draft)
     batch, channels, *space = draft.shape
+    require(count(space))
     groups = choices.pick("groups", divisors(channels.fixed), first=0.85 if draft.heavy else 0.6)
     outputs = max(1, choices.pick("outputs", draft.widths(CHANNELS)) // groups) * groups
     taps = choices.per_axis("taps", rank, [1, 2, 3, 3, 3, 3, 4, 5, 7][: 10 - rank])
