@@ -58,9 +58,10 @@ Object full(const Call &call, Arguments arguments) {
   Shape shape = call.graph.shapeOf(arguments[0]);
   if (!call.isShape(shape))
     return {};
-  if (arguments[1].isNumber())
-    return call.graph.constant(arguments[1].number(), shape);
-  return call.graph.broadcast(call.graph.lift(arguments[1], 0), shape);
+  return call.withDotsOf(arguments[0],
+                         arguments[1].isNumber()
+                             ? call.graph.constant(arguments[1].number(), shape)
+                             : call.graph.broadcast(call.graph.lift(arguments[1], 0), shape));
 }
 
 Object iota(const Call &call, Arguments arguments) {
@@ -69,7 +70,7 @@ Object iota(const Call &call, Arguments arguments) {
 }
 
 Object random(const Call &call, Arguments arguments) {
-  return call.graph.random(call.graph.shapeOf(arguments[0]));
+  return call.withDotsOf(arguments[0], call.graph.random(call.graph.shapeOf(arguments[0])));
 }
 
 Object typed(const Call &call, Arguments arguments) {
@@ -130,7 +131,7 @@ Object range(const Call &, Arguments arguments) {
 Object length(const Call &call, Arguments arguments) {
   const Object &value = arguments[0];
   if (value.isList())
-    return value.items().size();
+    return value.hasDots() ? call.refuseDots("the length", value) : Object(value.items().size());
   if (value.is<Tensor>() && value.tensor().rank() > 0)
     return call.axis(value.tensor(), 0) ? Object(value.tensor().shape()[0]) : Object();
   return call.error({"found ", call.describe(value), ", expected a list or a tensor with axes"});
@@ -185,8 +186,12 @@ Object store(const Call &call, unsigned slot, const Object &value) {
     if (!fits)
       return call.error({"cannot store ", value, " in the mut parameter ", parameter});
   }
-  parameter.value =
-      call.graph.broadcast(call.graph.lift(value, parameter.rank()), parameter.shape()).value;
+  Tensor stored = call.graph.lift(value, parameter.rank());
+  // Later lines see what the parameter holds.
+  if (parameter.dtype != DType::F32 && stored.dtype != parameter.dtype)
+    stored = call.graph.map(parameter.dtype == DType::F16 ? "round_f16" : "round_bf16",
+                            Object(stored), parameter.dtype);
+  parameter.value = call.graph.broadcast(stored, parameter.shape()).value;
   return Object::none();
 }
 

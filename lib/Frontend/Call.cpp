@@ -14,12 +14,16 @@ namespace {
 std::string spellSize(const Graph &graph, Size size, bool asFactor = false) {
   if (std::optional<int64_t> value = fuse::asConstant(size))
     return std::to_string(*value);
+  if (size == graph.findDim("..."))
+    return "prod(...)";
   if (auto symbol = dyn_cast<AffineSymbolExpr>(size))
     return graph.dims[symbol.getPosition()].name.str();
   auto binary = cast<AffineBinaryOpExpr>(size);
   if (size.getKind() != AffineExprKind::Add) {
-    if (size.getKind() == AffineExprKind::Mul && binary.getRHS() == -1)
-      return "-" + spellSize(graph, binary.getLHS(), true);
+    if (size.getKind() == AffineExprKind::Mul && binary.getRHS() == -1) {
+      const std::string negated = spellSize(graph, binary.getLHS());
+      return isa<AffineBinaryOpExpr>(binary.getLHS()) ? "-(" + negated + ")" : "-" + negated;
+    }
     const char *sign = size.getKind() == AffineExprKind::Mul   ? " * "
                        : size.getKind() == AffineExprKind::Mod ? " % "
                                                                : " // ";
@@ -72,7 +76,7 @@ std::string Call::spell(const Object &object) const {
   if (object.isInteger())
     return std::to_string(object.integer());
   if (object.is<Size>())
-    return spellSize(graph, object.get<Size>());
+    return object.isDots() ? "..." : spellSize(graph, object.get<Size>());
   if (object.is<StringRef>())
     return ("\"" + object.get<StringRef>() + "\"").str();
   if (object.is<DType>()) {
@@ -80,7 +84,7 @@ std::string Call::spell(const Object &object) const {
     return dtype == DType::F16 ? "f16" : dtype == DType::BF16 ? "bf16" : "f32";
   }
   if (object.is<Tensor>())
-    return spell(object.tensor().dtype) + spell(object.tensor().shape());
+    return spell(object.tensor().dtype) + spell(graph.sizesOf(object.tensor()));
   if (!object.isList())
     return "None";
   auto spelt = llvm::map_to_vector(object.items().take_front(kMaxRank),
@@ -151,8 +155,7 @@ std::optional<int64_t> Call::axis(const Tensor &tensor, int64_t dim, int64_t add
   // As in PyTorch, a tensor without axes answers to 0 and -1.
   int64_t rank = std::max<int64_t>(tensor.rank() + added, 1);
   if (graph.isLeading(tensor) && (dim >= 0 || dim <= -rank)) {
-    error({"dim ", dim, " of ", tensor,
-           " depends on how many axes '...' stands for; name an axis after it, counting from -1"});
+    refuseDots("dim " + llvm::Twine(dim), tensor);
     return std::nullopt;
   }
   if (dim < -rank || dim >= rank) {
@@ -255,6 +258,19 @@ bool Call::isUnpaired(const Object &value) const {
     return false;
   }
   return true;
+}
+
+Object Call::withDotsOf(const Object &shape, Tensor tensor) const {
+  tensor.dotted = shape.hasDots();
+  if (tensor.dotted && llvm::any_of(shape.items().drop_front(), std::mem_fn(&Object::isDots)))
+    return error({"found the shape ", shape, ", expected '...' only at its start"});
+  return tensor;
+}
+
+Object Call::refuseDots(const llvm::Twine &what, const Object &subject) const {
+  return error(
+      {what.str(), " of ", subject,
+       " depends on how many axes '...' stands for; name an axis after it, counting from -1"});
 }
 
 bool Call::isShape(ArrayRef<Size> shape) const {

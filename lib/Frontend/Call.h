@@ -44,6 +44,10 @@ struct Call {
   bool isUnpaired(const Object &value) const;
   /// Checks that a size or shape that the user gave can be a tensor's.
   bool isShape(ArrayRef<Size> shape) const;
+  /// `tensor`, which was given the sizes `shape`: it has the axes of `...` if that list has.
+  Object withDotsOf(const Object &shape, Tensor tensor) const;
+  /// Reports that `what` of `subject` is unknown because of `...`.
+  Object refuseDots(const llvm::Twine &what, const Object &subject) const;
 
   /// `object` as the user would write it; a tensor as its type.
   std::string spell(const Object &object) const;

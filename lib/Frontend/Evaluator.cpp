@@ -203,6 +203,8 @@ void Evaluator::assign(const Statement &statement, const Object &value, Frame &f
   SmallVector<Object> values(targets.size());
   if (targets.size() == 1)
     values[0] = value;
+  else if (value.hasDots() && !frame.outer)
+    callAt(statement.loc, frame).refuseDots("the length", value);
   else if (value.isList() && value.items().size() == targets.size())
     llvm::copy(value.items(), values.begin());
   else if (value.isPaired() && targets.size() == 2 && targets[1].name == "_")

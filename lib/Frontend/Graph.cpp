@@ -70,7 +70,7 @@ Size Graph::addDim(StringRef name, int64_t usual) {
 }
 
 bool Graph::isLeading(const Tensor &tensor) const {
-  return !tensor.flat && tensor.rank() > 0 && findDim("...") == tensor.shape()[0];
+  return tensor.dotted && tensor.rank() > 0 && findDim("...") == tensor.shape()[0];
 }
 
 Location Graph::location() {
@@ -132,14 +132,14 @@ Tensor Graph::map(StringRef function, ArrayRef<Object> operands, DType dtype) {
     if (operand.is<Tensor>())
       rank = std::max(rank, operand.tensor().rank());
   SmallVector<Value> inputs;
-  bool flat = false;
+  bool dotted = false;
   for (const Object &operand : operands) {
     Tensor lifted = lift(operand, rank);
     inputs.push_back(lifted.value);
-    flat |= lifted.flat;
+    dotted |= isLeading(lifted);
   }
   return {fuse::MapOp::create(builder, location(), typeFor(joinShapes(inputs)), function, inputs),
-          dtype, flat};
+          dtype, dotted};
 }
 
 Tensor Graph::view(const Tensor &source, ArrayRef<Size> shape, ArrayRef<Size> index,
@@ -157,7 +157,16 @@ Tensor Graph::view(const Tensor &source, ArrayRef<Size> shape, ArrayRef<Size> in
       });
   return {fuse::ViewOp::create(builder, location(), type, source.value, map,
                                inside ? FloatAttr() : builder.getF64FloatAttr(*fill)),
-          source.dtype, source.flat};
+          source.dtype, isLeading(source)};
+}
+
+Tensor Graph::widen(const Tensor &source) {
+  const ArrayRef<Size> shape = source.shape();
+  if (fuse::typeOf(source.value).getElementType().isF32())
+    return source;
+  return {fuse::ViewOp::create(builder, location(), typeFor(shape), source.value,
+                               mapOver(shape, indices(source.rank())), FloatAttr()),
+          DType::F32, isLeading(source)};
 }
 
 Shape Graph::narrow(ArrayRef<Size> shape, ArrayRef<Size> index) const {
@@ -174,7 +183,7 @@ Tensor Graph::mask(Size expr, Size bound, ArrayRef<Size> shape) {
 
 Tensor Graph::reshape(const Tensor &source, ArrayRef<Size> shape) {
   if (llvm::is_contained(shape, size(0)))
-    return {constant(0, shape).value, source.dtype};
+    return {constant(0, shape).value, source.dtype, isLeading(source)};
   SmallVector<int64_t> from = axesAboveOne(source.shape()), to = axesAboveOne(shape);
   auto sizes = [](ArrayRef<Size> all, ArrayRef<int64_t> axes) {
     return llvm::map_to_vector<6>(axes, [&](int64_t axis) { return all[axis]; });
@@ -249,7 +258,7 @@ SmallVector<Tensor, 3> Graph::reduce(StringRef monoid, const Tensor &source,
   SmallVector<Type> types(findMonoid(monoid)->components.size(), typeFor(shape));
   auto op = fuse::ReduceOp::create(builder, location(), types, monoid, source.value, axes);
   return llvm::map_to_vector<3>(
-      op.getStates(), [&](Value state) { return Tensor{state, source.dtype, source.flat}; });
+      op.getStates(), [&](Value state) { return Tensor{state, source.dtype, isLeading(source)}; });
 }
 
 Tensor Graph::contract(const Tensor &lhs, const Tensor &rhs, ArrayRef<int64_t> axes,
@@ -260,7 +269,7 @@ Tensor Graph::contract(const Tensor &lhs, const Tensor &rhs, ArrayRef<int64_t> a
     shape[axis] = size(1);
   return {fuse::ContractOp::create(builder, location(), typeFor(shape), lhs.value, rhs.value, axes,
                                    live ? IntegerSetAttr::get(live) : IntegerSetAttr()),
-          dtype, lhs.flat || rhs.flat};
+          dtype, isLeading(lhs) || isLeading(rhs)};
 }
 
 void Graph::settle(const Tensor &result) {

@@ -41,6 +41,10 @@ public:
   Size addDim(StringRef name, int64_t usual);
   /// Whether axis 0 stands for any number of axes.
   bool isLeading(const Tensor &tensor) const;
+  /// Its shape as a list, which says that too.
+  Object sizesOf(const Tensor &tensor) const {
+    return isLeading(tensor) ? Object::dottedShape(tensor.shape()) : tensor.shape();
+  }
 
   Tensor constant(double value, ArrayRef<Size> shape);
   Tensor iota(Size expr, ArrayRef<Size> shape);
@@ -51,6 +55,8 @@ public:
   /// Returns `source` if that is all the view would do. `fill` is dropped if it is never read.
   Tensor view(const Tensor &source, ArrayRef<Size> shape, ArrayRef<Size> index,
               std::optional<double> fill = std::nullopt);
+  /// The same elements, as a value of `f32` in the IR.
+  Tensor widen(const Tensor &source);
   /// 1 where `0 <= expr < bound`, else 0.
   Tensor mask(Size expr, Size bound, ArrayRef<Size> shape);
   /// `shape` with size 1 on the axes that `index` does not name.

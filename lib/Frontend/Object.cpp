@@ -14,6 +14,12 @@ Object::Object(Size size) {
     content = size;
 }
 
+Object Object::dottedShape(ArrayRef<Size> shape) {
+  std::vector<Object> sizes(shape.begin(), shape.end());
+  sizes.front().dots = true;
+  return Object(std::move(sizes));
+}
+
 bool Object::operator==(const Object &other) const {
   if (isInteger() && other.isInteger())
     return integer() == other.integer();

@@ -25,8 +25,9 @@ enum class DType : uint8_t { Weak, F32, F16, BF16 };
 struct Tensor {
   mlir::Value value;
   DType dtype = DType::F32;
-  /// Axis 0 is one real axis even if its size is that of `...`, as after `flatten`.
-  bool flat = false;
+  /// Axis 0 stands for the axes of `...`, as long as it has their size. After `flatten` it has that
+  /// size, but is one real axis.
+  bool dotted = false;
   /// It is the values of `max` or `min` over a dim, which PyTorch pairs with their indices. Only
   /// `[0]`, `.values` and `values, _ =` take it.
   bool paired = false;
@@ -68,6 +69,8 @@ public:
   explicit Object(std::vector<Object> items)
       : content(std::make_shared<const std::vector<Object>>(std::move(items))) {}
   Object(ArrayRef<Size> shape) : Object(std::vector<Object>(shape.begin(), shape.end())) {}
+  /// A shape whose first size stands for the axes of `...`.
+  static Object dottedShape(ArrayRef<Size> shape);
 
   template <typename T>
   bool is() const {
@@ -82,6 +85,9 @@ public:
   bool isNone() const { return is<std::nullopt_t>(); }
   bool isPaired() const { return is<Tensor>() && tensor().paired; }
   bool isList() const { return is<List>(); }
+  /// Whether it is that first size of a `dottedShape`, and whether it is a list that holds one.
+  bool isDots() const { return dots; }
+  bool hasDots() const { return llvm::any_of(items(), std::mem_fn(&Object::isDots)); }
   /// As in Python, a truth value is an integer too.
   bool isInteger() const { return is<int64_t>() || is<bool>(); }
   bool isNumber() const { return isInteger() || is<double>(); }
@@ -106,6 +112,7 @@ private:
   std::variant<std::monostate, std::nullopt_t, bool, int64_t, double, Size, StringRef, DType, List,
                Tensor>
       content;
+  bool dots = false;
 };
 
 /// PyTorch's promotion: tensors with axes decide first, then those without, then weak ones.

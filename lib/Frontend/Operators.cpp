@@ -98,9 +98,11 @@ Object Evaluator::evaluateAttribute(const Expr &expr, const Object &subject, Fra
   if (!call.isUnpaired(subject))
     return {};
   if (expr.text == "shape")
-    return tensor.shape();
+    return graph.sizesOf(tensor);
+  // The prelude counts `...` as one axis, and checks where that matters.
   if (expr.text == "ndim")
-    return tensor.rank();
+    return graph.isLeading(tensor) && !frame.outer ? call.refuseDots("the rank", tensor)
+                                                   : tensor.rank();
   if (expr.text == "dtype")
     return tensor.dtype;
   if (expr.text == "device")
@@ -134,8 +136,11 @@ Object Evaluator::evaluateSubscript(const Expr &expr, const Object &subject, Fra
   if (subject.isPaired() && subscripts.size() == 1 && subscripts[0].kind == Subscript::Index &&
       subscripts[0].start == 0)
     return subject.tensor().unpaired();
-  return operate(expr, "slice", operands, frame,
-                 [&](const Call &call) { return applySubscripts(call, subject, subscripts); });
+  return operate(expr, "slice", operands, frame, [&](const Call &call) {
+    if (!frame.outer && subject.hasDots() && !staysAfterDots(subject, subscripts))
+      return call.refuseDots("this part", subject);
+    return applySubscripts(call, subject, subscripts);
+  });
 }
 
 Object Evaluator::evaluateCall(const Expr &expr, const Object &subject, Frame &frame) {

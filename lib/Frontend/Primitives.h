@@ -36,6 +36,9 @@ struct Subscript {
   Object start = Object::none(), stop = Object::none(), step = Object::none();
 };
 
+/// Whether `subscripts` of a `shape` that has dots mean the same for any number of axes there.
+bool staysAfterDots(const Object &shape, ArrayRef<Subscript> subscripts);
+
 /// Indexes a tensor or a list.
 Object applySubscripts(const Call &call, const Object &subject, ArrayRef<Subscript> subscripts);
 

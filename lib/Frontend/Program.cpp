@@ -105,7 +105,7 @@ private:
                                          byValue, parameter.channelsLast, leading));
     graph.label = parameter.name;
     Tensor tensor{body->addArgument(type, NameLoc::get(builder.getStringAttr(parameter.name))),
-                  byValue ? DType::Weak : *dtype};
+                  byValue ? DType::Weak : *dtype, leading};
     tensor =
         graph.view(tensor, *shape,
                    llvm::map_to_vector<6>(order, [&](int64_t axis) { return graph.index(axis); }));

@@ -57,9 +57,7 @@ Object reshape(const Call &call, Arguments arguments) {
                                  arguments[1], ", which has ", given})) {
     return {};
   }
-  Tensor result = call.graph.reshape(input, shape);
-  result.flat |= inferred == shape.begin();
-  return result;
+  return call.withDotsOf(arguments[1], call.graph.reshape(input, shape));
 }
 
 Object flatten(const Call &call, Arguments arguments) {
@@ -78,7 +76,7 @@ Object flatten(const Call &call, Arguments arguments) {
   if (!old.empty())
     llvm::append_range(shape, old.drop_front(*last + 1));
   Tensor result = call.graph.reshape(input, shape);
-  result.flat |= *first == 0;
+  result.dotted &= *first > 0;
   return result;
 }
 
@@ -160,7 +158,10 @@ Object expand(const Call &call, Arguments arguments) {
   if (!fits)
     return call.error({"cannot expand ", input, " to ", arguments[1],
                        ": only axes of size 1 grow, and new axes go in front"});
-  return call.isShape(shape) ? call.graph.broadcast(input, shape) : Object();
+  if (!call.isShape(shape))
+    return {};
+  const Tensor result = call.graph.broadcast(input, shape);
+  return call.graph.isLeading(input) ? result : call.withDotsOf(arguments[1], result);
 }
 
 /// `source` placed at `offset` on an axis of `extent`, and `background` elsewhere.
@@ -225,14 +226,17 @@ std::optional<Tensor> padWithItself(const Call &call, const Tensor &input, int64
       return std::nullopt;
   }
   Size inner = graph.index(axis) - before;
-  auto read = [&](Size position, std::optional<double> fill) {
+  auto read = [&](Size position, std::optional<double> fill, bool repeats = false) {
     Shape shape(input.shape()), at = graph.indices(input.rank());
-    shape[axis] = fuse::variablesOf(position).empty() ? graph.size(1) : extent;
+    shape[axis] = repeats ? graph.size(1) : extent;
     at[axis] = position;
     return graph.view(input, shape, at, fill);
   };
   auto pads = [](Size width) { return fuse::rangeOf(width, {}).high > 0; };
   if (mode == "circular") {
+    for (Size width : {before, after})
+      if (pads(width) && !call.require(width, {"the width ", width, " must not be negative"}))
+        return std::nullopt;
     // PyTorch crops first, and wraps what is left.
     Size skipped = pads(before) ? graph.size(0) : -before;
     Size kept = fuse::simplify(size - skipped + (pads(after) ? graph.size(0) : after));
@@ -245,7 +249,7 @@ std::optional<Tensor> padWithItself(const Call &call, const Tensor &input, int64
   auto join = [&](Size place, Size width, Size position) {
     if (!pads(width))
       return;
-    Tensor border = read(position, reflects ? std::optional(0.0) : std::nullopt);
+    Tensor border = reflects ? read(position, 0.0) : read(position, std::nullopt, true);
     result =
         graph.map("where", {graph.mask(place, width, result.shape()), border, result}, input.dtype);
   };

@@ -30,6 +30,11 @@ std::optional<Size> sliceBound(const Call &call, const Object &subject, const Ob
   if (bound.isInteger() && bound.integer() >= kMaxElements)
     return extent;
   Size position = fromStart(call, bound, extent);
+  // In Python, -0 is the start.
+  if (bound.is<Size>() && position != bound.get<Size>() &&
+      !call.require((-bound.get<Size>() - 1) * extent,
+                    {"the slice bound ", bound, " counts from the end, so it must not be 0"}))
+    return std::nullopt;
   if (fuse::rangeOf(position, {}).high <= 0)
     return call.graph.size(0);
   if (fuse::rangeOf(fuse::simplify(extent - position), {}).high <= 0)
@@ -89,6 +94,20 @@ bool addsAxis(const Subscript &subscript) {
 }
 
 } // namespace
+
+bool staysAfterDots(const Object &shape, ArrayRef<Subscript> subscripts) {
+  const ArrayRef<Object> sizes = shape.items();
+  const int64_t after =
+      std::find_if(sizes.rbegin(), sizes.rend(), std::mem_fn(&Object::isDots)) - sizes.rbegin();
+  auto isAfter = [&](const Object &bound) {
+    return bound.isNone() ||
+           (bound.isInteger() && bound.integer() < 0 && bound.integer() >= -after);
+  };
+  return llvm::all_of(subscripts, [&](const Subscript &subscript) {
+    return isAfter(subscript.start) && isAfter(subscript.stop) &&
+           (subscript.step.isNone() || subscript.step == 1);
+  });
+}
 
 Object applySubscripts(const Call &call, const Object &subject, ArrayRef<Subscript> subscripts) {
   int64_t ellipses = 0, consumed = 0;

@@ -41,6 +41,12 @@ def test_pad(agree, mode):
     agree(sample(f"F.pad(x, {pad}, mode={mode!r})", x=[2, 3, 4, 5]) for pad in widths)
 
 
+@pytest.mark.parametrize("mode", ["replicate", "circular"])
+def test_pad_of_one_element(agree, mode):
+    cases = [((1, 1), 1), ((0, 1), 1), ((-2, 1), 3)]
+    agree(sample(f"F.pad(x, {pad}, mode={mode!r})", x=[2, 3, size]) for pad, size in cases)
+
+
 def test_cat_and_stack(agree):
     agree(
         sample(f"torch.{name}([a, b.exp(), a], dim={dim})", a=[2, 3, 4], b=b)

@@ -1,6 +1,7 @@
 """One call of each family of operators, in 16 bits, channels last, and with open sizes."""
 
 import itertools
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -99,13 +100,48 @@ def test_channels_last_result(runner, code):
     runner.compare(case)
 
 
-def test_leading_dimensions(agree):
-    codes = ["F.linear(x, m).relu()", "F.softmax(x, -1)", "x.unsqueeze(-1) * b", "x[..., 1:3]"]
+@pytest.mark.parametrize(
+    "code",
+    [
+        "F.linear(x, m).relu(), F.softmax(x, -1), F.layer_norm(x, [4], b)",
+        "x.unsqueeze(-1) * b, x[..., 1:3], x + b.view(2, 2).flatten()",
+        "x.sum(), x.flatten(), x.view(-1, 2), torch.zeros_like(x.view(-1, 4))",
+        "x.view(-1, 4).relu().view_as(x) + x, x.roll(3), x.view(x.shape[:-1] + (2, 2))",
+        "torch.ones_like(x), b.expand_as(x), x.sum() * x.view(-1, 4) / x.shape[-1]",
+    ],
+)
+def test_leading_dimensions(agree, code):
     agree(
         replace(sample(code, x=[*batch, 4], m=[5, 4], b=[4]), shapes={"x": "[..., 4]"})
-        for code in [*codes, "F.layer_norm(x, [4], b)", "x.sum()", "x.flatten()", "x.view(-1, 2)"]
         for batch in ([], [3], [2, 0], [2, 3, 5])
     )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        *CODES,
+        "F.prelu(x, b)",
+        "F.local_response_norm(x, 2)",
+        "F.pixel_unshuffle(x, 2)",
+        "torch.stack([x[..., :0]], -1)",
+        "x * x.ndim",
+        "x * len(x.shape)",
+        "x / x.shape[0]",
+        "x / x.shape[-3]",
+        "x.sum().expand(x.shape[1:])",
+        "x.view((1,) + x.shape)",
+    ],
+)
+def test_leading_dimensions_never_count_as_one_axis(runner, code):
+    case = replace(on_image(code, (4, 4, 4, 4)), shapes={"x": "[..., 4, 4]"})
+    with suppress(RefusedError):
+        runner.compare(case)
+
+
+def test_open_bounds_count_from_the_end(agree):
+    code = "x[-x.size(0):], x[:-(x.size(0) // 2)], x.narrow(0, -x.size(0), x.size(0))"
+    agree(replace(sample(code, x=[size]), shapes={"x": "[L]"}) for size in (0, 2, 7))
 
 
 @pytest.mark.parametrize(
@@ -115,6 +151,9 @@ def test_leading_dimensions(agree):
         ("x.amax(1)", 0, "must not be empty"),
         ("x.view(2, 3, -1)", 7, "cannot arrange"),
         ("x[:, 5]", 5, "must lie within"),
+        ("x[:, :-(L % 4)]", 8, "must not be 0"),
+        ("x.narrow(1, -(L // 2), 1)", 1, "must not be 0"),
+        ("F.pad(x[None], (3 - L, 2), mode='circular')", 4, "must not be negative"),
     ],
 )
 def test_sizes_that_make_no_sense_are_refused_at_launch(runner, code, size, reason):
