@@ -59,6 +59,11 @@ public:
         size = extent;
     Tensor left = view(lhs, shape), right = view(rhs, other);
     DType dtype = promote({lhs.tensor, rhs.tensor});
+    // The operands' types tell the passes how much they may round.
+    if (dtype == DType::F32) {
+      left = graph.widen(left);
+      right = graph.widen(right);
+    }
     return graph.view(graph.contract(left, right, summedAxes, live, dtype), resultShape,
                       resultIndex);
   }

@@ -73,15 +73,18 @@ Type narrowTypeOf(const LoopGraph &graph) {
   return types.size() == 2 && types[0] == types[1] && !types[0].isF32() ? types[0] : Type();
 }
 
+bool hasCoarseProduct(const LoopGraph &graph) {
+  auto isNarrow = [](Value operand) { return fuse::typeOf(operand).getElementBytes() == 2; };
+  const Node *product = graph.contraction();
+  return product && (graph.program().getPrecision() == fuse::Precision::TF32 ||
+                     llvm::all_of(product->op()->getOperands(), isNarrow));
+}
+
 WordForm wordFormOf(const LoopGraph &graph) {
   if (narrowTypeOf(graph))
     return WordForm::Exact;
   // TF32 keeps as many bits as either 16-bit type, to which PyTorch would round the operands.
-  bool narrow =
-      llvm::all_of(cast<fuse::ContractOp>(graph.contraction()->op()).getOperands(),
-                   [](Value operand) { return fuse::typeOf(operand).getElementBytes() == 2; });
-  return narrow || graph.program().getPrecision() == fuse::Precision::TF32 ? WordForm::Rounded
-                                                                           : WordForm::Split;
+  return hasCoarseProduct(graph) ? WordForm::Rounded : WordForm::Split;
 }
 
 bool needsFlushing(const LoopGraph &graph) {

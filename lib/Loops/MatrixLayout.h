@@ -38,6 +38,9 @@ struct MatrixLayout {
   Digits columnDigits() const { return llvm::to_vector(llvm::concat<const unsigned>(r, t, j)); }
 };
 
+/// Whether the spec asks for a product in TF32 or 16 bits, wherever its operands are loaded from.
+bool hasCoarseProduct(const LoopGraph &graph);
+
 /// How a product's operands become tensor-core words.
 enum class WordForm : uint8_t {
   Exact,   ///< Both come from 16-bit tensors, so TF32 holds them as they are.

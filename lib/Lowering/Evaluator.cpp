@@ -21,7 +21,7 @@ Evaluator::Evaluator(Thread &thread, const MemoryMap &inputs, Placement placed, 
                      const IndexSet &givenVariables)
     : thread(thread), inputs(inputs), placement(std::move(placed)) {
   const LoopGraph &graph = thread.variables.graph;
-  coarse = graph.contraction() && wordFormOf(graph) != WordForm::Split;
+  coarse = hasCoarseProduct(graph);
   for (const Node &node : graph.nodes) {
     Facts own{.aboveFold = node.folds()};
     for (Ref operand : node.operands) {

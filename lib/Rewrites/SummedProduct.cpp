@@ -19,7 +19,7 @@ constexpr double kTermsPerStoredElement = 64;
 /// more bits than the operands had. Null if each side keeps its own type.
 Type operandTypeAfterSums(ContractOp op) {
   Type element = typeOf(op.getLhs()).getElementType();
-  return element.isBF16() && element == typeOf(op.getRhs()).getElementType() ? element : Type();
+  return !element.isF16() && element == typeOf(op.getRhs()).getElementType() ? element : Type();
 }
 
 /// The sum over `axes` of the terms for which no margin is negative.

@@ -1,6 +1,7 @@
 """NaN, infinities and badly scaled values through each reduction, alone and after each product."""
 
 import math
+import subprocess
 
 import pytest
 import torch
@@ -173,3 +174,29 @@ def test_variance_loses_no_more_than_the_rounding_of_its_mean(compute, mean):
     steps = ["var(y, dim=1)", "var(y, dim=3)", "var(y, dim=[0, 2, 3])"]
     for step, y, theirs in compute("alone", steps, x + mean, w, "f32"):
         assert relative_error(y, theirs(torch.float64)) <= mean * 2**-24, step
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "(x.float().view(-1, 4, 256) @ w.float()).sum(1)",
+        "F.pad(x[:, :128].float(), [0, 128], value=100001.0) @ w.float()",
+        "torch.tanh(x.float() @ w.float() / 16)",
+    ],
+)
+def test_a_product_after_float_has_its_precision(fusec, run, code, dtype):
+    spec = f"dim N = 4096\nkernel k(x: {dtype}[N, 256], w: {dtype}[256, 256]) {{ return {code} }}"
+    x, w = (torch.randn(rows, 256).to(PRECISIONS[dtype].dtype) for rows in (8, 256))
+    exact = eval(code.replace("float()", "double()"), {"x": x, "w": w, "F": F, "torch": torch})
+    assert relative_error(run(spec, x, w)[0], exact) < 3e-6
+    # The emulator's coarse instructions are exact.
+    emitted = subprocess.run([fusec, "-"], input=spec, capture_output=True, text=True, check=True)
+    assert "tanhApprox" not in emitted.stdout
+
+
+def test_a_16_bit_parameter_is_read_back_rounded(run):
+    x, state = torch.randn(8), torch.zeros(8, dtype=torch.bfloat16)
+    (rest,) = run("kernel k(x: f32[8], mut m: bf16[8]) { m = x; return x - m }", x, state)
+    assert torch.equal(state, x.bfloat16())
+    assert torch.equal(rest, x - state)
