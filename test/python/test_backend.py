@@ -161,6 +161,41 @@ def test_updates_inputs_in_place(compare, target):
     assert compare(step)(target.randn(4, 6), target.randn(4, 6)) >= 1
 
 
+class Centred(nn.Module):
+    """Reads its state, and then has `change` write to it."""
+
+    def __init__(self, change):
+        super().__init__()
+        self.norm, self.change = nn.BatchNorm1d(6, affine=False), change
+        self.shift = nn.Parameter(torch.ones(6))
+
+    def forward(self, x):
+        y = (x - self.norm.running_mean + self.shift).sin().cumsum(0)
+        self.change(self, y)
+        return y
+
+
+CHANGES = {
+    "a norm's update": lambda model, y: model.norm(y),
+    "a buffer's data": lambda model, y: model.norm.running_mean.data.mul_(0.5),
+    "a weight's data": lambda model, y: model.shift.data.mul_(0.5),
+    "outside the graph": torch.compiler.disable(lambda model, y: model.norm(y)),
+}
+
+
+@by_name(CHANGES)
+def test_the_gradient_sees_state_as_it_was_read(compare, target, function):
+    assert compare(Centred(function), strict=False)(target.randn(4, 6, requires_grad=True)) >= 1
+
+
+def test_the_caller_may_overwrite_an_input(target):
+    x = target.randn(5, requires_grad=True)
+    hidden = x * 2
+    hidden += target.compile(torch.tanh)(hidden)
+    hidden.sum().backward()
+    torch.testing.assert_close(x.grad, 4 - 2 * (2 * x).tanh() ** 2)
+
+
 def test_inputs_that_overlap(target):
     def step(x, y):
         x.mul_(2)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import torch
 from torch.fx import Graph, GraphModule, Node
 
 from fusec.errors import ArgumentError, UnsupportedError
@@ -82,16 +83,17 @@ def _explanation(launches: Sequence[Launch | Exception], left: Sequence[str]) ->
 def _assemble(old: Graph, steps: Sequence[Node | Region]) -> Graph:
     graph, sizes = Graph(), size_inputs(old)
     copies: dict[Node, Node] = {}
-    for index, step in enumerate(steps):
+    written = memory_of(
+        *(node for node in old.nodes if any(map(is_ever_written, tensors_of(node))))
+    )
+    for step in steps:
         if isinstance(step, Node):
             copies[step] = graph.node_copy(step, copies.__getitem__)
             continue
-        # A gradient needs the inputs as they were, whatever PyTorch later writes to them.
-        later = [node for node in steps[index:] if isinstance(node, Node) and node.op != "output"]
-        exposed = memory_of(*(a for node in later for a in node.all_input_nodes))
+        # A gradient needs the inputs as they were, whatever is later written to them.
         inputs = [
             graph.call_method("clone", (copies[node],))
-            if step.has_gradient and _may_change(node, step.group) and memory_of(node) & exposed
+            if step.has_gradient and _may_change(node, step.group, written)
             else copies[node]
             for node in step.group.parameters
         ]
@@ -103,5 +105,10 @@ def _assemble(old: Graph, steps: Sequence[Node | Region]) -> Graph:
     return graph
 
 
-def _may_change(node: Node, group: Group) -> bool:
-    return is_tensor(node) and node not in group.updated and is_ever_written(value_of(node))
+def _may_change(node: Node, group: Group, written: set[torch.UntypedStorage]) -> bool:
+    """Before the backward pass. Code outside the graph may write to anything but a weight."""
+    if not is_tensor(node) or node in group.updated:
+        return False
+    tensor = value_of(node)
+    is_weight = isinstance(tensor, torch.nn.Parameter) or (tensor.is_leaf and tensor.requires_grad)
+    return not is_weight or bool(memory_of(node) & written)
