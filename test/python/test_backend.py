@@ -42,6 +42,8 @@ SPELLINGS = {
     "views of results": lambda x, y: ((z := x * y).T, z[1], z),
     "one result twice": lambda x, y: (z := x * y, z, x),
     "in place": lambda x, y: F.relu((x + 1).mul_(y), inplace=True),
+    "in place by keyword": lambda x, y: torch.clamp_(min=y, input=x * 2),
+    "dropout by keyword": lambda x, y: torch.dropout(input=x, p=1.0, train=True) + y,
     "idle dropout": lambda x, y: F.dropout(x, 0.5, training=False) * y,
     "broadcast result": lambda x, y: (x.sum(0) + y[0]).expand(3, 6),
 }
@@ -138,6 +140,10 @@ MIXED = {
     "aten": lambda x, y: torch.ops.aten.mul_.Tensor(z := x + 1, y.detach()) + z,
     "unknown operator": lambda x, y: (x * y).cumsum(1).tanh() + x,
     "indices of max": lambda x, y: y.gather(1, (x * 2).max(1, keepdim=True)[1]) + 1,
+    "views of constants": lambda x, y: (
+        torch.tensor(3.0, device=x.device).view(1),
+        torch.tensor(2.0, device=x.device).expand(6) * x + y,
+    ),
     "sum of truths": lambda x, y: ((x > 0) + (y > 0)) * x,
     "float64": lambda x, y: (x.double() * 3).to(y.dtype) + y,
     "sized by data": lambda x, y: (x * 2)[y > 0].exp(),
@@ -325,6 +331,16 @@ def test_numbers_that_change(compare, target):
     check = compare(lambda x, scale, count: x[:count] * scale + count)
     for scale, count in [(0.5, 2), (-1.25, 3), (3.0, 4), (0.1, 5)]:
         assert check(target.randn(6, 3), scale, count) == 1
+
+
+def test_a_number_is_not_changed_in_place(compare, target):
+    def scaled(x, scale):
+        scale *= x
+        return scale + x
+
+    check = compare(scaled)
+    for scale in (0.5, 0.75, 3.0):
+        assert check(target.randn(4), scale) == 1
 
 
 def test_empty_batch(compare, target):

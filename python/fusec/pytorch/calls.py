@@ -94,7 +94,9 @@ def is_in_place(node: Node) -> bool:
     """Whether it overwrites its first argument."""
     if node.op == "call_function" and own_name(node) in ("and_", "or_"):
         return False
-    if _is_assignment(node) or re.fullmatch(r"[a-z]\w*[^_]_", own_name(node)):
+    if _is_assignment(node):
+        return is_tensor(node.args[0])
+    if re.fullmatch(r"[a-z]\w*[^_]_", own_name(node)):
         return True
     return bool(_bind(node).get("inplace", (False,))[0]) and not _is_idle_dropout(node)
 
@@ -121,6 +123,7 @@ def is_constant(node: Node) -> bool:
         and isinstance(node.args[0], int | float)
         and not value_of(node).requires_grad
         and not is_ever_written(value_of(node))
+        and value_of(node).constant is not None
     )
 
 

@@ -42,6 +42,8 @@ def simplify(graph: Graph) -> None:
     inputs = size_inputs(graph)
     for node in [node for node in graph.nodes if is_call(node)]:
         value, name = value_of(node), operator_name(node)
+        if not node.args and "input" in node.kwargs:
+            _put_input_first(node)
         if isinstance(value, SYMBOLIC) and value.node.expr.is_number:
             _substitute(node, value.node.pytype(value.node.expr))
         elif _is_size(node) and tensors_of(*node.all_input_nodes):
@@ -58,6 +60,13 @@ def simplify(graph: Graph) -> None:
                 node.replace_all_uses_with(source)
                 graph.erase_node(node)
     erase_unused(graph)
+
+
+def _put_input_first(node: Node) -> None:
+    """The rewrites of in-place calls and of dropout look for their tensor there."""
+    if is_in_place(node) or is_random(node):
+        node.args = (node.kwargs["input"],)
+        node.kwargs = {name: value for name, value in node.kwargs.items() if name != "input"}
 
 
 def _is_size(node: Node) -> bool:
