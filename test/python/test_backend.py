@@ -254,6 +254,15 @@ def test_channels_last(compare, target, weights_too):
     assert compare(block().eval().to(memory_format=order))(x) == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["fusec's", "PyTorch's"])
+def test_contiguous_holds_where_dynamo_has_other_strides(compare, target, dtype):
+    def flat(x):
+        return F.pad(x, (1, 1, 1, 1), "reflect").contiguous().view(2, -1).float() * 2
+
+    x = target.randn(2, 3, 4, 4, dtype=dtype).contiguous(memory_format=torch.channels_last)
+    assert compare(flat, strict=False)(x.requires_grad_()) == 1
+
+
 def test_strided_inputs(compare, target):
     x = target.randn(6, 4, 10)[:, :, ::2].permute(2, 0, 1)
     assert compare(lambda x, y: x.tanh() + y)(x, target.randn(4).expand(6, 4)) == 1

@@ -217,6 +217,8 @@ def _gives_values_and_indices(node: Node) -> bool:
 def _respelled(node: Node, call: Call) -> Call:
     """Covers the few calls that the language writes differently."""
     name, arguments = call.name, call.arguments
+    if name in (*CONVERSIONS, "contiguous") and is_view(node):
+        return Call("", arguments[:1])
     if name in CONVERSIONS:
         return Call("to", [arguments[0], value_of(node).dtype])
     if name in ("view_as", "reshape_as"):

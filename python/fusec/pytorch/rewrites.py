@@ -56,7 +56,9 @@ def simplify(graph: Graph) -> None:
                 graph.erase_node(node)
         elif name in _MAY_DO_NOTHING or (name.startswith("dropout") and not is_random(node)):
             source = node.args[0] if node.args else None
-            if isinstance(source, Node) and value_of(source) is value:
+            # Dynamo's strides are not always those that PyTorch's own kernels give.
+            sets_order = name == "contiguous" or "memory_format" in node.kwargs
+            if isinstance(source, Node) and value_of(source) is value and not sets_order:
                 node.replace_all_uses_with(source)
                 graph.erase_node(node)
     erase_unused(graph)
