@@ -41,6 +41,7 @@ CONVERSIONS = {"to", "type", "type_as", "float", "half", "bfloat16"}
 _MATRIX_PRODUCTS = {"linear", "matmul", "mm", "bmm", "mv", "dot", "addmm"}
 # Built-in functions to which modules pass every default.
 _HAS_SCHEMA = re.compile(r"(conv|conv_transpose|avg_pool|max_pool)\dd|linear|dropout_?|gelu")
+_PARAMETER_NAMES = {"self": "input", "train": "training"}
 # A result's device and strides are set where it leaves a spec.
 _IGNORED_KEYWORDS = {"_stacklevel", "device", "inplace", "layout", "memory_format", "requires_grad"}
 
@@ -161,7 +162,7 @@ def _parameters(node: Node) -> list[tuple[str, object]]:
         schema = getattr(packet, "default" if hasattr(packet, "default") else "input")._schema
         return [
             (
-                {"self": "input", "train": "training"}.get(argument.name, argument.name),
+                _PARAMETER_NAMES.get(argument.name, argument.name),
                 _merged(argument.default_value) if argument.has_default_value() else required,
             )
             for argument in schema.arguments
@@ -185,7 +186,8 @@ def _bind(node: Node) -> dict[str, tuple[Any, object]]:
     parameters = _parameters(node)
     if not parameters or len(node.args) > len(parameters):
         return {}
-    given = dict(zip((name for name, _ in parameters), node.args, strict=False)) | node.kwargs
+    given = dict(zip((name for name, _ in parameters), node.args, strict=False))
+    given |= {_PARAMETER_NAMES.get(name, name): value for name, value in node.kwargs.items()}
     bound = {name: (given.pop(name, default), default) for name, default in parameters}
     return bound | {name: (value, False) for name, value in given.items()}
 
