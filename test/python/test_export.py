@@ -1,5 +1,7 @@
 """fusec.export."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -64,6 +66,92 @@ def test_unused_and_repeated_inputs_keep_their_places(target):
     assert torch.equal(kernel(a, b, c), a - c)
 
 
+def test_nested_inputs_keep_their_order(target):
+    def model(pair, named, last):
+        return last - pair[1] * named["scale"] / pair[0]
+
+    a, b, c, d = (target.randn(4) for _ in range(4))
+    kernel = fusec.compile(fusec.export(model, [(a, b), {"scale": c}, d]), device=target.device)
+    assert kernel.parameters == ("pair_0", "pair_1", "named_scale", "last")
+    a, b, c, d = (target.randn(7) for _ in range(4))
+    torch.testing.assert_close(kernel(a, b, c, d), model((a, b), {"scale": c}, d))
+
+
+NEED_THE_BATCH = {
+    "reciprocal": lambda x: x * (1 / x.size(0)),
+    "root": lambda x: x / math.sqrt(x.size(0)),
+    "remainder": lambda x: x * (x.size(0) % 4),
+    "maximum": lambda x: x / max(x.size(0), 7),
+    "branch below": lambda x: x * 2 if x.size(0) > 3 else x,
+    "branch far above": lambda x: x.view(-1) * 2 if x.size(0) < 100_000 else x,
+    "branch at 1": lambda x: x - x.mean(0) if x.size(0) > 1 else x,
+    "branch to a scan": lambda x: x * 2 if x.size(0) % 2 == 0 else x.cumsum(0),
+    "clamped size": lambda x: x[:3].sum(0) / x[:3].size(0),
+}
+
+
+@pytest.mark.parametrize("model", NEED_THE_BATCH.values(), ids=NEED_THE_BATCH.keys())
+def test_fixes_a_batch_that_the_model_needs(target, model):
+    x, y = target.randn(6, 4), target.randn(5, 4)
+    spec = fusec.export(lambda x, y: (model(x), y * 2), [x, y])
+    assert "(x: f32[6, 4], y: f32[N, 4])" in spec
+    torch.testing.assert_close(fusec.compile(spec, device=target.device)(x, y), (model(x), y * 2))
+
+
+ANY_BATCH = {
+    "divisor": lambda x: x.view(x.size(0), -1).sum(0) / (x.numel() - 1),
+    "clamped slice": lambda x: x[:3].mean(0),
+    "merged": lambda x: x.view(-1, 2).view_as(x).T.contiguous(),
+    "norm that refuses 1": lambda x: nn.functional.batch_norm(x, None, None, training=True),
+}
+
+
+@pytest.mark.parametrize("model", ANY_BATCH.values(), ids=ANY_BATCH.keys())
+def test_leaves_the_batch_open_otherwise(target, model):
+    kernel = fusec.compile(fusec.export(model, torch.ones(6, 4)), device=target.device)
+    for x in (target.randn(2, 4), target.randn(9, 4)):
+        torch.testing.assert_close(kernel(x), model(x))
+
+
+class Stateful(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.previous, self.history = step, torch.ones(4), [torch.ones(4)]
+        self.register_buffer("average", torch.ones(4))
+        self.register_buffer("scale", torch.ones(4))
+
+    def forward(self, x):
+        y = (x - self.average - self.previous - self.history[-1]) * self.scale
+        self.step(self, x)
+        return y
+
+
+@pytest.mark.parametrize(
+    ("step", "place"),
+    [
+        (lambda model, x: setattr(model, "average", model.average * 0.9 + x), "average"),
+        (lambda model, x: setattr(model, "previous", x), "previous"),
+        (lambda model, x: model.history.append(x), "history"),
+    ],
+)
+def test_refuses_state_that_the_kernel_would_lose(step, place):
+    with pytest.raises(fusec.UnsupportedError, match=rf"replaces model[^,]*{place}[^,]*, which"):
+        fusec.export(Stateful(step), torch.ones(4))
+
+
+def test_tells_a_model_that_is_too_large_from_a_bad_name():
+    with pytest.raises(fusec.UnsupportedError, match="one spec: too many parameters"):
+        fusec.export(lambda xs: xs[0] * 2, [[torch.ones(1)] * 257])
+    with pytest.raises(fusec.SpecError, match="'int'"):
+        fusec.export(torch.relu, torch.ones(1), name="int")
+
+
+def test_a_model_may_keep_what_it_never_reads():
+    model = Stateful(lambda model, x: setattr(model, "shown", x * 2))
+    assert "average: f32[4]" in fusec.export(model, torch.ones(4))
+    assert not hasattr(model, "shown")
+
+
 def test_awkward_names_stay_names():
     model = nn.Sequential()
     model.add_module("x) { return 0 } # é", nn.Linear(3, 3))
@@ -81,6 +169,7 @@ def test_awkward_names_stay_names():
         (lambda x: x.add_(1) * 2, "in-place"),
         (lambda x: {"y": x + 1}, "must return a tensor"),
         (lambda x: x.long(), "int64"),
+        (lambda x: (x * 2, torch.tensor(2)), "a result is of type torch.int64"),
     ],
 )
 def test_refuses_what_a_spec_cannot_do(model, message):

@@ -16,5 +16,7 @@ has the same operators. So a call is translated by name, and the compiler says i
     region     a group as a function of tensors, with its gradient
     options    the options of the backend
     backend    torch.compile(backend="fusec")
+    capture    a whole model as one graph, without running it
+    generality whether that graph holds at every batch size
     export     fusec.export
 """

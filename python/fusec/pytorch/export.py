@@ -2,135 +2,92 @@
 
 import inspect
 import re
-import types
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dynamo.exc import BackendCompilerFailed, Unsupported
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Node
+from torch.utils import _pytree as pytree
 
 from fusec.errors import SpecError, UnsupportedError
 from fusec.kernel import Kernel
-from fusec.pytorch import rewrites
-from fusec.pytorch.calls import is_constant, own_name
-from fusec.pytorch.group import Group
+from fusec.pytorch.capture import Trace, trace
+from fusec.pytorch.generality import inputs_to_fix
 from fusec.pytorch.naming import Open, identifier
-from fusec.pytorch.support import find_refusals, list_refusals
-from fusec.pytorch.values import example_bindings, is_call, is_scalar, is_tensor, value_of
+from fusec.pytorch.support import first_error
+from fusec.pytorch.values import example_bindings, value_of
 from fusec.pytorch.writer import write_spec
 
-
-class _Captured(Exception):
-    """Ends the call before it can change the model."""
+_MOST_ELEMENTS = 1 << 26
 
 
 def export_spec(
     model: Callable[..., Any], example_inputs: Any, name: str | None, open_batch: bool
 ) -> str:
-    model = getattr(model, "_orig_mod", model)
-    given = example_inputs if isinstance(example_inputs, tuple | list) else [example_inputs]
-    # Marks go on aliases, not on the caller's tensors.
-    inputs = [x.detach() if isinstance(x, Tensor) else x for x in given]
-    for x in inputs:
-        if open_batch and isinstance(x, Tensor) and x.ndim > 0:
-            torch._dynamo.maybe_mark_dynamic(x, 0)
-    graph, arguments = _capture(model, inputs)
-    group, declared = _whole_group(graph)
-
-    names = _names(model, inputs)
-    tensors = {node: id(arguments[node.name]) for node in [*declared, *group.parameters]}
-    order = sorted(tensors, key=lambda node: [*names, tensors[node]].index(tensors[node]))
-    parameters = {node: names.get(tensors[node], _attribute(node)) for node in order}
-
-    def write(name: str) -> str:
-        return write_spec(
-            group, example_bindings(graph), Open.BATCH, name=name, parameters=parameters
-        )
-
     if name is not None and name != identifier(name):
         raise SpecError(f"found the name {name!r}, expected letters, digits and underscores")
-    spec = write(name or _kernel_name(model))
-    Kernel(spec, {"device": "reference"}, {})
+    model = getattr(model, "_orig_mod", model)
+    given = list(example_inputs) if isinstance(example_inputs, tuple | list) else [example_inputs]
+    traced, inputs = _most_general_trace(model, given, open_batch)
+
+    names = _names(model, inputs)
+    floats = [node for node in traced.inputs if value_of(node).is_floating_point()]
+    nodes = [*floats, *traced.group.parameters]
+    tensors = {node: id(traced.arguments[node.name]) for node in nodes}
+    order = sorted(tensors, key=lambda node: [*names, tensors[node]].index(tensors[node]))
+    spec = write_spec(
+        traced.group,
+        example_bindings(traced.graph),
+        Open.BATCH,
+        name=name or _kernel_name(model),
+        parameters={node: names.get(tensors[node], _attribute(node)) for node in order},
+    )
+    try:
+        Kernel(spec, {"device": "reference"}, {})
+    except SpecError as error:
+        # The caller has not seen the text, so only a mistake in the name is theirs.
+        if name is not None and f"'{name}'" in first_error(error):
+            raise
+        raise UnsupportedError(f"the model does not fit one spec: {first_error(error)}") from error
     return spec
 
 
-def _capture(model: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Graph, dict[str, object]]:
-    """The graph, and what each of its inputs is."""
+def _most_general_trace(
+    model: Callable[..., Any], given: list[Any], open_batch: bool
+) -> tuple[Trace, list[Any]]:
+    """Also gives the inputs as they were traced."""
 
-    def stop(module: GraphModule, arguments: Sequence[object]) -> NoReturn:
-        graph = Graph()
-        graph.output(graph.graph_copy(module.graph, {}))
-        names = (node.name for node in graph.find_nodes(op="placeholder"))
-        raise _Captured(graph, dict(zip(names, arguments, strict=True)))
+    def retrace(batches: Mapping[int, int]) -> Trace:
+        inputs, tensors = _aliases(given)
+        for position, size in batches.items():
+            tensors[position].data = _resized(tensors[position], size)
+        return trace(model, inputs, tensors)
 
-    def call(*arguments: Any) -> Any:
-        # Dynamo's graph gives each new tensor once, in an order of its own.
-        results = model(*arguments)
-        # An input that the model ignores must still show in the graph.
-        tensors = [x for x in arguments if isinstance(x, Tensor) and x.is_floating_point()]
-        results = results if isinstance(results, tuple | list) else [results]
-        return _mark_results(*results, inputs=tensors)
-
-    # Dynamo keeps its record of earlier compilations with the code object.
-    fresh = types.FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
-    try:
-        with torch.no_grad(), torch._dynamo.config.patch(suppress_errors=False):
-            torch.compile(fresh, backend=stop, fullgraph=True, dynamic=False)(*inputs)
-    except BackendCompilerFailed as failure:
-        if not isinstance(failure.inner_exception, _Captured):
-            raise
-        graph, arguments = failure.inner_exception.args
-        return graph, arguments
-    except Unsupported as failure:
-        reason = str(failure).partition("\n")[0]
-        raise UnsupportedError(
-            f"PyTorch cannot trace the model as one graph: {reason}"
-        ) from failure
-    raise UnsupportedError("PyTorch did not trace the model; is torch.compile disabled?")
+    fixed: set[int] = set()
+    while True:
+        inputs, tensors = _aliases(given)
+        for position, tensor in enumerate(tensors):
+            if open_batch and tensor.ndim > 0 and position not in fixed:
+                torch._dynamo.maybe_mark_dynamic(tensor, 0)
+        traced = trace(model, inputs, tensors)
+        if not (more := inputs_to_fix(traced, retrace)):
+            return traced, inputs
+        fixed.update(map(traced.inputs.index, more))
 
 
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _mark_results(*results: Any, inputs: object) -> Tensor:
-    return torch.empty(0)
+def _aliases(given: list[Any]) -> tuple[list[Any], list[Tensor]]:
+    """Inputs that can be marked and resized without touching the caller's, and their tensors."""
+    inputs = pytree.tree_map_only(Tensor, Tensor.detach, given)
+    return inputs, [leaf for leaf in pytree.tree_leaves(inputs) if isinstance(leaf, Tensor)]
 
 
-def _whole_group(graph: Graph) -> tuple[Group, list[Node]]:
-    """The group, and the model's inputs."""
-    (marker,) = graph.find_nodes(op="call_function", target=_mark_results)
-    (output,) = graph.find_nodes(op="output")
-    output.args = (marker.args,)
-    inputs: Any = marker.kwargs["inputs"]
-    graph.erase_node(marker)
-    if not output.args[0] or not all(map(is_tensor, _returned(output))):
-        raise UnsupportedError("the model must return a tensor, or a tuple or list of tensors")
-
-    rewrites.simplify(graph)
-    refusals = find_refusals(graph, None)
-    rewrites.make_out_of_place(graph, refusals)
-    # A spec has no integers, so the caller counts batches, and it has no gradients to switch off.
-    obstacles = {
-        node: reason
-        for node, reason in refusals.items()
-        if not (is_scalar(node) or is_constant(node) or _is_bookkeeping(node))
-    }
-    if obstacles:
-        lines = list_refusals(obstacles)
-        raise UnsupportedError("\n".join(["a spec cannot express:", *lines]))
-    calls = [node for node in graph.nodes if is_call(node) and node not in refusals]
-    return Group(calls, _returned(output)), inputs
-
-
-def _returned(output: Node) -> list[Any]:
-    (results,) = output.args
-    return list(results) if isinstance(results, tuple) else []
-
-
-def _is_bookkeeping(node: Node) -> bool:
-    if own_name(node) in ("_set_grad_enabled", "_enter_autocast", "_exit_autocast"):
-        return True
-    return is_tensor(node) and not node.users and value_of(node).dtype == torch.int64
+def _resized(tensor: Tensor, batch: int) -> Tensor:
+    """Keeps the strides, on which a `view` depends, unless that would take much memory."""
+    shape = batch, *tensor.shape[1:]
+    if batch * tensor.stride(0) > _MOST_ELEMENTS and batch > len(tensor):
+        return tensor[:1].expand(shape)
+    return tensor.new_empty_strided(shape, tensor.stride())
 
 
 def _names(model: Callable[..., Any], inputs: Sequence[Any]) -> dict[int, str]:
@@ -141,7 +98,11 @@ def _names(model: Callable[..., Any], inputs: Sequence[Any]) -> dict[int, str]:
     except ValueError:
         declared = []
     given = [each.name for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    names = {id(x): name for x, name in zip(inputs, given + ["x"] * len(inputs), strict=False)}
+    names = {
+        id(leaf): name + pytree.keystr(path)
+        for x, name in zip(inputs, given + ["x"] * len(inputs), strict=False)
+        for path, leaf in pytree.tree_leaves_with_path(x)
+    }
     if isinstance(model, torch.nn.Module):
         for name, tensor in [*model.state_dict(keep_vars=True).items(), *model.named_buffers()]:
             names.setdefault(id(tensor), name)

@@ -83,6 +83,15 @@ class Sizes:
         return str(int(expression.xreplace(self.bindings)))
 
 
+def can_spell(expression: sympy.Expr) -> bool:
+    """Whether `Sizes` writes it as a formula of its symbols, and not as its present value."""
+    if expression.is_Pow:
+        return bool(expression.exp.is_Integer and expression.exp > 0) and can_spell(expression.base)
+    if expression.is_Add or expression.is_Mul or isinstance(expression, FloorDiv):
+        return all(map(can_spell, expression.args))
+    return bool(expression.is_Symbol or expression.is_Integer)
+
+
 def _axis_name(axis: int, rank: int) -> str:
     names = {2: "NK", 3: "NLK", 4: "NCHW", 5: "NCDHW"}.get(rank, "N" + "S" * rank)
     return names[axis]

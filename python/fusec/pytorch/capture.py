@@ -1,0 +1,158 @@
+"""A whole model as one graph, traced without running it."""
+
+import types
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch._dynamo.exc import BackendCompilerFailed, Unsupported
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables import ConstDictVariable, ListVariable
+from torch.fx import Graph, GraphModule, Node
+
+from fusec._literals import literal
+from fusec.errors import UnsupportedError
+from fusec.pytorch import rewrites
+from fusec.pytorch.calls import is_constant, own_name
+from fusec.pytorch.group import Group
+from fusec.pytorch.support import find_refusals, list_refusals
+from fusec.pytorch.values import is_call, is_scalar, is_tensor, value_of
+from fusec.pytorch.writer import stored_type
+
+
+@dataclass(frozen=True)
+class Trace:
+    graph: Graph
+    group: Group
+    inputs: list[Node]
+    """One for each tensor that the model was called with."""
+    arguments: dict[str, object]
+    """What each of the graph's inputs was, by its name."""
+
+
+class _Captured(Exception):
+    """Ends the call before it can change the model."""
+
+
+def trace(model: Callable[..., Any], inputs: Sequence[Any], tensors: Sequence[Tensor]) -> Trace:
+    """`tensors` are those in `inputs`, at any depth."""
+    graph, arguments, replaced = _capture(model, inputs, tensors)
+    if replaced:
+        raise UnsupportedError(
+            f"the model replaces {', '.join(replaced)}, which its next call would read; "
+            "pass such state in, and return its new value"
+        )
+    return Trace(graph, *_whole_group(graph), arguments)
+
+
+def _capture(
+    model: Callable[..., Any], inputs: Sequence[Any], tensors: Sequence[Tensor]
+) -> tuple[Graph, dict[str, object], list[str]]:
+    def stop(module: GraphModule, arguments: Sequence[object]) -> NoReturn:
+        graph = Graph()
+        graph.output(graph.graph_copy(module.graph, {}))
+        names = (node.name for node in graph.find_nodes(op="placeholder"))
+        raise _Captured(graph, dict(zip(names, arguments, strict=True)), _replaced(arguments))
+
+    def call(arguments: Sequence[Any], declared: Sequence[Tensor]) -> Any:
+        # Dynamo's graph gives each new tensor once, in an order of its own.
+        results = model(*arguments)
+        results = results if isinstance(results, tuple | list) else [results]
+        # An input that the model ignores must still show in the graph.
+        return _mark_results(*results, inputs=declared)
+
+    # Dynamo keeps its record of earlier compilations with the code object.
+    fresh = types.FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
+    try:
+        with torch.no_grad(), torch._dynamo.config.patch(suppress_errors=False):
+            torch.compile(fresh, backend=stop, fullgraph=True, dynamic=False)(inputs, tensors)
+    except BackendCompilerFailed as failure:
+        if not isinstance(failure.inner_exception, _Captured):
+            raise
+        graph, arguments, replaced = failure.inner_exception.args
+        return graph, arguments, replaced
+    except Unsupported as failure:
+        reason = str(failure).partition("\n")[0]
+        raise UnsupportedError(
+            f"PyTorch cannot trace the model as one graph: {reason}"
+        ) from failure
+    raise UnsupportedError("PyTorch did not trace the model; is torch.compile disabled?")
+
+
+def _replaced(arguments: Sequence[object]) -> list[str]:
+    """Where the model reads a tensor and puts another. Dynamo does that outside the graph."""
+    output: Any = InstructionTranslator.current_tx().output
+    assigned = tuple(_assigned(output.side_effects))
+    places = (
+        argument.source.name
+        for argument, value in zip(output.graphargs, arguments, strict=True)
+        if isinstance(value, Tensor) and value.is_floating_point()
+    )
+    return [
+        place.replace("L['model']", "model")
+        for place in places
+        if any(place == each or place.startswith((f"{each}[", f"{each}.")) for each in assigned)
+    ]
+
+
+def _assigned(effects: Any) -> Iterator[str]:
+    for owner in effects._get_modified_vars():
+        if owner.source is None:
+            continue
+        place = owner.source.name
+        yield from (f"{place}.{name}" for name in effects.store_attr_mutations.get(owner, ()))
+        if isinstance(owner, ListVariable):
+            yield place
+        elif isinstance(owner, ConstDictVariable):
+            items: Any = owner.items
+            for key in (key for key in items if key.vt.is_python_constant()):
+                item, source = f"{place}[{key.vt.as_python_constant()!r}]", items[key].source
+                if source is None or source.name != item:
+                    yield item
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _mark_results(*results: Any, inputs: object) -> Tensor:
+    return torch.empty(0)
+
+
+def _whole_group(graph: Graph) -> tuple[Group, list[Node]]:
+    """The group, and the model's inputs."""
+    (marker,) = graph.find_nodes(op="call_function", target=_mark_results)
+    (output,) = graph.find_nodes(op="output")
+    output.args = (marker.args,)
+    inputs: Any = marker.kwargs["inputs"]
+    graph.erase_node(marker)
+    if not output.args[0] or not all(map(is_tensor, _returned(output))):
+        raise UnsupportedError("the model must return a tensor, or a tuple or list of tensors")
+
+    rewrites.simplify(graph)
+    refusals = find_refusals(graph, None)
+    rewrites.make_out_of_place(graph, refusals)
+    # A spec has no integers, so the caller counts batches, and it has no gradients to switch off.
+    obstacles = {
+        node: reason
+        for node, reason in refusals.items()
+        if not (is_scalar(node) or is_constant(node) or _is_bookkeeping(node))
+    }
+    if obstacles:
+        lines = list_refusals(obstacles)
+        raise UnsupportedError("\n".join(["a spec cannot express:", *lines]))
+    for node in _returned(output):
+        if not literal(stored_type(node)):
+            raise UnsupportedError(f"a result is of type {stored_type(node)}")
+    calls = [node for node in graph.nodes if is_call(node) and node not in refusals]
+    return Group(calls, _returned(output)), inputs
+
+
+def _returned(output: Node) -> list[Any]:
+    (results,) = output.args
+    return list(results) if isinstance(results, tuple) else []
+
+
+def _is_bookkeeping(node: Node) -> bool:
+    if own_name(node) in ("_set_grad_enabled", "_enter_autocast", "_exit_autocast"):
+        return True
+    return is_tensor(node) and not node.users and value_of(node).dtype == torch.int64
