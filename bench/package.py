@@ -4,10 +4,11 @@ import argparse
 import importlib
 import importlib.util
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ import torch
 import fusec
 from bench.accuracy import PRECISIONS, pytorch_at, relative_error
 from bench.case import Case
-from bench.chains import CHAINS, select
+from bench.chains import CHAINS, ROOT, select
 from bench.peers import compile_module
 from bench.pool import Failure, Limits, Turn, run_all
 from bench.timing import Work, captured, median_ms
@@ -133,6 +134,19 @@ def jobs_for(word: str, precision: str) -> Iterator[tuple[str, str, str]]:
         yield from (("chain", chain.name, precision) for chain in select([word]))
 
 
+def name_gpu(job: None, turn: Turn) -> str:
+    return torch.cuda.get_device_name()
+
+
+def find_gpu() -> tuple[str | Failure, bool]:
+    """Its name, and whether a forked worker can use it. This process must stay clear of CUDA."""
+    for fork in (True, False):
+        ((_, name),) = run_all(name_gpu, [None], 1, Limits(), fork)
+        if not isinstance(name, Failure):
+            break
+    return name, fork
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.package", description=__doc__)
     parser.add_argument("what", nargs="+", help="calls, models, a model's name, or chains")
@@ -141,21 +155,45 @@ def main() -> int:
         "-j", "--workers", type=int, default=max(1, len(os.sched_getaffinity(0)) * 3 // 4)
     )
     parser.add_argument("--seconds", type=float, default=float("inf"), help="when to give up")
+    parser.add_argument(
+        "-o",
+        "--out",
+        type=Path,
+        default=ROOT / "build" / "bench" / "package.txt",
+        metavar="FILE",
+        help="each row is appended to it as it finishes (default: build/bench/package.txt)",
+    )
     arguments = parser.parse_args()
     try:
         jobs = [job for word in arguments.what for job in jobs_for(word, arguments.precision)]
     except ValueError as error:
         parser.error(str(error))
-    if not torch.cuda.is_available():
-        parser.error("this needs a GPU")
+    if arguments.workers < 1:
+        parser.error("--workers takes a positive number")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {arguments.precision}")
-    done = 0
-    with closing(run_all(work, jobs, arguments.workers, Limits(arguments.seconds))) as answers:
-        for (timer, name, _), answer in answers:
-            done += not isinstance(answer, Failure)
-            print(f"{name} ({timer}): {answer}", flush=True)
-    print(f"{done} of {len(jobs)} were measured")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    start, done = time.monotonic(), 0
+    # Importing takes longer than preparing a chain, so it is done once for all workers.
+    importlib.import_module("torch._dynamo")
+    gpu, fork = find_gpu()
+    if isinstance(gpu, Failure):
+        parser.error(f"this needs a GPU: {gpu.reason}")
+
+    arguments.out.parent.mkdir(parents=True, exist_ok=True)
+    with arguments.out.open("a") as saved:
+
+        def say(line: str) -> None:
+            for file in (saved, sys.stdout):
+                print(f"[{time.monotonic() - start:.0f}s] {line}", file=file, flush=True)
+
+        workers = f"{arguments.workers} {'forked' if fork else 'spawned'} workers"
+        say(f"{gpu}, PyTorch {torch.__version__}, {arguments.precision}, {workers}")
+        answers = run_all(work, jobs, arguments.workers, Limits(arguments.seconds), fork)
+        with suppress(KeyboardInterrupt), closing(answers):
+            for (timer, name, _), answer in answers:
+                done += not isinstance(answer, Failure)
+                say(f"{name} ({timer}): {answer}")
+        say(f"{done} of {len(jobs)} were measured")
     return done < len(jobs)
 
 

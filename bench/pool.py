@@ -33,7 +33,12 @@ class Limits:
     turn: float = 60
 
 
-def _serve(work: Callable[[Any, Turn], Any], pipe: Connection, lock_path: str) -> None:
+def _serve(
+    work: Callable[[Any, Turn], Any], pipe: Connection, lock_path: str, inherited: list[Connection]
+) -> None:
+    # While a worker holds the parent's end of a pipe, the parent's death would go unnoticed.
+    for end in inherited:
+        end.close()
     # A group of its own, so that ending it also ends the compilers that it started.
     os.setpgrp()
     with open(lock_path) as lock:
@@ -61,10 +66,13 @@ def _serve(work: Callable[[Any, Turn], Any], pipe: Connection, lock_path: str) -
 
 
 class _Worker:
-    def __init__(self, work: Callable[[Any, Turn], Any], lock_path: str) -> None:
-        context = multiprocessing.get_context("spawn")
+    def __init__(
+        self, work: Callable[[Any, Turn], Any], lock_path: str, fork: bool, others: list["_Worker"]
+    ) -> None:
+        context: Any = multiprocessing.get_context("fork" if fork else "spawn")
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(work, theirs, lock_path))
+        inherited = [worker.pipe for worker in [self, *others]] if fork else []
+        self.process = context.Process(target=_serve, args=(work, theirs, lock_path, inherited))
         self.process.start()
         theirs.close()
         self.job: Any = None
@@ -106,9 +114,16 @@ class _Worker:
 
 
 def run_all(
-    work: Callable[[Job, Turn], Answer], jobs: Iterable[Job], workers: int, limits: Limits
+    work: Callable[[Job, Turn], Answer],
+    jobs: Iterable[Job],
+    workers: int,
+    limits: Limits,
+    fork: bool = False,
 ) -> Generator[tuple[Job, Answer | Failure], None, None]:
-    """Yields answers as they come. Jobs unfinished when the total time is up yield nothing."""
+    """Yields answers as they come. Jobs unfinished when the total time is up yield nothing.
+
+    With `fork`, workers start with the caller's imports done. The caller must not have used CUDA.
+    """
     waiting = deque(jobs)
     busy: list[_Worker] = []
     deadline = time.monotonic() + limits.total
@@ -116,7 +131,7 @@ def run_all(
         try:
             while (waiting or busy) and time.monotonic() < deadline:
                 while waiting and len(busy) < workers:
-                    busy.append(_Worker(work, lock.name))
+                    busy.append(_Worker(work, lock.name, fork, busy))
                     busy[-1].begin(waiting.popleft())
                 wait([worker.pipe for worker in busy], timeout=0.2)
                 for worker in list(busy):
