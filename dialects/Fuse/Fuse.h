@@ -43,4 +43,13 @@ namespace fusec::fuse {
 
 inline TensorType typeOf(mlir::Value value) { return llvm::cast<TensorType>(value.getType()); }
 
+/// How many elements `value` has when every open dimension has its usual size.
+double usualElementsOf(mlir::Value value);
+
+/// The value whose elements `value` shows, through any number of views.
+mlir::Value skipViews(mlir::Value value);
+
+/// Whether `value` is a reduction's maximum or minimum, and so equals one of the elements.
+bool isExtremum(mlir::Value value);
+
 } // namespace fusec::fuse

@@ -127,6 +127,24 @@ LogicalResult ViewOp::verify() {
   return verifyIndex(*this, getIndex(), getSource().getType().getRank());
 }
 
+double usualElementsOf(Value value) {
+  auto program = value.getParentRegion()->getParentOfType<ProgramOp>();
+  return static_cast<double>(program.getUsual(typeOf(value).getNumElements()));
+}
+
+Value skipViews(Value value) {
+  while (auto view = value.getDefiningOp<ViewOp>())
+    value = view.getSource();
+  return value;
+}
+
+bool isExtremum(Value value) {
+  auto reduce = value.getDefiningOp<ReduceOp>();
+  return reduce && llvm::is_contained<StringRef>(
+                       {"max", "min"},
+                       reduce.getMonoidInfo().components[cast<OpResult>(value).getResultNumber()]);
+}
+
 const ScalarFunction &MapOp::getScalarFunction() { return *findScalarFunction(getFunction()); }
 
 LogicalResult MapOp::verify() {

@@ -38,12 +38,6 @@ double fullness(const Part &part) {
   return std::max({ops / kMaxOps, folds / kMaxFolds, instructions / kMaxInstructions});
 }
 
-Value skipViews(Value value) {
-  while (auto view = value.getDefiningOp<ViewOp>())
-    value = view.getSource();
-  return value;
-}
-
 class Partitioner {
 public:
   explicit Partitioner(ProgramOp program) : program(program) {}
@@ -222,8 +216,7 @@ private:
         SetVector<size_t> relatives;
         for (Operation *fold : llvm::make_filter_range(own.ops, isFold))
           relatives.insert_range(holders[fold]);
-        if (program.getUsual(typeOf(value).getNumElements()) <= kSmallElements &&
-            llvm::none_of(own.ops, isFold))
+        if (usualElementsOf(value) <= kSmallElements && llvm::none_of(own.ops, isFold))
           for (Value input : own.inputs)
             if (partOf.contains(input))
               relatives.insert(partOf[input]);
@@ -237,20 +230,28 @@ private:
       }
   }
 
-  /// Whether computing a product in `times` kernels beats storing it.
-  bool prefersRecomputing(ContractOp product, size_t times) {
-    auto elements = [&](Value value) {
-      return static_cast<double>(program.getUsual(typeOf(value).getNumElements()));
-    };
+  /// Whether the part `own` takes an extreme after `product` that the part `other`, or the caller,
+  /// may compare with its elements. The two may round the product differently.
+  bool exposesExtreme(ContractOp product, size_t own, size_t other) const {
+    return !needs(parts[own], other) && llvm::any_of(parts[own].ops, [&](Operation *op) {
+      return product->isBeforeInBlock(op) && llvm::any_of(op->getResults(), isExtremum) &&
+             !llvm::is_contained(parts[other].ops, op);
+    });
+  }
+
+  /// Whether computing a product in each of the parts `users` beats storing it.
+  bool prefersRecomputing(ContractOp product, const SetVector<size_t> &users) {
+    auto elements = [](Value value) { return usualElementsOf(skipViews(value)); };
     double terms = 1;
     for (int64_t axis : product.getAxes())
       terms *= static_cast<double>(program.getUsual(product.getTermShape()[axis]));
     double allowed = kTermsPerStoredElement * (program.getPrecision() == Precision::TF32   ? 2
                                                : program.getPrecision() == Precision::IEEE ? 0.3
                                                                                            : 1);
-    return times == 2 && terms <= allowed && elements(product) > kSmallElements &&
-           elements(skipViews(product.getLhs())) + elements(skipViews(product.getRhs())) <
-               elements(product);
+    return users.size() == 2 && terms <= allowed && elements(product) > kSmallElements &&
+           elements(product.getLhs()) + elements(product.getRhs()) < elements(product) &&
+           !exposesExtreme(product, users[0], users[1]) &&
+           !exposesExtreme(product, users[1], users[0]);
   }
 
   /// Stores what several parts would each compute at a cost. Returns whether there was any.
@@ -258,7 +259,7 @@ private:
     DenseSet<size_t> touched;
     for (auto &[fold, users] : llvm::reverse(holders)) {
       auto product = dyn_cast<ContractOp>(fold);
-      if (users.size() < 2 || (product && prefersRecomputing(product, users.size())) ||
+      if (users.size() < 2 || (product && prefersRecomputing(product, users)) ||
           llvm::any_of(users, [&](size_t user) { return touched.contains(user); }))
         continue;
       touched.insert_range(users);
@@ -266,8 +267,8 @@ private:
       Operation *last = fold;
       for (Operation *op = fold; op->hasOneUse() && !inMemory(op->use_begin()->get());) {
         op = *op->user_begin();
-        if (!isa<ViewOp>(op) && program.getUsual(typeOf(op->getResult(0)).getNumElements()) >
-                                    program.getUsual(typeOf(fold->getResult(0)).getNumElements()))
+        if (!isa<ViewOp>(op) &&
+            usualElementsOf(op->getResult(0)) > usualElementsOf(fold->getResult(0)))
           break;
         last = isa<ViewOp>(op) ? last : op;
       }
