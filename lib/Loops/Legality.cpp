@@ -82,7 +82,8 @@ static bool hasSettingsInRange(const fuse::Schedule &schedule) {
   auto within = [](int64_t value, int64_t low, int64_t high) {
     return value >= low && value <= high;
   };
-  return within(schedule.residency, 1, std::min<int64_t>(32, 1536 / schedule.threads())) &&
+  return within(schedule.residency, 1,
+                piped ? 1 : std::min<int64_t>(32, 1536 / schedule.threads())) &&
          within(schedule.relayout, 0, 2) && within(schedule.swap, 0, 1) &&
          within(schedule.halo, 0, 1) && within(schedule.pack, 0, staged || piped ? 2 : 0) &&
          within(schedule.stages, 1, piped ? 16 : 2) && within(schedule.cluster, 1, piped ? 2 : 1) &&

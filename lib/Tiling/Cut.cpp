@@ -20,6 +20,10 @@ double Cut::cyclesAfter(const Estimate &first) const {
   return bytes > kMaxPartialBytes ? HUGE_VAL : restCycles + 2 * bytes / kMemoryBytesPerCycle;
 }
 
+double stateBytesOf(Operation *reduction) {
+  return 4 * usualElementsOf(reduction->getResult(0)) * reduction->getNumResults();
+}
+
 SmallVector<Cut> findCuts(const Workload &work) {
   SmallVector<std::pair<double, Cut>> cuts;
   for (auto [number, node] : llvm::enumerate(work.graph.nodes)) {
@@ -41,7 +45,7 @@ SmallVector<Cut> findCuts(const Workload &work) {
     }
     const double rest = kLaunchCycles * 1.5 + 1.3 * bytes / kMemoryBytesPerCycle +
                         instructions / 100 / static_cast<double>(work.target.multiprocessors);
-    cuts.emplace_back(terms, Cut{node.op(), rest, 4 * results * step.components});
+    cuts.emplace_back(terms, Cut{node.op(), rest, stateBytesOf(node.op())});
   }
   llvm::stable_sort(cuts, [](const auto &a, const auto &b) { return a.first > b.first; });
   cuts.truncate(std::min(cuts.size(), kMaxCuts));

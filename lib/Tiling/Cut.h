@@ -16,6 +16,9 @@ struct Cut {
   double cyclesAfter(const Estimate &first) const;
 };
 
+/// The bytes of one copy of a reduction's states.
+double stateBytesOf(mlir::Operation *reduction);
+
 /// The reductions at which a cut may pay.
 llvm::SmallVector<Cut> findCuts(const Workload &work);
 

@@ -12,11 +12,6 @@ using namespace fuse;
 /// With fewer terms, the partial states would be about as large as the result.
 static constexpr int64_t kMinTerms = 256;
 
-static double elementsOf(Value value) {
-  auto program = value.getParentRegion()->getParentOfType<ProgramOp>();
-  return static_cast<double>(program.getUsual(typeOf(value).getNumElements()));
-}
-
 /// The views from `input` to a reduction, and that; empty if anything else uses one of them.
 static SmallVector<Operation *> pathFrom(Value input) {
   SmallVector<Operation *> path;
@@ -39,8 +34,8 @@ std::unique_ptr<Gather> Gather::find(GroupOp group) {
     if (!user || user.getSchedule())
       continue;
     const auto path = pathFrom(user.getBody()->getArgument(use.getOperandNumber()));
-    if (path.empty() ||
-        elementsOf(result) < kMinTerms * std::max(1.0, elementsOf(path.back()->getResult(0))))
+    if (path.empty() || usualElementsOf(result) <
+                            kMinTerms * std::max(1.0, usualElementsOf(path.back()->getResult(0))))
       continue;
     auto gather = std::make_unique<Gather>(group, path);
     if (gather->graph().summary() && gather->graph().axes.size() <= kMaxAxes)
@@ -76,13 +71,11 @@ Gather::Gather(GroupOp group, ArrayRef<Operation *> path)
 
 Gather::~Gather() { (copy.getSchedule() ? original : copy).erase(); }
 
-Cut Gather::cost() const {
-  return {reduction, 0, 4 * elementsOf(reduction->getResult(0)) * reduction->getNumResults()};
-}
+Cut Gather::cost() const { return {reduction, 0, stateBytesOf(reduction)}; }
 
 double Gather::saving() const {
   const Value result = GroupOp(original).getResult(0);
-  return elementsOf(result) * typeOf(result).getElementBytes() / kMemoryBytesPerCycle;
+  return usualElementsOf(result) * typeOf(result).getElementBytes() / kMemoryBytesPerCycle;
 }
 
 void Gather::apply(const Schedule &schedule) {

@@ -145,10 +145,17 @@ private:
     if (llvm::Error flaw = checkSchedule(*option.graph, schedule))
       return flaw;
     fuse::Schedule fitted = schedule;
-    if ((!option.cut && !Variables(*option.graph, schedule).partialDigits().empty()) ||
-        estimate(Workload(*option.graph), fitted).cycles == HUGE_VAL ||
-        schedule.stages > fitted.stages)
+    if (!option.cut && !Variables(*option.graph, schedule).partialDigits().empty())
+      return llvm::createStringError("it spreads a reduction over blocks without a cut");
+    const Estimate needs = estimate(Workload(*option.graph), fitted);
+    if (needs.cycles == HUGE_VAL || needs.blocks > INT32_MAX || schedule.stages > fitted.stages ||
+        schedule.residency > fitted.residency)
       return llvm::createStringError("it does not fit the GPU");
+    if (option.cut || option.graph->summary()) {
+      const Cut states = option.cut ? Cut{option.cut, 0, stateBytesOf(option.cut)} : gather->cost();
+      if (states.cyclesAfter(needs) == HUGE_VAL)
+        return llvm::createStringError("its partial results take too much memory");
+    }
     return option;
   }
 

@@ -53,6 +53,34 @@ def test_stale_entries_are_reported_and_skipped(tuning):
         assert re.fullmatch(f"fusec: warning: tuned: .*{message}.*\n", warnings)
 
 
+TILE = "register [d1 2 by 1, d0 2 by 8, d1 16 by 8] depth [d2 4 by 1, d2 2 by 4]"
+THREADS = "lane [d1 4 by 2, d0 8 by 1] warp [d0 4 by 16] serial [d2 rest by 8]"
+STAGED = f"{TILE} {THREADS} grid [d1 rest by 128, d0 rest by 64]"
+SPREAD = "lane [d1 32 by 1] grid [d1 rest by 32, d0 rest by 1]"
+
+
+@pytest.mark.parametrize(
+    ("rows", "body", "schedule", "reason"),
+    [
+        (512, "linear(x, x)", f"staged columns 128 residency 1 {STAGED}", None),
+        (512, "linear(x, x)", f"staged columns 128 residency 12 {STAGED}", "does not fit the GPU"),
+        (2**10, "sum(x, dim=1)", f"cut 0 direct {SPREAD}", None),
+        (2**20, "sum(x, dim=1)", f"cut 0 direct {SPREAD}", "take too much memory"),
+        (2**27, "relu(x)", "direct lane [d0 32 by 1] grid [d0 rest by 32]", "does not fit the GPU"),
+    ],
+)
+def test_a_schedule_that_could_not_run_is_skipped(command, rows, body, schedule, reason):
+    Path("k.fuse").write_text(f"kernel k(x: f32[{rows}, 1024]) {{ return {body} }}")
+    Path("tuned").write_text(HEADER)
+    words = ["k.fuse", "--precision", "tf32"]
+    grouped = command(*words, "--emit", "mlir", "--stop-after", "group").stdout
+    group = re.search(r'fuse.group "(\w+)"', grouped)[1]
+    key = re.search(r"no entry for '(.*?)'", command(*words, "--tuning", "tuned").stderr)[1]
+    Path("tuned").write_text(f"{HEADER}kernel {key}\ngroup {group} 1 ms {schedule}\n")
+    warnings = command(*words, "--tuning", "tuned").stderr
+    assert reason in warnings if reason else not warnings
+
+
 def test_damaged_lines_are_reported_and_skipped(tuning):
     warning = "fusec: warning: tuned:{}: skipping a damaged line\n".format
     for line in ("\0\0\0\n", "group a 1 ms x\n", "kernel\n"):
