@@ -12,8 +12,9 @@ using fuse::Level;
 
 /// Rounding errors grow with the length of a running sum, so a longer one is summed in parts.
 constexpr int64_t kLongRun = 512;
-/// A loop of open length sets its state aside after this many steps, if it has few registers.
-constexpr int64_t kOpenRun = 128, kMaxSetAside = 16;
+/// A loop that is open, or has `kLongLoop` steps, sets its state aside after every `kAsideRun`, if
+/// that takes few registers.
+constexpr int64_t kLongLoop = 4096, kAsideRun = 128, kMaxSetAside = 16;
 
 class Fold {
 public:
@@ -200,7 +201,7 @@ private:
       thread.when(loops.size() == 1 ? thread.holds(tripMasks) : Value(),
                   [&] { takeStep(loops.drop_front(), state); });
     };
-    if (!rounds() || fuse::asConstant(variables.extents[step]) ||
+    if (!rounds() || fuse::asConstant(variables.extents[step]).value_or(kLongLoop) < kLongLoop ||
         variables.fixedTotal(kept) * std::ssize(state.parts) > kMaxSetAside) {
       thread.loop(step, trip);
       return;
@@ -208,7 +209,7 @@ private:
     Held earlier = start("_earlier");
     thread.loop(step, [&] {
       trip();
-      Bound isDue{(variables[step] + 1) % kOpenRun, variables.constant(1)};
+      Bound isDue{(variables[step] + 1) % kAsideRun, variables.constant(1)};
       thread.when(thread.holds(isDue), [&] {
         thread.loop(kept, [&] {
           join(earlier, read(state));
