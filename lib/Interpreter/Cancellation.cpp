@@ -54,7 +54,9 @@ double lossOfMap(const ScalarFunction &function, const double *x) {
         point[i] = x[i] + direction * kNudge * losses[i];
         return std::abs(function.evaluate(point.data()) - value) / kNudge;
       };
-      loss += std::min(change(1), change(-1));
+      const double gentler = std::min(change(1), change(-1));
+      // An equality steps to both sides.
+      loss += function.jumps && gentler * kNudge >= 1 ? 0 : gentler;
       point[i] = x[i];
     }
   }
@@ -126,8 +128,12 @@ private:
   void track(MapOp op) {
     const ScalarFunction &function = op.getScalarFunction();
     Extents shape = values.extentsOf(op);
-    std::vector<double> loss = mapElements(shape, withLosses(op.getInputs()),
-                                           [&](const double *x) { return lossOfMap(function, x); });
+    // An extreme is one of the elements, so that element's distance from it is 0 at any precision.
+    const bool fromExtreme = function.linearity == Linearity::Joint &&
+                             llvm::any_of(llvm::map_range(op.getInputs(), skipViews), isExtremum);
+    std::vector<double> loss = mapElements(shape, withLosses(op.getInputs()), [&](const double *x) {
+      return fromExtreme && function.evaluate(x) == 0 ? 0 : lossOfMap(function, x);
+    });
     losses[op] = LazyTensor::dense(shape, std::move(loss));
   }
 

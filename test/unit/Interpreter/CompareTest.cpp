@@ -107,6 +107,25 @@ TEST_F(Compare, ACancelledResultIsHeldToWhatCancelled) {
   EXPECT_FALSE(check(program, call, {2e-5}).passed());
 }
 
+TEST_F(Compare, TheDistanceFromAMaximumIsNoExcuse) {
+  auto program = parse("<[2], f32>", "<[2], f32>", R"(
+    %top = fuse.reduce "max"(%x) over [0] : <[2], f32> -> <[1], f32>
+    %below = fuse.map "sub"(%x, %top) : <[2], f32>, <[1], f32> -> <[2], f32>
+    %y = fuse.map "exp"(%below) : <[2], f32> -> <[2], f32>)");
+  HostCall call = callWith({1e7, 2e7});
+  EXPECT_TRUE(check(program, call, {0, 1}).passed());
+  EXPECT_FALSE(check(program, call, {0, 1.5}).passed());
+}
+
+TEST_F(Compare, AnEqualityIsNoExcuse) {
+  auto program = parse("<[2], f32>", "<[2], f32>", R"(
+    %zero = fuse.map "sub"(%x, %x) : <[2], f32>, <[2], f32> -> <[2], f32>
+    %y = fuse.map "eq"(%zero, %zero) : <[2], f32>, <[2], f32> -> <[2], f32>)");
+  HostCall call = callWith({3, 5});
+  EXPECT_TRUE(check(program, call, {1, 1}).passed());
+  EXPECT_FALSE(check(program, call, {0, 1}).passed());
+}
+
 TEST_F(Compare, TermsOfRandomSignAreNoExcuse) {
   auto program =
       parse("<[16, 4096], f32>", "<[16, 1], f32>",
