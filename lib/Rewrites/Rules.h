@@ -14,6 +14,9 @@ void avoidDivision(fuse::MapOp op, bool beforeJump, Rewriter &rewriter);
 /// Joins a scale or an offset with those before it.
 void joinAffineSteps(fuse::MapOp op, Rewriter &rewriter);
 
+/// Keeps a sum or difference from fusing with a product on which both of its operands depend.
+void keepApart(fuse::MapOp op);
+
 /// Moves a sum before the affine maps, the contraction or the other sum that it follows.
 void moveSum(fuse::ReduceOp op, Rewriter &rewriter);
 

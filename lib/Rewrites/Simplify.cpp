@@ -84,6 +84,16 @@ void moveReduction(ReduceOp op, int movesLeft = 8) {
       moveReduction(next, movesLeft - 1);
 }
 
+void rewriteAll(ProgramOp program) {
+  sweep<ReduceOp>(program, [](ReduceOp op) { moveReduction(op); });
+  tidyAll(program);
+  // The second round joins the coefficients that the first has built.
+  for (int round = 0; round < 2; ++round) {
+    foldAllArithmetic(program);
+    tidyAll(program);
+  }
+}
+
 class SimplifyPass : public PassWrapper<SimplifyPass, OperationPass<ModuleOp>> {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SimplifyPass)
@@ -100,15 +110,9 @@ public:
     for (ProgramOp program : getOperation().getOps<ProgramOp>()) {
       removeDeadAndDuplicateOps(program);
       tidyAll(program);
-      if (!algebraic || program.getPrecision() == Precision::IEEE)
-        continue;
-      sweep<ReduceOp>(program, [](ReduceOp op) { moveReduction(op); });
-      tidyAll(program);
-      // The second round joins the coefficients that the first has built.
-      for (int round = 0; round < 2; ++round) {
-        foldAllArithmetic(program);
-        tidyAll(program);
-      }
+      if (algebraic && program.getPrecision() != Precision::IEEE)
+        rewriteAll(program);
+      llvm::for_each(program.getOps<MapOp>(), keepApart);
     }
   }
 

@@ -200,3 +200,31 @@ def test_a_16_bit_parameter_is_read_back_rounded(run):
     (rest,) = run("kernel k(x: f32[8], mut m: bf16[8]) { m = x; return x - m }", x, state)
     assert torch.equal(state, x.bfloat16())
     assert torch.equal(rest, x - state)
+
+
+@pytest.fixture
+def contracting(tmp_path, monkeypatch):
+    """Makes the emulator's compiler fuse products into sums, as the GPU's does."""
+    compiler = tmp_path / "contracting"
+    compiler.write_text('#!/bin/sh\nexec c++ "$@" -O2 -ffp-contract=fast\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("FUSEC_CXX", str(compiler))
+
+
+@pytest.mark.parametrize("precision", ["f32", "ieee"])
+@pytest.mark.parametrize("width", [20, 70000])
+@pytest.mark.usefixtures("contracting")
+def test_an_element_is_no_distance_from_itself(run, precision, width):
+    spec = f"""kernel k(x: f32[8, {width}]) {{
+        z = x * 0.3
+        s = silu(x)
+        return (softmax(x * 0.7, dim=1), z - amax(z, dim=1, keepdim=true),
+                amax(s, dim=1, keepdim=true) - s, x * 0.9 - floor(x * 0.9))
+    }}"""
+    torch.manual_seed(0)
+    x = torch.randn(8, width) * 1e12
+    chosen, below, above, fraction = run(spec, x, precision=precision, results=4)
+    assert torch.equal(chosen, (x == x.amax(1, keepdim=True)).float())
+    assert not below.amax(1).any()
+    assert not above.amin(1).any()
+    assert torch.equal(fraction, x * 0.9 - (x * 0.9).floor())

@@ -1,4 +1,7 @@
 // The reductions whose state is several numbers.
+//
+// Differences use __fsub_rn, which no product before it fuses into: an element must be no distance
+// from itself.
 
 __device__ inline void mergeExtremes(float &top, float &bottom, float otherTop, float otherBottom) {
   top = maxNaN(top, otherTop);
@@ -14,10 +17,10 @@ __device__ inline float finiteOrZero(float x) { return fabsf(x) <= 0x1.fffffep12
 
 // Welford's update, which does not cancel. An infinite mean stays infinite, as a sum would.
 __device__ inline void addMoments(float &count, float &mean, float &m2, float x) {
-  const float step = x - finiteOrZero(mean);
+  const float step = __fsub_rn(x, finiteOrZero(mean));
   count += 1.f;
   mean = fmaf(step, reciprocalApprox(count), mean);
-  m2 = fmaf(step, x - mean, m2);
+  m2 = fmaf(step, __fsub_rn(x, mean), m2);
 }
 
 // Chan's update. Either state may be empty.
@@ -32,7 +35,7 @@ __device__ inline void mergeMoments(float &count, float &mean, float &m2, float 
 
 // `sum` is that of exp(x - top). Equal infinities are no distance apart: fminf drops their NaN.
 __device__ inline void mergeLogSumExp(float &top, float &sum, float otherTop, float otherSum) {
-  const float ratio = fminf(expFlushed(-fabsf(otherTop - top)), 1.f);
+  const float ratio = fminf(expFlushed(-fabsf(__fsub_rn(otherTop, top))), 1.f);
   sum = otherTop > top ? fmaf(sum, ratio, otherSum) : fmaf(otherSum, ratio, sum);
   top = maxNaN(top, otherTop);
 }
@@ -54,8 +57,9 @@ __device__ inline void totalToMean(float &count, float &mean, float &, float &) 
 
 // `drift` sums the deviations, and so measures how the total was rounded.
 __device__ inline void gatherSquares(float &, float &mean, float &m2, float &drift, float x) {
-  drift += x - mean;
-  m2 = fmaf(x - mean, x - mean, m2);
+  const float deviation = __fsub_rn(x, mean);
+  drift += deviation;
+  m2 = fmaf(deviation, deviation, m2);
 }
 
 // With the Newton step, equal elements have exactly their mean, and no variance.
@@ -71,5 +75,5 @@ __device__ inline void gatherTop(float &top, float &, float x) { top = maxNaN(to
 
 // Equal infinities are no distance apart: fminf drops their NaN.
 __device__ inline void gatherExp(float &top, float &sum, float x) {
-  sum += fminf(expFlushed(x - top), 1.f);
+  sum += fminf(expFlushed(__fsub_rn(x, top)), 1.f);
 }

@@ -104,9 +104,14 @@ FUSEC_INLINE bool isinf(float x) { return __builtin_isinf(x); }
 FUSEC_INLINE bool isfinite(float x) { return __builtin_isfinite(x); }
 FUSEC_INLINE bool signbit(float x) { return __builtin_signbit(x); }
 
-FUSEC_INLINE float __fadd_rn(float a, float b) { return a + b; }
-FUSEC_INLINE float __fsub_rn(float a, float b) { return a - b; }
-FUSEC_INLINE float __fmul_rn(float a, float b) { return a * b; }
+// These stay apart from their neighbours, even if the host compiler is told to contract.
+FUSEC_INLINE float fusecOpaque(float x) {
+  asm("" : "+r"(x));
+  return x;
+}
+FUSEC_INLINE float __fadd_rn(float a, float b) { return fusecOpaque(a) + fusecOpaque(b); }
+FUSEC_INLINE float __fsub_rn(float a, float b) { return fusecOpaque(a) - fusecOpaque(b); }
+FUSEC_INLINE float __fmul_rn(float a, float b) { return fusecOpaque(a * b); }
 FUSEC_INLINE float __fdiv_rn(float a, float b) { return a / b; }
 FUSEC_INLINE float __frcp_rn(float x) { return 1 / x; }
 FUSEC_INLINE float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }

@@ -42,6 +42,8 @@ inline double toBFloat16(float x) { return roundToBF16(x); }
 inline float toFloat(double x) { return static_cast<float>(x); }
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fsub_rn(float a, float b) { return a - b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __saturatef(float x) { return x > 0 ? std::min(x, 1.F) : 0; }
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
