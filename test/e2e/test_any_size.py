@@ -167,7 +167,7 @@ def test_large_products_use_the_tensor_cores_that_there_are(fusec, tmp_path, arc
 
 
 BANDED_PLANES = """fusec tuning 1
-kernel k sm_90 f32 x:f32[2048,64,256] w:f32[256,256] out:f32[64,256]
+kernel k sm_90 f32 x:f32[512,64,256] w:f32[256,256] out:f32[64,256]
   group linear_sum 1 ms cut 5 piped columns 64 stages 3 \
 register [d1 2 by 1, d0 2 by 8, d1 8 by 8] depth [d3 32 by 1] lane [d1 4 by 2, d0 8 by 1] \
 warp [d0 4 by 16] serial [d3 rest by 32] grid [d2 4 by 1, d1 rest by 64, d2 rest by 4]
@@ -176,7 +176,7 @@ warp [d0 4 by 16] serial [d3 rest by 32] grid [d2 4 by 1, d1 rest by 64, d2 rest
 
 @pytest.mark.parametrize("options", [[], ["--emulate", "misaligned"]])
 def test_blocks_past_the_last_plane_add_nothing_to_a_sum(fusec, tmp_path, options):
-    spec = Spec("""dim N = 2048
+    spec = Spec("""dim N = 512
         kernel k(x: f32[N, 64, 256], w: f32[256, 256]) { return sum(tanh(linear(x, w)), 0) }""")
     tuning = tmp_path / "banded.tuning"
     tuning.write_text(BANDED_PLANES)

@@ -1,5 +1,6 @@
 """`python -m bench.package`, with stand-ins for all that needs a GPU."""
 
+import os
 import re
 import select
 import signal
@@ -39,7 +40,10 @@ sys.exit(package.main())
 def test_a_run_cut_short_keeps_its_rows_and_leaves_no_worker(tmp_path, ending):
     saved = tmp_path / "rows.txt"
     command = [sys.executable, "-c", PROGRAM, "1-3", "-j", "1", "-o", saved]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with subprocess.Popen(
+        command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
             printed = [process.stdout.readline() for _ in range(3)]
             assert saved.read_text() == "".join(printed)
