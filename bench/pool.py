@@ -33,9 +33,32 @@ class Limits:
     turn: float = 60
 
 
+_ENDINGS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def _endings_deferred() -> Iterator[None]:
+    """Python drops what a signal handler raises inside a fork hook, so handlers wait for the end.
+
+    A signal mask would not do: another thread would take the signal, and the handler still run.
+    """
+    arrived: list[int] = []
+    handlers = [signal.signal(n, lambda number, _: arrived.append(number)) for n in _ENDINGS]
+    try:
+        yield
+    finally:
+        for ending, handler in zip(_ENDINGS, handlers, strict=True):
+            signal.signal(ending, handler)
+        for number in arrived:
+            signal.raise_signal(number)
+
+
 def _serve(
     work: Callable[[Any, Turn], Any], pipe: Connection, lock_path: str, inherited: list[Connection]
 ) -> None:
+    # A forked worker starts with the handlers that defer them.
+    for ending in _ENDINGS:
+        signal.signal(ending, signal.SIG_DFL)
     # While a worker holds the parent's end of a pipe, the parent's death would go unnoticed.
     for end in inherited:
         end.close()
@@ -123,6 +146,7 @@ def run_all(
     """Yields answers as they come. Jobs unfinished when the total time is up yield nothing.
 
     With `fork`, workers start with the caller's imports done. The caller must not have used CUDA.
+    It handles signals, so it runs on the main thread only.
     """
     waiting = deque(jobs)
     busy: list[_Worker] = []
@@ -131,7 +155,8 @@ def run_all(
         try:
             while (waiting or busy) and time.monotonic() < deadline:
                 while waiting and len(busy) < workers:
-                    busy.append(_Worker(work, lock.name, fork, busy))
+                    with _endings_deferred():
+                        busy.append(_Worker(work, lock.name, fork, busy))
                     busy[-1].begin(waiting.popleft())
                 wait([worker.pipe for worker in busy], timeout=0.2)
                 for worker in list(busy):

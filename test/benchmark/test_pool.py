@@ -2,9 +2,14 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from itertools import pairwise
 
+import pytest
+
+from bench.chains import ROOT
 from bench.pool import Failure, Limits, run_all
 
 
@@ -33,3 +38,26 @@ def test_the_time_limit_ends_a_run():
     start = time.monotonic()
     assert list(run_all(misbehave, ["hang", 1], 1, Limits(total=0.5))) == []
     assert time.monotonic() - start < 30
+
+
+INTERRUPTED_FORK = """
+import multiprocessing.connection, os, signal, sys
+from bench.pool import Limits, run_all
+
+number = signal.Signals[sys.argv[1]]
+signal.signal(number, signal.default_int_handler)
+os.register_at_fork(after_in_parent=lambda: signal.raise_signal(number))
+try:
+    print(list(run_all(lambda job, turn: job, [1], 1, Limits(), fork=True)))
+except KeyboardInterrupt:
+    for worker in multiprocessing.active_children():
+        worker.join(20)
+    print("interrupted, leaving", len(multiprocessing.active_children()))
+"""
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_during_a_fork_ends_the_run_and_the_new_worker(name):
+    command = [sys.executable, "-c", INTERRUPTED_FORK, name]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=90, check=True)
+    assert run.stdout == "interrupted, leaving 0\n"
