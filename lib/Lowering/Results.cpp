@@ -100,15 +100,21 @@ static void storeSummary(Evaluator &evaluator, ArrayRef<Memory> outputs) {
   const LoopGraph &graph = variables.graph;
   const Node &summary = *graph.summary();
   const Held state = fold(evaluator, summary);
+  // The state is also stored along the axes that it does not vary with.
+  const IndexSet axes = graph.storeAxes - setOf(summary.folded);
+  IndexSet digits;
+  for (unsigned axis : axes)
+    digits |= setOf(variables.simplify(evaluator.placement[axis]));
   Access access = variables.summaryTile();
   llvm::append_range(access, variables.place(graph.summaries.front().access, evaluator.placement));
   SmallVector<Bound> bounds(access);
-  llvm::append_range(bounds, variables.holes(summary.axes, evaluator.placement));
-  llvm::append_range(bounds, variables.firstCopy(evaluator.variablesOf(summary)));
+  llvm::append_range(bounds, variables.holes(axes, evaluator.placement));
+  llvm::append_range(bounds, variables.firstCopy(digits));
   thread.comment("Store this tile's partial state.");
   for (auto [part, output] : llvm::zip(state.parts, outputs))
     storeEach(thread, output, positionOf(access, graph.context()), bounds,
-              evaluator.registersOf(summary), [&] { return thread.load(part, state.subscripts); });
+              variables.select(digits, {Level::Register}),
+              [&] { return thread.load(part, state.subscripts); });
 }
 
 void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {
