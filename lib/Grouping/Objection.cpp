@@ -29,7 +29,8 @@ struct Below {
 
 class Review {
 public:
-  explicit Review(const LoopGraph &graph) : graph(graph) {
+  Review(const LoopGraph &graph, function_ref<bool(Value)> isStored)
+      : graph(graph), isStored(isStored) {
     for (const Node &node : graph.nodes) {
       Below below{node.folds(), node.kind == Node::Kind::Contract, {}};
       for (Ref operand : node.operands) {
@@ -47,30 +48,28 @@ public:
   std::optional<Objection> run() {
     if (graph.overused)
       return Objection{graph.overused, "it is needed at many different indices"};
-    if (graph.axes.size() > kMaxAxes) {
-      auto folds = llvm::to_vector(llvm::make_pointer_range(
-          llvm::make_filter_range(graph.nodes, [](const Node &node) { return node.folds(); })));
-      return Objection{folds[(folds.size() - 1) / 2]->value, "the kernel has too many loops"};
-    }
+    SmallVector<Value> folds;
+    for (const Node &node : graph.nodes)
+      if (node.folds() && !isStored(node.value))
+        folds.push_back(node.value);
+    if (graph.axes.size() > kMaxAxes && !folds.empty())
+      return Objection{folds[(folds.size() - 1) / 2], "the kernel has too many loops"};
+
+    std::optional<Objection> found;
+    auto stands = [&](std::optional<Objection> objection) {
+      found = std::move(objection);
+      return found && !isStored(found->value);
+    };
     for (const Store &store : graph.stores)
-      if (std::optional<Objection> objection = reviewUse(store.source, graph.storeAxes, nullptr))
-        return objection;
-    DenseSet<Value> seen;
-    const Node *product = nullptr;
+      if (stands(reviewUse(store.source, graph.storeAxes)))
+        return found;
     for (const Node &node : llvm::reverse(graph.nodes)) {
-      if (summary[&node].fold && !seen.insert(node.value).second)
-        return Objection{node.value, "it is needed at several indices, and is dear to compute"};
-      if (node.kind == Node::Kind::Contract && std::exchange(product, &node))
-        return Objection{node.value, "a kernel has one main loop, and it is taken"};
-      if (node.kind == Node::Kind::Contract && splitsRowsUnevenly())
-        return Objection{node.value, "its users split its rows in a way that suits no tile"};
-      for (Ref operand : node.operands) {
-        std::optional<Objection> objection = node.kind == Node::Kind::Contract
-                                                 ? reviewPrologue(operand)
-                                                 : reviewUse(operand, node.termAxes(), &node);
-        if (objection)
-          return objection;
-      }
+      if (stands(reviewNode(node)))
+        return found;
+      for (Ref operand : node.operands)
+        if (stands(node.kind == Node::Kind::Contract ? reviewPrologue(operand)
+                                                     : reviewUse(operand, node.termAxes())))
+          return found;
     }
     return std::nullopt;
   }
@@ -86,8 +85,23 @@ private:
            kMaxRepetition * static_cast<double>(std::max<int64_t>(elements, 1));
   }
 
-  /// Reviews a use of `operand` by `user`, or by a store, that runs over `axes`.
-  std::optional<Objection> reviewUse(Ref operand, IndexSet axes, const Node *user) {
+  /// Reviews `node` beside those that were reviewed before it.
+  std::optional<Objection> reviewNode(const Node &node) {
+    if (summary[&node].fold && !seen.insert(node.value).second)
+      for (Value result : node.op()->getResults())
+        if (!result.use_empty() && !isStored(result))
+          return Objection{result, "it is needed at several indices, and is dear to compute"};
+    if (node.kind != Node::Kind::Contract)
+      return std::nullopt;
+    if (std::exchange(seenProduct, true))
+      return Objection{node.value, "a kernel has one main loop, and it is taken"};
+    if (splitsRowsUnevenly())
+      return Objection{node.value, "its users split its rows in a way that suits no tile"};
+    return std::nullopt;
+  }
+
+  /// Reviews a use of `operand`, by a node or a store, that runs over `axes`.
+  std::optional<Objection> reviewUse(Ref operand, const IndexSet &axes) {
     const Node &node = *operand.node;
     const Below &below = summary[&node];
     if (!below.fold)
@@ -194,11 +208,16 @@ private:
   }
 
   const LoopGraph &graph;
+  function_ref<bool(Value)> isStored;
   DenseMap<const Node *, Below> summary;
+  DenseSet<Value> seen;
+  bool seenProduct = false;
 };
 
 } // namespace
 
-std::optional<Objection> findObjection(const LoopGraph &graph) { return Review(graph).run(); }
+std::optional<Objection> findObjection(const LoopGraph &graph, function_ref<bool(Value)> isStored) {
+  return Review(graph, isStored).run();
+}
 
 } // namespace fusec

@@ -11,7 +11,9 @@ struct Objection {
   std::string reason;
 };
 
-/// The objection nearest to the graph's stores, if there is any.
-std::optional<Objection> findObjection(const LoopGraph &graph);
+/// The objection nearest to the graph's stores, if there is any. Those to a value for which
+/// `isStored` holds are passed over: they cannot be met, and must not hide those that can.
+std::optional<Objection> findObjection(const LoopGraph &graph,
+                                       llvm::function_ref<bool(mlir::Value)> isStored);
 
 } // namespace fusec

@@ -128,16 +128,14 @@ private:
     return best.value_or(SetVector<Value>());
   }
 
-  std::optional<Objection> objectionTo(ArrayRef<Value> stored) const {
-    return findObjection(LoopGraph(stored, [&](Value value) { return inMemory(value); }));
+  LoopGraph graphOf(ArrayRef<Value> stored) const {
+    return {stored, [&](Value value) { return inMemory(value); }};
   }
 
   void review(Value value) {
-    while (std::optional<Objection> objection = objectionTo(value)) {
-      if (inMemory(objection->value))
-        return;
+    auto isStored = [&](Value other) { return inMemory(other); };
+    while (std::optional<Objection> objection = findObjection(graphOf(value), isStored))
       store(objection->value, objection->reason);
-    }
   }
 
   /// Whether `part` needs, through other parts, a value of the part numbered `target`.
@@ -154,9 +152,7 @@ private:
     return found.contains(target);
   }
 
-  size_t countNodes(ArrayRef<Value> stored) const {
-    return LoopGraph(stored, [&](Value value) { return inMemory(value); }).nodes.size();
-  }
+  size_t countNodes(ArrayRef<Value> stored) const { return graphOf(stored).nodes.size(); }
 
   /// Whether one kernel for both would do less than two. It would do more if `value` needed the
   /// elements of the other's at other places than where they are stored.
@@ -194,7 +190,9 @@ private:
     SmallVector<Value> stored = part.stored;
     stored.push_back(value);
     Part joined = gather(stored);
-    if (fullness(joined) > 2 || needs(joined, target) || objectionTo(stored))
+    // Staying apart meets any objection, also one to a stored value.
+    if (fullness(joined) > 2 || needs(joined, target) ||
+        findObjection(graphOf(stored), [](Value) { return false; }))
       return false;
     part = std::move(joined);
     partOf[value] = target;

@@ -9,8 +9,10 @@ using fuse::Level;
 llvm::Expected<MatrixLayout> MatrixLayout::of(const Variables &variables) {
   const fuse::Schedule &schedule = variables.schedule;
   const Node *product = variables.graph.contraction();
-  if (!product || schedule.columns % 8 != 0 || schedule.columns < 8 || schedule.columns > 256)
-    return llvm::createStringError("tensor cores need a contraction, and 8 to 256 columns");
+  const auto products = llvm::count_if(
+      variables.graph.nodes, [](const Node &node) { return node.kind == Node::Kind::Contract; });
+  if (products != 1 || schedule.columns % 8 != 0 || schedule.columns < 8 || schedule.columns > 256)
+    return llvm::createStringError("tensor cores need one contraction, and 8 to 256 columns");
   MatrixLayout layout{product, product->operands[schedule.swap ? 1 : 0],
                       product->operands[schedule.swap ? 0 : 1]};
   IndexSet summed = setOf(product->folded), inLive;
