@@ -93,6 +93,8 @@ SmallVector<const HostTensor *> outputsOf(ProgramOp program, const HostCall &cal
   return tensors;
 }
 
+bool hasCasts(ProgramOp program) { return llvm::any_of(program.getOps<MapOp>(), isCast); }
+
 } // namespace
 
 double baseBoundOf(Precision precision) { return precision == Precision::TF32 ? 1e-3 : 3e-6; }
@@ -137,13 +139,22 @@ llvm::Expected<std::vector<Comparison>> checkCall(ProgramOp program, const HostC
   auto allPassed = [&] { return llvm::all_of(results, std::mem_fn(&Comparison::passed)); };
   if (allPassed())
     return results;
-  ReferenceOutputs atMode = llvm::cantFail(interpret(program, before, Arithmetic::Mode));
-  for (auto [output, standIn, result] : llvm::zip(outputs, atMode, results)) {
-    output.atMode = std::move(standIn.values);
-    result = output.compare(program.getPrecision(), rewritten, 0);
+  // Where float32's own error crosses a tie, the far side is the true one, and `Unlucky` is lucky.
+  for (Arithmetic arithmetic : {Arithmetic::Unlucky, Arithmetic::Mode}) {
+    ReferenceOutputs atMode = llvm::cantFail(interpret(program, before, arithmetic));
+    for (auto [output, standIn, result] : llvm::zip(outputs, atMode, results)) {
+      std::swap(output.atMode, standIn.values);
+      Comparison next = output.compare(program.getPrecision(), rewritten, 0);
+      if (next.bound >= result.bound && next.nonFiniteMismatches <= result.nonFiniteMismatches)
+        result = next;
+      else
+        std::swap(output.atMode, standIn.values);
+    }
+    if (allPassed())
+      return results;
+    if (!hasCasts(program))
+      break;
   }
-  if (allPassed())
-    return results;
   std::vector<double> norms = measureUncancelledNorms(program, before);
   for (auto [output, norm, result] : llvm::zip(outputs, norms, results))
     if (!result.passed())

@@ -216,12 +216,14 @@ LazyTensor Evaluator::compute(RandomOp op) const {
   return LazyTensor::dense(counters.shape, mapElements(counters.shape, counters, draw));
 }
 
+bool isCast(MapOp op) { return op.getFunction().starts_with("round_"); }
+
 LazyTensor Evaluator::compute(MapOp op) const {
   Extents shape = extentsOf(op);
-  auto *function = arithmetic == Arithmetic::Mode && op.getFunction() == "gelu"
+  auto *function = arithmetic != Arithmetic::Float64 && op.getFunction() == "gelu"
                        ? geluInFloat32
                        : op.getScalarFunction().evaluate;
-  if (arithmetic == Arithmetic::Mode && op.getFunction().starts_with("round_")) {
+  if (arithmetic == Arithmetic::Unlucky && isCast(op)) {
     std::vector<double> values =
         mapElements(shape, operandsOf(op), [](const double *x) { return *x; });
     roundUnluckily(values, function);
@@ -265,7 +267,7 @@ LazyTensor Evaluator::liveTermsOf(ContractOp op) const {
 
 LazyTensor Evaluator::compute(ContractOp op) const {
   SmallVector<LazyTensor> operands = operandsOf(op);
-  if (arithmetic == Arithmetic::Mode && precision == Precision::TF32)
+  if (arithmetic != Arithmetic::Float64 && precision == Precision::TF32)
     for (LazyTensor &operand : operands)
       operand = roundElementsToTf32(std::move(operand));
   operands.push_back(liveTermsOf(op));
@@ -283,7 +285,7 @@ LazyTensor Evaluator::compute(ContractOp op) const {
         values[strip.position(i)] = narrow(sums[i], element);
     });
   };
-  if (arithmetic == Arithmetic::Mode)
+  if (arithmetic != Arithmetic::Float64)
     sumIn(0.F);
   else
     sumIn(0.0);
@@ -299,7 +301,7 @@ void Evaluator::reduce(ReduceOp op) {
     component.resize(countElements(shape));
 
   sweep(termExtentsOf(op), op.getAxes(), operandsOf(op), [&](const Strip &strip) {
-    std::vector<Cascade> folds(strip.outputs, Cascade(monoid, arithmetic == Arithmetic::Mode));
+    std::vector<Cascade> folds(strip.outputs, Cascade(monoid, arithmetic != Arithmetic::Float64));
     strip.forEachRow([&](ArrayRef<Row> rows, int64_t length) {
       for (int64_t i = 0; i < length; ++i) {
         if (rows.size() == 1) {

@@ -11,6 +11,9 @@ ElementType elementTypeOf(fuse::TensorType type);
 /// The nearest value that a tensor of that type can hold.
 double roundTo(ElementType element, double value);
 
+/// Whether `op` rounds to a 16-bit type.
+bool isCast(fuse::MapOp op);
+
 /// Calls `visit` on each op but the terminator, then `release` on each value that it used last.
 void walkWithLiveness(fuse::ProgramOp program, llvm::function_ref<void(mlir::Operation *)> visit,
                       llvm::function_ref<void(mlir::Value)> release);
@@ -46,7 +49,7 @@ private:
   llvm::SmallVector<LazyTensor> operandsOf(mlir::Operation *op) const;
   /// Rounds as the arithmetic does.
   double narrow(double value, ElementType element = ElementType::F32) const {
-    return arithmetic == Arithmetic::Mode ? roundTo(element, value) : value;
+    return arithmetic == Arithmetic::Float64 ? value : roundTo(element, value);
   }
 
   const HostCall &call;

@@ -81,7 +81,7 @@ llvm::Expected<ReferenceOutputs> interpret(ProgramOp program, const HostCall &ca
                            .values = tensor.gather(),
                            .element = elementTypeOf(port.getType()),
                            .name = port.getName().str()};
-    if (arithmetic == Arithmetic::Mode)
+    if (arithmetic != Arithmetic::Float64)
       for (double &element : output.values)
         element = roundTo(output.element, element);
     outputs.push_back(std::move(output));

@@ -28,6 +28,8 @@ enum class Arithmetic : uint8_t {
   /// As PyTorch would compute at the program's precision: float32 after every op and in
   /// accumulation, product operands rounded to TF32 in that mode, and 16-bit tensors rounded.
   Mode,
+  /// The same, but a cast next to a tie goes to the far side.
+  Unlucky,
 };
 
 /// Reads the parameters, open dimensions and seed of `call`. Fails if they do not fit the
