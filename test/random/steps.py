@@ -338,7 +338,8 @@ def batch_norm(draft: Draft, choices: Choices) -> None:
     require(len(draft.shape) >= 2)
     channels = draft.shape[1]
     mode = choices.pick("mode", ["batch", "tracked", "eval"])
-    require(mode == "eval" or count(draft.shape) >= FEWEST_TO_NORMALISE * channels.size)
+    per_channel = count([draft.shape[0], *draft.shape[2:]])
+    require(mode == "eval" or per_channel >= FEWEST_TO_NORMALISE)
     running = ["None", "None"]
     if mode != "batch":
         form = "mut {}" if mode == "tracked" else "{}"
