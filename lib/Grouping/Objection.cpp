@@ -48,12 +48,14 @@ public:
   std::optional<Objection> run() {
     if (graph.overused)
       return Objection{graph.overused, "it is needed at many different indices"};
-    SmallVector<Value> folds;
-    for (const Node &node : graph.nodes)
-      if (node.folds() && !isStored(node.value))
-        folds.push_back(node.value);
-    if (graph.axes.size() > kMaxAxes && !folds.empty())
-      return Objection{folds[(folds.size() - 1) / 2], "the kernel has too many loops"};
+    if (graph.axes.size() > kMaxAxes) {
+      SmallVector<Value> folds;
+      for (const Node &node : graph.nodes)
+        if (node.folds() && !isStored(node.value))
+          folds.push_back(node.value);
+      if (!folds.empty())
+        return Objection{folds[(folds.size() - 1) / 2], "the kernel has too many loops"};
+    }
 
     std::optional<Objection> found;
     auto stands = [&](std::optional<Objection> objection) {

@@ -60,9 +60,7 @@ llvm::Expected<MatrixLayout> MatrixLayout::of(const Variables &variables) {
   }
   if (!fits || !left.empty())
     return llvm::createStringError("the digits do not fit the matrix instruction's");
-  IndexSet summedDigits;
-  for (unsigned axis : summed)
-    summedDigits |= setOf(variables.scheduled[axis]);
+  const IndexSet summedDigits = variables.digitsOf(summed);
   layout.loops = variables.select(summedDigits, {Level::Pass, Level::Serial});
   return layout;
 }

@@ -35,10 +35,7 @@ SmallVector<Bound> boundsOf(const Variables &variables, const Store &store) {
 }
 
 IndexSet storeDigits(const Variables &variables) {
-  IndexSet digits;
-  for (unsigned axis : variables.graph.storeAxes)
-    digits |= setOf(variables.scheduled[axis]);
-  return digits;
+  return variables.digitsOf(variables.graph.storeAxes);
 }
 
 /// The stride, from `least` on, that puts the lanes along `subscript` in the banks that follow the

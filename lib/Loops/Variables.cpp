@@ -74,6 +74,13 @@ SmallVector<Bound> Variables::firstCopy(const IndexSet &used) const {
   return bounds;
 }
 
+IndexSet Variables::digitsOf(const IndexSet &axes) const {
+  IndexSet digits;
+  for (unsigned axis : axes)
+    digits |= setOf(scheduled[axis]);
+  return digits;
+}
+
 SmallVector<unsigned> Variables::partialDigits() const {
   return llvm::filter_to_vector(schedule.at(Level::Grid), [&](unsigned digit) {
     return !graph.storeAxes.test(schedule.digits[digit].axis);

@@ -40,6 +40,8 @@ public:
   Substitution spell(llvm::ArrayRef<unsigned> digits, mlir::AffineExpr number) const;
   /// Holds in one of each set of threads that differ only in digits other than `used`.
   llvm::SmallVector<Bound> firstCopy(const IndexSet &used) const;
+  /// The digits in which the schedule writes `axes`.
+  IndexSet digitsOf(const IndexSet &axes) const;
   /// The grid digits of reduced axes, which count the partial states.
   llvm::SmallVector<unsigned> partialDigits() const;
   /// Which of the summary's partial states the current tile gives, as an element of their tensor.

@@ -102,9 +102,7 @@ static void storeSummary(Evaluator &evaluator, ArrayRef<Memory> outputs) {
   const Held state = fold(evaluator, summary);
   // The state is also stored along the axes that it does not vary with.
   const IndexSet axes = graph.storeAxes - setOf(summary.folded);
-  IndexSet digits;
-  for (unsigned axis : axes)
-    digits |= setOf(variables.simplify(evaluator.placement[axis]));
+  const IndexSet digits = variables.digitsOf(axes);
   Access access = variables.summaryTile();
   llvm::append_range(access, variables.place(graph.summaries.front().access, evaluator.placement));
   SmallVector<Bound> bounds(access);
