@@ -161,7 +161,7 @@ class Trial:
             binders["eager"] = lambda: case.eager
         if "compile" in settings.peers:
             with self.attempt("compile", "prepare compile"):
-                compiled = peers.compile_module(case)
+                compiled = peers.compile_module(case.model, case.inputs)
                 binders["compile"] = lambda: compiled
         # One of the hand-written kernels ignores the stream, so a graph would not hold it.
         comparable = case.precision.dtype == torch.float32 and not self.row.batch

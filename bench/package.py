@@ -66,40 +66,40 @@ def time_chain(name: str, precision: str, turn: Turn) -> str:
     make_plan(kernel, [(tuple(x.shape), x.dtype, x.device) for x in case.tensors])
     works: list[Work] = [
         partial(kernel, *case.tensors),
-        compile_module(case, "fusec", options={"strict": True}),
+        compile_module(case.model, case.inputs, "fusec", options={"strict": True}),
     ]
     with turn():
         case.randomise()
         for work in works:
             work()
-        spec, backend = map(median_ms, works)
+        # The GPU's clock falls under load, so each is timed both first and last.
+        times = [median_ms(work) for work in [*works, *reversed(works)]]
+    spec, backend = (times[0] + times[3]) / 2, (times[1] + times[2]) / 2
     verdict = "" if backend <= max(1.05 * spec, spec + 0.03) else ": slower"
     return f"spec {spec:.3f} ms, backend {backend:.3f} ms{verdict}"
 
 
 def time_model(name: str, precision: str, turn: Turn, backend: str) -> str:
     torch.backends.cudnn.benchmark = True
-    model = importlib.import_module("torchvision").models.get_model(name).eval().cuda()
+    model = importlib.import_module("torchvision").models.get_model(name)
     for norm in model.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.momentum = 1
             norm.bias.normal_(0, 0.5)
-    x = torch.randn(BATCH, 3, 224, 224, device="cuda")
-    # Without statistics of real activations, an untrained network's results vanish.
-    model.train()(x)
-    model.eval()
-    options: Any = {"strict": True} if backend == "fusec" else None
-    call = model if backend == "eager" else torch.compile(model, backend=backend, options=options)
-    start = time.monotonic()
-    result = call(x)
-    first = time.monotonic() - start
     with turn():
-        whole = wall_ms(partial(call, x), 10)[1]
-        replayed = median_ms(captured(partial(call, x)))
+        x = torch.randn(BATCH, 3, 224, 224, device="cuda")
+        # Without statistics of real activations, an untrained network's results vanish.
+        model.cuda().train()(x)
+        torch.cuda.synchronize()
+    model.eval()
+    settings = {"options": {"strict": True}} if backend == "fusec" else {}
+    call = partial(model, x) if backend == "eager" else compile_module(model, [x], backend, **settings)
+    with turn():
+        result = call()
+        whole = wall_ms(call, 10)[1]
+        replayed = median_ms(captured(call))
         error = relative_error(result, model.double()(x.double()))
-    return (
-        f"{whole:.2f} ms, as a graph {replayed:.2f} ms, error {error:.1e}, first call {first:.0f} s"
-    )
+    return f"{whole:.2f} ms, as a graph {replayed:.2f} ms, error {error:.1e}"
 
 
 Timer = Callable[[str, str, Turn], str]

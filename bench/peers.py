@@ -2,7 +2,7 @@
 
 import os
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,14 @@ class Compiled(Exception):
     """Stops the first call between compiling and running."""
 
 
-def compile_module(case: Case, name: str = "inductor", **settings: Any) -> Callable[[], Tensor]:
+def compile_module(
+    model: nn.Module, inputs: Sequence[Tensor], name: str = "inductor", **settings: Any
+) -> Callable[[], Tensor]:
     """torch.compile with this backend. Inductor's kernels tune themselves in the first call."""
     may_run = False
 
-    def backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-        program: Any = torch._dynamo.lookup_backend(name)(graph, inputs, **settings)
+    def backend(graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+        program: Any = torch._dynamo.lookup_backend(name)(graph, examples, **settings)
 
         def run(*arguments: Any) -> Any:
             if not may_run:
@@ -33,11 +35,11 @@ def compile_module(case: Case, name: str = "inductor", **settings: Any) -> Calla
 
     # All the chains share one forward function, which would soon reach its limit of recompiles.
     torch.compiler.reset()
-    module = torch.compile(case.model, backend=backend, fullgraph=True, dynamic=False)
+    module = torch.compile(model, backend=backend, fullgraph=True, dynamic=False)
     with suppress(Compiled):
-        module(*case.inputs)
+        module(*inputs)
     may_run = True
-    return lambda: module(*case.inputs)
+    return lambda: module(*inputs)
 
 
 def build_reference(case: Case, folder: Path) -> type[nn.Module]:

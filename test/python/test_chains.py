@@ -66,7 +66,7 @@ def test_gets_the_schedules_of_its_spec(chain, precision, fusec, tmp_path, monke
     monkeypatch.setattr(Options, "device_type", "meta")
     monkeypatch.setattr(backend, "_compile_all", lambda _, found: regions.extend(found))
     case = Case(chain, PRECISIONS[precision], "meta")
-    compile_module(case, "fusec", options={"strict": True})
+    compile_module(case.model, case.inputs, "fusec", options={"strict": True})
     (region,) = regions
     spec = write_spec(region.group, {}, region.open, batch=region.batch)
     (tmp_path / "backend.fuse").write_text(f"dim N = {chain.shape[0]}\n{spec}")
