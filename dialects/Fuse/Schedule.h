@@ -35,13 +35,14 @@ enum class Level : uint8_t {
   Depth,    ///< Summed inside one matrix instruction, or one stage of the piped loop.
   Lane,
   Warp,
+  Rank,   ///< A block's number in its cluster.
   Pass,   ///< A rolled loop over data that is staged once.
   Serial, ///< A rolled loop.
   Grid,
 };
 
-inline constexpr llvm::StringLiteral kLevelNames[] = {"register", "depth",  "lane", "warp",
-                                                      "pass",     "serial", "grid"};
+inline constexpr llvm::StringLiteral kLevelNames[] = {"register", "depth", "lane",   "warp",
+                                                      "rank",     "pass",  "serial", "grid"};
 
 struct Digit {
   /// The size of a most significant digit that covers whatever is left of its axis.

@@ -49,11 +49,25 @@ void barrierUpdate(void *barrier, int arrivals, int expectedBytes) {
   updateBarrier(currentBlock(), barrierAddress(barrier), arrivals, expectedBytes);
 }
 
-void barrierArriveAt(void *barrier, unsigned rank) {
-  requireCapability("barrierArriveAt", 90);
+Block &blockOfRank(const char *wrapper, unsigned rank) {
+  requireCapability(wrapper, 90);
   if (rank >= machine.blocks.size())
     fail(llvm::formatv("a cluster of {0} has no block of rank {1}", machine.blocks.size(), rank));
-  updateBarrier(machine.blocks[rank], barrierAddress(barrier), 1, 0);
+  return machine.blocks[rank];
+}
+
+void barrierArriveAt(void *barrier, unsigned rank) {
+  updateBarrier(blockOfRank("barrierArriveAt", rank), barrierAddress(barrier), 1, 0);
+}
+
+float loadFromBlock(const float *variable, unsigned rank) {
+  constexpr const char *kWrapper = "loadFromBlock";
+  const Block &block = blockOfRank(kWrapper, rank);
+  if (block.liveThreads == 0)
+    fail(llvm::formatv("block {0} has ended, but its shared memory is still being read",
+                       block.index));
+  const unsigned address = toSharedAddress(kWrapper, variable, 4, 4);
+  return *reinterpret_cast<const float *>(fromSharedAddress(kWrapper, block, address, 4));
 }
 
 void barrierWait(void *barrier, int parity) {
@@ -190,6 +204,7 @@ void addBarrierServices(Services &services) {
   services.syncFirstThreads = syncFirstThreads;
   services.syncCluster = syncCluster;
   services.shuffle = shuffle;
+  services.loadFromBlock = loadFromBlock;
   services.setRegisters = setRegisters;
   services.barrierInit = barrierInit;
   services.barrierUpdate = barrierUpdate;

@@ -62,6 +62,7 @@ struct Services {
   void (*syncFirstThreads)(unsigned threads);
   void (*syncCluster)();
   unsigned (*shuffle)(unsigned mask, unsigned word, unsigned fromLane);
+  float (*loadFromBlock)(const float *variable, unsigned rank);
   void (*setRegisters)(int registers);
   void (*barrierInit)(void *barrier, int arrivals);
   void (*barrierUpdate)(void *barrier, int arrivals, int expectedBytes);

@@ -1,5 +1,6 @@
 #include "Grouping/Objection.h"
 
+#include "Loops/Legality.h"
 #include "Loops/PipeLayout.h"
 
 using namespace mlir;
@@ -119,21 +120,23 @@ private:
 
   bool fitsBlock(const IndexSet &axes, bool overProduct) const {
     double length = graph.points(axes);
+    bool fixed = llvm::all_of(graph.axes, [&](const Axis &axis) {
+      return !axes.test(&axis - graph.axes.begin()) || fuse::asConstant(axis.extent);
+    });
     if (overProduct) {
       // A tile spans few values of one operand's axes, but can span all of the other's.
       const Node &product = *graph.contraction();
       bool oneSide = !axes.intersects(product.operands[0].node->axes) ||
                      !axes.intersects(product.operands[1].node->axes);
-      bool fixed = llvm::all_of(graph.axes, [&](const Axis &axis) {
-        return !axes.test(&axis - graph.axes.begin()) || fuse::asConstant(axis.extent);
-      });
       return oneSide && fixed && length <= kMaxTile;
     }
     bool alongMemory = llvm::any_of(graph.nodes, [&](const Node &node) {
       return node.kind == Node::Kind::Load && node.axes.contains(axes) && node.axes != axes &&
              setOf(node.bounds.back().index).intersects(axes);
     });
-    return length <= (alongMemory ? kMaxRow : kMaxColumn);
+    // A row of open length is read twice, so a cluster would gain nothing.
+    const auto blocks = static_cast<double>(fixed ? maxRanks(graph) : 1);
+    return length <= (alongMemory ? kMaxRow * blocks : kMaxColumn);
   }
 
   bool isLargeProduct() const {

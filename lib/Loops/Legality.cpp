@@ -14,6 +14,18 @@ namespace fusec {
 using fuse::Digit;
 using fuse::Level;
 
+IndexSet broadcastAxes(const LoopGraph &graph) {
+  IndexSet axes;
+  for (const Node &node : graph.nodes)
+    if (node.broadcastsBack)
+      axes |= setOf(node.folded);
+  return axes;
+}
+
+int64_t maxRanks(const LoopGraph &graph) {
+  return graph.contraction() ? 1 : Target::of(graph.program().getArch()).ranks;
+}
+
 IndexSet spreadableAxes(const LoopGraph &graph) {
   IndexSet axes = graph.storeAxes;
   const Node &top = *graph.stores.front().source.node;
@@ -21,10 +33,7 @@ IndexSet spreadableAxes(const LoopGraph &graph) {
       llvm::all_of(graph.stores,
                    [&](const Store &store) { return store.value.getDefiningOp() == top.op(); }))
     axes |= setOf(top.folded);
-  for (const Node &node : graph.nodes)
-    if (node.broadcastsBack)
-      axes = axes - setOf(node.folded);
-  return axes;
+  return axes - broadcastAxes(graph);
 }
 
 IndexSet prologueAxes(const LoopGraph &graph) {
@@ -37,12 +46,15 @@ IndexSet prologueAxes(const LoopGraph &graph) {
 
 static llvm::Error checkDigits(const LoopGraph &graph, const fuse::Schedule &schedule) {
   IndexSet spreadable = spreadableAxes(graph), prologue = prologueAxes(graph), rest;
+  const IndexSet broadcast = broadcastAxes(graph);
   SmallVector<int64_t> covered(graph.axes.size(), 1);
   for (const Digit &digit : schedule.digits) {
     if (digit.axis >= graph.axes.size())
       return createStringError("it has no axis %u", digit.axis);
     if (digit.level == Level::Grid && !spreadable.test(digit.axis))
       return createStringError("axis %u cannot span blocks", digit.axis);
+    if (digit.level == Level::Rank && !broadcast.test(digit.axis))
+      return createStringError("axis %u has no reduction for a cluster to share", digit.axis);
     if (schedule.loop == fuse::MainLoop::Direct
             ? digit.level == Level::Depth
             : prologue.test(digit.axis) && digit.level != Level::Register)
@@ -57,6 +69,8 @@ static llvm::Error checkDigits(const LoopGraph &graph, const fuse::Schedule &sch
     if (!rest.test(axis) &&
         fuse::asConstant(graph.axes[axis].extent).value_or(INT64_MAX) > covered[axis])
       return createStringError("the digits do not cover axis %u", axis);
+  if (schedule.sizeOf(Level::Rank) > (schedule.relayout != 0 ? 1 : maxRanks(graph)))
+    return createStringError("its clusters have too many blocks");
   if (schedule.relayout != 0 && !crossingOf(graph, schedule.relayout))
     return createStringError("it has no one value to lay out again");
   return llvm::Error::success();
@@ -71,8 +85,7 @@ static bool givesWholeSummary(const Variables &variables) {
   if (variables.schedule.loop == fuse::MainLoop::Piped && !summary->bounds.empty())
     return false;
   return llvm::all_of(variables.summaryTile(), [&](const Bound &bound) {
-    return variables.select(setOf(bound.index), {Level::Register, Level::Lane, Level::Warp})
-        .empty();
+    return variables.withinTrip(setOf(bound.index)).empty();
   });
 }
 
@@ -135,13 +148,15 @@ static int64_t scratchBytes(Variables &variables) {
   };
   int64_t most = 0;
   for (const Node &node : variables.graph.nodes) {
-    int64_t warps = 1, states = 1;
+    int64_t warps = 1, ranks = 1, states = 1;
     for (const Digit &digit : schedule.digits)
       if (digit.level == Level::Warp && llvm::is_contained(node.folded, digit.axis))
         warps *= digit.size;
+      else if (digit.level == Level::Rank && llvm::is_contained(node.folded, digit.axis))
+        ranks *= digit.size;
       else if (digit.level <= Level::Warp && node.axes.test(digit.axis))
         states *= digit.size;
-    most = std::max(most, warps > 1 ? warps * states * bytesOf(node) : 0);
+    most = std::max(most, warps * ranks > 1 ? warps * states * bytesOf(node) : 0);
   }
   if (schedule.relayout == 0)
     return most;

@@ -7,6 +7,12 @@
 
 namespace fusec {
 
+/// The axes over which a reduction is broadcast back.
+IndexSet broadcastAxes(const LoopGraph &graph);
+
+/// How many blocks may share such reductions, as a cluster.
+int64_t maxRanks(const LoopGraph &graph);
+
 /// The axes that may lie on the grid: those of the stores and, where all that is stored is the
 /// state of one reduction, the axes that it folds; but none over which a reduction is broadcast
 /// back.

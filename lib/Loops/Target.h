@@ -14,11 +14,13 @@ struct Target {
   int64_t multiprocessors;
   /// The most that one block can have.
   int64_t sharedBytes;
+  /// The most blocks of a cluster.
+  int64_t ranks = 1;
 
   static Target of(llvm::StringRef arch) {
     return llvm::StringSwitch<Target>(arch)
-        .StartsWith("sm_90", {true, 132, 227 << 10})
-        .StartsWith("sm_100", {false, 148, 227 << 10})
+        .StartsWith("sm_90", {true, 132, 227 << 10, 8})
+        .StartsWith("sm_100", {false, 148, 227 << 10, 8})
         .Case("sm_80", {false, 108, 163 << 10})
         .Default({false, 128, 99 << 10});
   }

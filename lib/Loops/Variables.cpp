@@ -8,7 +8,7 @@ using fuse::Digit;
 using fuse::Level;
 
 static constexpr StringLiteral kSuffixes[] = {"_i",    "_depth", "_lane", "_warp",
-                                              "_pass", "_step",  "_block"};
+                                              "_rank", "_pass",  "_step", "_block"};
 
 Variables::Variables(const LoopGraph &graph, const fuse::Schedule &schedule)
     : graph(graph), schedule(schedule) {
@@ -67,7 +67,7 @@ Substitution Variables::spell(ArrayRef<unsigned> digits, AffineExpr number) cons
 
 SmallVector<Bound> Variables::firstCopy(const IndexSet &used) const {
   SmallVector<Bound> bounds;
-  for (Level level : {Level::Lane, Level::Warp})
+  for (Level level : {Level::Lane, Level::Warp, Level::Rank})
     for (unsigned digit : schedule.at(level))
       if (!used.test(digit))
         bounds.push_back({(*this)[digit], constant(1)});
@@ -116,6 +116,10 @@ SmallVector<unsigned> Variables::select(const IndexSet &set, ArrayRef<Level> wan
     return std::pair(levels[a], a) > std::pair(levels[b], b);
   });
   return selected;
+}
+
+SmallVector<unsigned> Variables::withinTrip(const IndexSet &set) const {
+  return select(set, {Level::Register, Level::Lane, Level::Warp, Level::Rank});
 }
 
 SmallVector<Bound> Variables::place(ArrayRef<Bound> bounds, const Placement &placement) const {

@@ -37,8 +37,7 @@ public:
       prepareTerms();
     else
       llvm::erase_if(masks, [&](const Bound &mask) {
-        if (!variables.select(setOf(mask.index), {Level::Register, Level::Lane, Level::Warp})
-                 .empty())
+        if (!variables.withinTrip(setOf(mask.index)).empty())
           return false;
         tripMasks.push_back(mask);
         return true;
@@ -55,6 +54,7 @@ public:
       acrossLanes([&](Value lanes) { joinLane(state, lanes); });
     }
     acrossWarps(state);
+    acrossBlocks(state);
     return state;
   }
 
@@ -283,39 +283,80 @@ private:
     join(state, others);
   }
 
-  void acrossWarps(const Held &state) {
-    SmallVector<unsigned> warps = variables.select(digits, {Level::Warp});
-    if (warps.empty())
-      return;
+  /// The digits that tell a block's states apart, with the lanes fastest.
+  SmallVector<unsigned> slotDigits() {
     SmallVector<unsigned> slot =
         variables.select(evaluator.variablesOf(node), {Level::Register, Level::Lane, Level::Warp});
     std::ranges::stable_partition(slot,
                                   [&](unsigned v) { return variables.levels[v] == Level::Lane; });
-    auto size = [&](ArrayRef<unsigned> some) { return variables.fixedTotal(some); };
-    thread.comment("Join the warps.");
-    Value exchange = thread.shared("exchange", {std::ssize(state.parts), size(warps), size(slot)},
-                                   thread.builder.getF32Type(), true);
-    auto subscripts = [&](int64_t component, AffineExpr warp) {
-      return SmallVector<AffineExpr>{variables.constant(component), warp, variables.count(slot)};
-    };
-    thread.when(thread.holds(variables.firstCopy(setOf(slot) | setOf(warps))), [&] {
+    return slot;
+  }
+
+  /// Leaves the state of each of `warps` in shared memory, as [component][warp][slot].
+  Value post(const Held &state, ArrayRef<unsigned> warps) {
+    const SmallVector<unsigned> slot = slotDigits();
+    Value exchange = thread.shared(
+        "exchange",
+        {std::ssize(state.parts), variables.fixedTotal(warps), variables.fixedTotal(slot)},
+        thread.builder.getF32Type(), true);
+    const IndexSet used = setOf(slot) | setOf(warps) | setOf(variables.schedule.at(Level::Rank));
+    thread.when(thread.holds(variables.firstCopy(used)), [&] {
       thread.loop(kept, [&] {
         for (auto [component, value] : llvm::enumerate(read(state)))
           thread.store(value, exchange,
-                       subscripts(static_cast<int64_t>(component), variables.count(warps)));
+                       posted(static_cast<int64_t>(component), variables.count(warps)));
       });
     });
-    thread.sync();
-    unsigned other = variables.add("warp", size(warps), Level::Register);
+    return exchange;
+  }
+
+  SmallVector<AffineExpr> posted(int64_t component, AffineExpr warp) {
+    return {variables.constant(component), warp, variables.count(slotDigits())};
+  }
+
+  /// Replaces the state by the join of those that `fetch` gives for each value of `other`. Every
+  /// thread joins them in the same order, and so gets the same bits.
+  void joinAll(const Held &state, unsigned other, function_ref<Value(int64_t component)> fetch) {
     thread.loop(kept, [&] {
       reset(state);
       thread.loop(other, [&] {
-        join(state, llvm::map_to_vector(llvm::seq(std::ssize(state.parts)), [&](int64_t component) {
-               return thread.load(exchange, subscripts(component, variables[other]));
-             }));
+        join(state, llvm::map_to_vector(llvm::seq(std::ssize(state.parts)), fetch));
       });
     });
+  }
+
+  void acrossWarps(const Held &state) {
+    const SmallVector<unsigned> warps = variables.select(digits, {Level::Warp});
+    if (warps.empty())
+      return;
+    thread.comment("Join the warps.");
+    Value exchange = post(state, warps);
     thread.sync();
+    const unsigned other = variables.add("warp", variables.fixedTotal(warps), Level::Register);
+    joinAll(state, other, [&](int64_t component) {
+      return thread.load(exchange, posted(component, variables[other]));
+    });
+    thread.sync();
+  }
+
+  void acrossBlocks(const Held &state) {
+    const SmallVector<unsigned> ranks = variables.select(digits, {Level::Rank});
+    if (ranks.empty())
+      return;
+    thread.comment("Join the blocks of the cluster.");
+    Value exchange = post(state, {});
+    thread.call("syncCluster");
+    const unsigned other = variables.add("other", variables.fixedTotal(ranks), Level::Register);
+    const AffineExpr rank = variables.count(variables.schedule.at(Level::Rank))
+                                .replace(variables.spell(ranks, variables[other]));
+    joinAll(state, other, [&](int64_t component) {
+      Value own = thread.slice(exchange, posted(component, variables.constant(0)));
+      return thread
+          .call("loadFromBlock", {own, thread.narrow(rank)}, {}, thread.builder.getF32Type())
+          .getResult();
+    });
+    thread.comment("No block may go on, or end, while another still reads from it.");
+    thread.call("syncCluster");
   }
 
   Evaluator &evaluator;

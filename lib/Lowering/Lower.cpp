@@ -80,7 +80,11 @@ private:
 
   void bindAll(Thread &thread) const {
     thread.func.setResidency(schedule.residency);
-    thread.bindGrid(schedule.at(Level::Grid));
+    thread.func.setCluster(schedule.sizeOf(Level::Rank));
+    // A cluster is a run of adjacent blocks.
+    SmallVector<unsigned> digits = schedule.at(Level::Rank);
+    llvm::append_range(digits, schedule.at(Level::Grid));
+    thread.bindGrid(digits);
     thread.bindThreads();
   }
 

@@ -190,13 +190,17 @@ void Estimator::joinThreads(const Step &step, unsigned loop, bool sharesSweeps) 
   issue(loop, elements * rounds * (parts + (sharesSweeps ? parts : merge)));
   wavefronts += loops[loop].trips * elements * rounds * parts;
   waits += loops[loop].trips * rounds * kShuffleWait * (sharesSweeps ? 2 : 1);
-  const double warps = size(step.folded, levels(Level::Warp));
-  if (warps == 1)
-    return;
-  issue(loop, 4 + elements * (parts + warps * (parts + merge)));
-  wavefronts += loops[loop].trips * elements * parts * (1 + warps);
-  synchronize(loop, 2);
-  scratchBytes = std::max(scratchBytes, 4 * parts * warps * size(step.axes, kBlock));
+  for (Level level : {Level::Warp, Level::Rank}) {
+    const double members = size(step.folded, levels(level));
+    if (members == 1)
+      continue;
+    issue(loop, 4 + elements * (parts + members * (parts + merge)));
+    wavefronts += loops[loop].trips * elements * parts * (1 + members);
+    synchronize(loop, 2);
+    waits += level == Level::Rank ? loops[loop].trips * kClusterWait : 0;
+    scratchBytes = std::max(scratchBytes, 4 * parts * (level == Level::Rank ? 1 : members) *
+                                              size(step.axes, kBlock));
+  }
 }
 
 Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoisted) {

@@ -82,6 +82,8 @@ constexpr double kLineWait = 4.5;
 /// For each one from memory, if the patch is narrower than 16 elements.
 constexpr double kNarrowWait = 30;
 constexpr double kBarrierWait = 38;
+/// For the blocks of a cluster to join their states.
+constexpr double kClusterWait = 1500;
 constexpr double kShuffleWait = 26;
 /// From the end of a block to the first instruction of the next.
 constexpr double kBlockWait = 520;

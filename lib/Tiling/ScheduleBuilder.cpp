@@ -31,6 +31,8 @@ public:
       return false;
     addAll(warps, Slot::Warp, Level::Warp);
     addAll(registers, Slot::Outer, Level::Register);
+    if (space.loop == MainLoop::Direct && point.clustered != 0 && !addRanks(warps))
+      return false;
     addAll(rolled, Slot::Pass, Level::Pass);
     for (unsigned axis : space.order)
       addSerial(rolled, axis);
@@ -71,6 +73,17 @@ private:
     // An empty axis needs a digit too, to say that nothing runs.
     if (has(work.open, axis) || left(axis) > 1 || work.graph.axes[axis].extent == 0)
       digits.push_back({level, axis, Digit::kRest, weights[axis]});
+  }
+
+  /// Fails unless the cluster's blocks cover all that is left of the rows.
+  bool addRanks(Digits &digits) {
+    int64_t room = work.target.ranks;
+    for (unsigned axis : space.order)
+      if (has(work.broadcast, axis)) {
+        room /= left(axis);
+        add(digits, axis, left(axis), Level::Rank);
+      }
+    return room > 0 && point.relayout == 0;
   }
 
   void addSerial(Digits &digits, unsigned axis) {

@@ -34,9 +34,9 @@ Kind kindOf(const Schedule &schedule) {
   return {static_cast<int64_t>(schedule.loop),
           schedule.swap,
           schedule.relayout,
-          schedule.loop == MainLoop::Staged
-              ? schedule.stages
-              : schedule.cluster + 2 * schedule.split + 4 * schedule.pack,
+          schedule.loop == MainLoop::Staged ? schedule.stages
+                                            : schedule.cluster * schedule.sizeOf(Level::Rank) +
+                                                  2 * schedule.split + 4 * schedule.pack,
           llvm::Log2_64_Ceil(schedule.columns + 1),
           llvm::Log2_64_Ceil(schedule.threads()),
           llvm::Log2_64_Ceil(schedule.sizeOf(Level::Register)),

@@ -3,6 +3,7 @@
 #include "Tiling/Space.h"
 
 #include "Loops/Budgets.h"
+#include "Loops/Legality.h"
 #include "Loops/PipeLayout.h"
 
 #include "llvm/Support/xxhash.h"
@@ -15,6 +16,8 @@ using fuse::MainLoop;
 
 /// No slot is larger, which also bounds the length of a running sum.
 static constexpr int64_t kMaxSize = 512;
+/// Rows up to this length are fastest in one block, of which a multiprocessor still holds two.
+static constexpr double kMaxUnsharedRow = 16 << 10;
 
 uint64_t Point::hash() const {
   const auto *bytes = reinterpret_cast<const uint8_t *>(sizes.data());
@@ -204,6 +207,11 @@ SmallVector<Point, 0> Space::seeds() const {
       fill(point, rows, Slot::Warp, warps);
       fill(point, rows, Slot::Outer, warps > 1 ? 16 : 1);
     });
+    if (mayShareRows())
+      vary({0, 1, 2}, [&](Point &point, int64_t warps) {
+        point.clustered = warps > 0 ? 1 : 0;
+        fill(point, rows, Slot::Warp, warps);
+      });
   } else {
     for (const Chain &chain : chains)
       fill(points.front(), chain.axes, Slot::Fixed, chain.size);
@@ -274,7 +282,16 @@ bool Space::maySplit() const {
   return loop == MainLoop::Piped && work.target.warpgroups && work.form == WordForm::Split;
 }
 
+bool Space::mayShareRows() const {
+  return maxRanks(work.graph) > 1 && (work.broadcast & work.open) == 0 &&
+         work.points(work.broadcast) > kMaxUnsharedRow;
+}
+
 void Space::toggle(Point &point, std::mt19937 &random) const {
+  if (mayShareRows() && random() % 2 == 0) {
+    point.clustered ^= 1;
+    return;
+  }
   const unsigned choice =
       loop == MainLoop::Direct ? 0 : random() % (loop == MainLoop::Piped ? 4 : 5);
   if (choice == 0) {

@@ -74,7 +74,7 @@ Estimate Estimator::total(double registers) {
     schedule.residency = static_cast<int64_t>(std::min(resident, std::floor(1024 / threads)));
   result.registers = static_cast<int64_t>(registers);
   result.sharedBytes = static_cast<int64_t>(shared);
-  result.blocks = size(work.all, levels(Level::Grid));
+  result.blocks = size(work.all, levels(Level::Rank, Level::Grid));
   result.partials = work.summary ? size(work.steps[*work.summary].folded, ~kBlock)
                                  : size(~work.stored, levels(Level::Grid));
   // Memory serves a narrow front of addresses best, which takes threads that each store little.

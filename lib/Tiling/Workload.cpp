@@ -132,7 +132,8 @@ static double costOf(const Node &node) {
 
 Workload::Workload(const LoopGraph &graph)
     : graph(graph), target(Target::of(graph.program().getArch())), stored(maskOf(graph.storeAxes)),
-      spreadable(maskOf(spreadableAxes(graph))), prologue(maskOf(prologueAxes(graph))) {
+      spreadable(maskOf(spreadableAxes(graph))), prologue(maskOf(prologueAxes(graph))),
+      broadcast(maskOf(broadcastAxes(graph))) {
   for (auto [number, axis] : llvm::enumerate(graph.axes)) {
     extents.push_back(std::max<int64_t>(graph.usualExtent(number), 1));
     all |= AxisMask{1} << number;
@@ -146,8 +147,6 @@ Workload::Workload(const LoopGraph &graph)
       step.operands.push_back(numbers[operand.node]);
     if (node.folds())
       step.components = static_cast<int>(node.monoid().components.size());
-    if (node.broadcastsBack)
-      broadcast |= step.folded;
     if (node.kind == Kind::Load)
       step.stream = streamOf(graph, node.bounds, node.value);
     steps.push_back(step);

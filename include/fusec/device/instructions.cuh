@@ -341,6 +341,17 @@ __device__ inline void syncCluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
+// Reads this shared variable's twin in block `rank` of the cluster.
+__device__ inline float loadFromBlock(const float &variable, int rank) {
+  float value;
+  asm volatile("{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %1, %2;\n"
+               "  ld.shared::cluster.f32 %0, [twin]; }"
+               : "=f"(value)
+               : "r"(sharedAddress(&variable)), "r"(rank)
+               : "memory");
+  return value;
+}
+
 // Starts copying the box at this position of a rank-3 tensor, and counts its bytes on `barrier`.
 __device__ inline void copyBoxAsync(void *to, const TensorMap &map, int plane, int row, int column,
                                     unsigned long long &barrier) {

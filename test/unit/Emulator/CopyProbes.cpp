@@ -105,10 +105,29 @@ Probe clusterPipeline() {
   return probe;
 }
 
+/// Each of three blocks reads what the next one wrote.
+Probe clusterLoads() {
+  Probe probe{{.body = R"(
+    shared[id] = x[blockIdx.x * 32 + id];
+    syncCluster();
+    y[blockIdx.x * 32 + id] = loadFromBlock(shared[31 - id], (blockIdx.x + 1) % 3);
+    syncCluster();)",
+               .x = randomFloats(size_t{6} * 32),
+               .blocks = 6,
+               .cluster = 3,
+               .sharedBytes = 128,
+               .name = "clusterLoads"}};
+  for (int block = 0; block < 6; ++block)
+    for (int id = 0; id < 32; ++id)
+      probe.expect(probe.kernel.x[(block / 3 * 3 + (block + 1) % 3) * 32 + 31 - id]);
+  return probe;
+}
+
 } // namespace
 
 void addCopyProbes(std::vector<Probe> &probes) {
-  llvm::append_values(probes, smallCopies(), boxCopy(false), boxCopy(true), clusterPipeline());
+  llvm::append_values(probes, smallCopies(), boxCopy(false), boxCopy(true), clusterPipeline(),
+                      clusterLoads());
 }
 
 } // namespace fusec::test

@@ -145,6 +145,15 @@ TEST(Barriers, ArrivalAtABlockThatHasEnded) {
               "block 0 has ended");
 }
 
+TEST(Barriers, LoadFromABlockThatHasEnded) {
+  expectError({.body = "syncCluster(); loadFromBlock(shared[0], 1 - blockIdx.x);",
+               .threads = 1,
+               .blocks = 2,
+               .cluster = 2,
+               .sharedBytes = 8},
+              "has ended, but its shared memory");
+}
+
 TEST(Registers, MoreClaimedThanReleased) {
   expectError(
       {.body = "if (id < 128) releaseRegisters<48>(); else claimRegisters<232>();", .threads = 384},
