@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -93,7 +92,9 @@ def time_model(name: str, precision: str, turn: Turn, backend: str) -> str:
         torch.cuda.synchronize()
     model.eval()
     settings = {"options": {"strict": True}} if backend == "fusec" else {}
-    call = partial(model, x) if backend == "eager" else compile_module(model, [x], backend, **settings)
+    call = (
+        partial(model, x) if backend == "eager" else compile_module(model, [x], backend, **settings)
+    )
     with turn():
         result = call()
         whole = wall_ms(call, 10)[1]
