@@ -130,6 +130,7 @@ def memory_chains() -> list[Chain]:
     return [
         chain("gelu_flat", [2**27 + 3], F.gelu),
         chain("softmax_long_rows", [4096, 32768], layers.softmax(1)),
+        chain("softmax_vocabulary", [1024, 128256], layers.softmax(1)),
         chain("softmax_short_rows", [2**21, 49], layers.softmax(1)),
         chain("layer_norm_rows", [2**17, 1024], layers.layer_norm),
         chain("rms_norm_odd_rows", [2**15, 4099], layers.rms_norm),

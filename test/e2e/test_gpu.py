@@ -256,3 +256,19 @@ def test_matrices_of_any_row_length(fusec, tmp_path, element, precision, inner, 
     options = ["--check", "--device", "cuda", "--precision", precision, "--arch", arch]
     for rows, pick in [("N=131", []), ("N=3", ["--pick", f"random:{inner}"])]:
         assert "check passed" in execute(fusec, "run", spec, rows, *options, *pick)
+
+
+@pytest.mark.parametrize("length", [40000, 100003, 128256])
+@pytest.mark.parametrize("element", ["f32", "bf16"])
+@pytest.mark.parametrize(
+    "step", ["softmax(dim=1)", "layer_norm(L)", "softmax(dim=1) |> var(dim=1)"]
+)
+def test_rows_that_a_cluster_shares(fusec, tmp_path, step, element, length):
+    spec = tmp_path / "k.fuse"
+    spec.write_text(f"""dim N = 1024
+    const L = {length}
+    kernel k(x: {element}[N, L]) {{ return x |> {step} }}""")
+    for rows, pick in [("N=67", []), ("N=3", ["--pick", f"random:{length}"])]:
+        assert "check passed" in execute(
+            fusec, "run", spec, rows, "--check", "--device", "cuda", *pick
+        )
