@@ -46,12 +46,15 @@ def time_calls(caller: str, precision: str, turn: Turn) -> str:
     call: Callable[..., object]
     if caller == "torch.compile":
         call = torch.compile(lambda a, x, y: a * x + y, backend="fusec")
+    elif caller == "jax.jit":
+        # Without fusec: what any step on XLA's stream costs.
+        call = importlib.import_module("jax").jit(lambda a, x, y: a * x + y, static_argnums=0)
     else:
         call = fusec.compile("kernel axpy(a: f32, x: f32[N], y: f32[N]) { return a * x + y }")
     if caller.startswith("torch"):
         x = torch.ones(1024, device="cuda")
     else:
-        x = importlib.import_module(caller).ones(1024, "float32")
+        x = importlib.import_module("cupy" if caller == "cupy" else "jax.numpy").ones(1024, "float32")
     call(2, x, x)
     with turn():
         return f"{1000 * wall_ms(partial(call, 2, x, x), 300)[0]:.1f} µs"
@@ -125,7 +128,7 @@ def work(job: tuple[str, str, str], turn: Turn) -> str:
 
 def jobs_for(word: str, precision: str) -> Iterator[tuple[str, str, str]]:
     if word == "calls":
-        for caller in ["torch", "torch.compile", "cupy", "jax.numpy"]:
+        for caller in ["torch", "torch.compile", "cupy", "jax", "jax.jit"]:
             if importlib.util.find_spec(caller.partition(".")[0]):
                 yield "host time", caller, precision
     elif word in ("models", *MODELS):
