@@ -229,7 +229,7 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   const Need rows = loadRows(product, batchLoop);
   // With taps in the depth, each thread has addresses of its own for its rows.
   const double addresses =
-      schedule.pack == 0 && std::popcount(present[static_cast<size_t>(Level::Depth)]) > 1 ? 16 : 0;
+      schedule.pack == 0 && std::popcount(present[static_cast<size_t>(Level::Depth)]) > 1 ? 32 : 0;
   const double running = sums * (flushes ? 2 : 1) + rows.peak + addresses;
   if (ahead)
     return {sums, running + fetching};
