@@ -22,6 +22,8 @@ struct Declaration {
   std::vector<DeclaredParam> params;
   /// The names that have a `dim` line and are still open.
   std::vector<std::string> dimNames;
+  /// The open names that the parameters' shapes use, also within expressions and consts.
+  std::vector<std::string> openNames;
 };
 
 } // namespace fusec

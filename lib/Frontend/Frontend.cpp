@@ -3,6 +3,8 @@
 #include "Frontend/Object.h"
 #include "Frontend/Program.h"
 
+#include "llvm/ADT/SetVector.h"
+
 namespace fusec {
 
 using namespace frontend;
@@ -25,6 +27,27 @@ static bool isOpen(const Spec &spec, StringRef name) {
   const auto *global = spec.file.globals.find(name);
   return !spec.defines.contains(name) &&
          (global == spec.file.globals.end() ? !builtinNamed(name) : global->second.isDim);
+}
+
+static std::vector<std::string> openNamesOf(const Spec &spec) {
+  llvm::SetVector<const Expr *> found;
+  for (const Parameter &parameter : spec.kernel->parameters)
+    found.insert(parameter.shape);
+  llvm::SetVector<StringRef> names;
+  for (size_t next = 0; next < found.size(); ++next) {
+    const Expr *expr = found[next];
+    if (!expr)
+      continue;
+    found.insert(expr->subject);
+    found.insert_range(expr->operands);
+    if (expr->kind == Expr::Ellipsis)
+      names.insert("...");
+    else if (expr->kind == Expr::Name && isOpen(spec, expr->text))
+      names.insert(expr->text);
+    else if (expr->kind == Expr::Name && !spec.defines.contains(expr->text))
+      found.insert(spec.file.globals.lookup(expr->text).value);
+  }
+  return {names.begin(), names.end()};
 }
 
 llvm::Expected<Declaration> declare(StringRef bytes, StringRef fileName,
@@ -50,6 +73,7 @@ llvm::Expected<Declaration> declare(StringRef bytes, StringRef fileName,
   for (const auto &[name, global] : spec.file.globals)
     if (name != "..." && isOpen(spec, name))
       declaration.dimNames.push_back(name.str());
+  declaration.openNames = openNamesOf(spec);
   return declaration;
 }
 

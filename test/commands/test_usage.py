@@ -19,6 +19,12 @@ def test_the_manual_has_every_option_of_the_help(command, pytestconfig):
     assert options - set(re.findall(r"--[a-z-]+", manual)) == set()
 
 
+@pytest.mark.parametrize("shape", ["2 * L", "L + 3", "M"])
+def test_an_open_size_within_an_expression_can_be_given(command, shape):
+    spec = f"const M = L * 2\nkernel k(x: f32[{shape}]) {{ return x }}"
+    assert "out: f32[6]" in command.interpret("-", "L=3", text=spec).stdout
+
+
 def test_version(command):
     assert re.fullmatch(r"fusec \d+\.\d+\.\d+\n", command("--version").stdout)
 

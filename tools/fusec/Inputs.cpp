@@ -6,7 +6,7 @@
 #include "Support/Failure.h"
 #include "Support/Host.h"
 
-#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/xxhash.h"
 
@@ -48,14 +48,9 @@ HostTensor makeUpValues(const Port &param, const InputHint &hint, int64_t count,
 Error Inputs::add(const Declaration &declaration, StringRef name, StringRef value) {
   if (isGiven(name) || dims.contains(name))
     return fail(Fault::Usage, "'{0}' was given twice", name);
-  SetVector<StringRef> paramNames, openNames;
-  for (const DeclaredParam &param : declaration.params) {
-    paramNames.insert(param.name);
-    if (param.leading)
-      openNames.insert("...");
-    openNames.insert_range(param.axes);
-  }
-  openNames.remove("");
+  const auto paramNames = map_to_vector(
+      declaration.params, [](const DeclaredParam &param) -> StringRef { return param.name; });
+  const auto openNames = to_vector_of<StringRef>(declaration.openNames);
 
   if (const auto *param = find(paramNames, name); param != paramNames.end()) {
     if (double number = 0; !value.getAsDouble(number)) {
@@ -74,7 +69,7 @@ Error Inputs::add(const Declaration &declaration, StringRef name, StringRef valu
     files[name] = {value.str(), std::move(*bytes), *array};
     return Error::success();
   }
-  if (!openNames.contains(name))
+  if (!is_contained(openNames, name))
     return fail(Fault::Input,
                 "'{0}' is no parameter or open dimension of {1}, which takes {2}; a const is set "
                 "with -D",
