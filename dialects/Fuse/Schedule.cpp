@@ -24,13 +24,13 @@ int64_t Schedule::sizeOf(Level level) const {
 }
 
 std::string Schedule::findFlaw() const {
-  // These keep every product of sizes well within 64 bits.
-  constexpr double kMaxLevel = 1 << 24, kMaxAxis = 1LL << 40;
+  constexpr double kMaxAxis = 1LL << 40;
   double levels[std::size(kLevelNames)] = {};
   for (const Digit &digit : digits) {
     double size = static_cast<double>(std::max<int64_t>(digit.size, 1));
-    double &bits = levels[static_cast<size_t>(digit.level)] += std::log2(size);
-    if (bits > std::log2(kMaxLevel) || size * static_cast<double>(digit.weight) > kMaxAxis)
+    double &bits = levels[static_cast<size_t>(digit.level)] +=
+        isLoop(digit.level) ? 0 : std::log2(size);
+    if (bits > std::log2(Digit::kMaxPoints) || size * static_cast<double>(digit.weight) > kMaxAxis)
       return llvm::formatv("axis {0} has a digit that is too large", digit.axis);
   }
   auto sorted = digits;

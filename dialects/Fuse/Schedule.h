@@ -41,12 +41,21 @@ enum class Level : uint8_t {
   Grid,
 };
 
+/// Whether the level's digits are loops. Those of unrelated axes follow each other, and do not
+/// nest.
+constexpr bool isLoop(Level level) {
+  return level == Level::Register || level == Level::Pass || level == Level::Serial;
+}
+
 inline constexpr llvm::StringLiteral kLevelNames[] = {"register", "depth", "lane",   "warp",
                                                       "rank",     "pass",  "serial", "grid"};
 
 struct Digit {
   /// The size of a most significant digit that covers whatever is left of its axis.
   static constexpr int64_t kRest = -1;
+
+  /// With at most this many points at one level, every product of sizes is well within 64 bits.
+  static constexpr double kMaxPoints = 1 << 24;
 
   Level level;
   unsigned axis;
@@ -96,7 +105,7 @@ struct Schedule {
 
   /// The positions in `digits` of one level's digits, fastest first.
   llvm::SmallVector<unsigned> at(Level level) const;
-  /// The product of the sizes of a level that has no `kRest` digit.
+  /// The product of the sizes of a level that is no loop, and has no `kRest` digit.
   int64_t sizeOf(Level level) const;
   int64_t threads() const { return sizeOf(Level::Lane) * sizeOf(Level::Warp); }
 

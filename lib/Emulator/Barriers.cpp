@@ -60,14 +60,12 @@ void barrierArriveAt(void *barrier, unsigned rank) {
   updateBarrier(blockOfRank("barrierArriveAt", rank), barrierAddress(barrier), 1, 0);
 }
 
-float loadFromBlock(const float *variable, unsigned rank) {
-  constexpr const char *kWrapper = "loadFromBlock";
-  const Block &block = blockOfRank(kWrapper, rank);
-  if (block.liveThreads == 0)
-    fail(llvm::formatv("block {0} has ended, but its shared memory is still being read",
-                       block.index));
-  const unsigned address = toSharedAddress(kWrapper, variable, 4, 4);
-  return *reinterpret_cast<const float *>(fromSharedAddress(kWrapper, block, address, 4));
+void sendToBlock(float *to, float value, void *barrier, unsigned rank) {
+  constexpr const char *kWrapper = "sendToBlock";
+  Block &block = blockOfRank(kWrapper, rank);
+  updateBarrier(block, barrierAddress(barrier), 0, -4);
+  std::memcpy(fromSharedAddress(kWrapper, block, toSharedAddress(kWrapper, to, 4, 4), 4), &value,
+              4);
 }
 
 void barrierWait(void *barrier, int parity) {
@@ -204,11 +202,11 @@ void addBarrierServices(Services &services) {
   services.syncFirstThreads = syncFirstThreads;
   services.syncCluster = syncCluster;
   services.shuffle = shuffle;
-  services.loadFromBlock = loadFromBlock;
   services.setRegisters = setRegisters;
   services.barrierInit = barrierInit;
   services.barrierUpdate = barrierUpdate;
   services.barrierArriveAt = barrierArriveAt;
+  services.sendToBlock = sendToBlock;
   services.barrierWait = barrierWait;
 }
 

@@ -62,11 +62,11 @@ struct Services {
   void (*syncFirstThreads)(unsigned threads);
   void (*syncCluster)();
   unsigned (*shuffle)(unsigned mask, unsigned word, unsigned fromLane);
-  float (*loadFromBlock)(const float *variable, unsigned rank);
   void (*setRegisters)(int registers);
   void (*barrierInit)(void *barrier, int arrivals);
   void (*barrierUpdate)(void *barrier, int arrivals, int expectedBytes);
   void (*barrierArriveAt)(void *barrier, unsigned rank);
+  void (*sendToBlock)(float *to, float value, void *barrier, unsigned rank);
   void (*barrierWait)(void *barrier, int parity);
 
   void (*publishShared)();

@@ -17,6 +17,8 @@ constexpr int kMaxPrologueLoads = 6;
 /// The longest reductions that a block finishes and broadcasts back: along memory, across it, and
 /// over the results of a product, where it must fit one tile.
 constexpr double kMaxRow = 52 << 10, kMaxColumn = 1 << 9, kMaxTile = 256;
+/// The most elements of longer rows that each block of a cluster holds.
+constexpr double kMaxShare = 32 << 10;
 
 /// A product with fewer terms gains less from a faster loop than another kernel costs.
 constexpr double kMinPipedTerms = 1 << 29;
@@ -130,13 +132,16 @@ private:
                      !axes.intersects(product.operands[1].node->axes);
       return oneSide && fixed && length <= kMaxTile;
     }
-    bool alongMemory = llvm::any_of(graph.nodes, [&](const Node &node) {
-      return node.kind == Node::Kind::Load && node.axes.contains(axes) && node.axes != axes &&
-             setOf(node.bounds.back().index).intersects(axes);
-    });
-    // A row of open length is read twice, so a cluster would gain nothing.
-    const auto blocks = static_cast<double>(fixed ? maxRanks(graph) : 1);
-    return length <= (alongMemory ? kMaxRow * blocks : kMaxColumn);
+    auto hasRows = [&](const Node &node) {
+      return node.kind == Node::Kind::Load && node.axes.contains(axes) && node.axes != axes;
+    };
+    if (llvm::none_of(graph.nodes, [&](const Node &node) {
+          return hasRows(node) && setOf(node.bounds.back().index).intersects(axes);
+        }))
+      return length <= kMaxColumn;
+    // A cluster holds the rows in registers, which takes a fixed length.
+    const double held = length * static_cast<double>(llvm::count_if(graph.nodes, hasRows));
+    return length <= kMaxRow || (fixed && held <= kMaxShare * static_cast<double>(maxRanks(graph)));
   }
 
   bool isLargeProduct() const {

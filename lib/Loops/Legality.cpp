@@ -69,11 +69,26 @@ static llvm::Error checkDigits(const LoopGraph &graph, const fuse::Schedule &sch
     if (!rest.test(axis) &&
         fuse::asConstant(graph.axes[axis].extent).value_or(INT64_MAX) > covered[axis])
       return createStringError("the digits do not cover axis %u", axis);
-  if (schedule.sizeOf(Level::Rank) > (schedule.relayout != 0 ? 1 : maxRanks(graph)))
+  if (schedule.sizeOf(Level::Rank) > maxRanks(graph))
     return createStringError("its clusters have too many blocks");
+  if (schedule.sizeOf(Level::Rank) > 1 &&
+      (schedule.relayout != 0 || !schedule.at(Level::Pass).empty() ||
+       !schedule.at(Level::Serial).empty()))
+    return createStringError("a cluster has no rolled loops, and lays nothing out again");
   if (schedule.relayout != 0 && !crossingOf(graph, schedule.relayout))
     return createStringError("it has no one value to lay out again");
   return llvm::Error::success();
+}
+
+/// Whether the loops over `axes`, which nest, have few enough points at each level.
+static bool isCountable(const fuse::Schedule &schedule, const IndexSet &axes) {
+  return llvm::all_of(std::array{Level::Register, Level::Pass, Level::Serial}, [&](Level level) {
+    double points = 1;
+    for (const Digit &digit : schedule.digits)
+      if (digit.level == level && digit.size != Digit::kRest && axes.test(digit.axis))
+        points *= static_cast<double>(digit.size);
+    return points <= Digit::kMaxPoints;
+  });
 }
 
 /// Whether each tile that runs gives one of the summary's partial states, and all are given.
@@ -85,7 +100,7 @@ static bool givesWholeSummary(const Variables &variables) {
   if (variables.schedule.loop == fuse::MainLoop::Piped && !summary->bounds.empty())
     return false;
   return llvm::all_of(variables.summaryTile(), [&](const Bound &bound) {
-    return variables.withinTrip(setOf(bound.index)).empty();
+    return variables.withinBlock(setOf(bound.index)).empty();
   });
 }
 
@@ -140,13 +155,14 @@ static llvm::Expected<int64_t> mainLoopBytes(Variables &variables) {
          (2 + schedule.split) * kSharedAlignment;
 }
 
-/// The most shared memory that one exchange between threads takes.
+/// The shared memory of the exchanges: the most that one between threads takes, and all of those
+/// between blocks.
 static int64_t scratchBytes(Variables &variables) {
   const fuse::Schedule &schedule = variables.schedule;
   auto bytesOf = [](const Node &node) -> int64_t {
     return node.folds() ? 4 * std::ssize(node.monoid().components) : 4;
   };
-  int64_t most = 0;
+  int64_t most = 0, inboxes = 0;
   for (const Node &node : variables.graph.nodes) {
     int64_t warps = 1, ranks = 1, states = 1;
     for (const Digit &digit : schedule.digits)
@@ -156,19 +172,28 @@ static int64_t scratchBytes(Variables &variables) {
         ranks *= digit.size;
       else if (digit.level <= Level::Warp && node.axes.test(digit.axis))
         states *= digit.size;
-    most = std::max(most, warps * ranks > 1 ? warps * states * bytesOf(node) : 0);
+    most = std::max(most, warps > 1 ? warps * states * bytesOf(node) : 0);
+    inboxes += ranks > 1 ? ranks * states * bytesOf(node) + 2 * kSharedAlignment : 0;
   }
   if (schedule.relayout == 0)
-    return most;
+    return most + inboxes;
   const RelayLayout relay(variables);
   return std::max(most, relay.words * bytesOf(*relay.crossing));
 }
 
 llvm::Error checkSchedule(const LoopGraph &graph, const fuse::Schedule &schedule) {
+  if (std::string flaw = schedule.findFlaw(); !flaw.empty())
+    return createStringError(flaw);
   if (!hasSettingsInRange(schedule))
     return createStringError("a setting is out of range");
   if (llvm::Error flaw = checkDigits(graph, schedule))
     return flaw;
+  // A main loop nests all the axes of its operands, and hands its results to the stores.
+  const IndexSet outer = graph.storeAxes | prologueAxes(graph);
+  if (!isCountable(schedule, outer) || !llvm::all_of(graph.nodes, [&](const Node &node) {
+        return isCountable(schedule, node.termAxes() | outer);
+      }))
+    return createStringError("its loops are too long");
   Variables variables(graph, schedule);
   if (!givesWholeSummary(variables))
     return createStringError("its tiles are no runs of the axes that it gathers over");

@@ -73,8 +73,7 @@ RelayLayout::RelayLayout(Variables &variables)
     for (const Bound &bound : variables.place(bounds, variables.scheduled))
       indices.push_back(bound.index);
   SmallVector<unsigned> inside =
-      Footprint::byStep(indices, variables.select(storeDigits(variables),
-                                                  {Level::Register, Level::Lane, Level::Warp}));
+      Footprint::byStep(indices, variables.withinBlock(storeDigits(variables)));
 
   for (unsigned digit : inside)
     if (variables.levels[digit] == Level::Register) {

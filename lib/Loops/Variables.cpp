@@ -118,8 +118,8 @@ SmallVector<unsigned> Variables::select(const IndexSet &set, ArrayRef<Level> wan
   return selected;
 }
 
-SmallVector<unsigned> Variables::withinTrip(const IndexSet &set) const {
-  return select(set, {Level::Register, Level::Lane, Level::Warp, Level::Rank});
+SmallVector<unsigned> Variables::withinBlock(const IndexSet &set) const {
+  return select(set, {Level::Register, Level::Lane, Level::Warp});
 }
 
 SmallVector<Bound> Variables::place(ArrayRef<Bound> bounds, const Placement &placement) const {

@@ -51,9 +51,8 @@ public:
 
   /// The members of `set` at one of `wanted`, slowest first, as loops nest.
   llvm::SmallVector<unsigned> select(const IndexSet &set, llvm::ArrayRef<fuse::Level> wanted) const;
-  /// Those that take all their values in each trip of the rolled loops. Threads that meet at a
-  /// barrier differ in no others, so only a condition without these may skip a trip.
-  llvm::SmallVector<unsigned> withinTrip(const IndexSet &set) const;
+  /// Those that a block's threads and their unrolled loops count through.
+  llvm::SmallVector<unsigned> withinBlock(const IndexSet &set) const;
 
   mlir::AffineExpr simplify(mlir::AffineExpr expr) const { return fuse::simplify(expr, extents); }
   /// An expression of axes as one of variables.

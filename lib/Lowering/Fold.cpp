@@ -27,6 +27,12 @@ public:
     nest = llvm::to_vector(llvm::concat<const unsigned>(folded, kept));
     masks = variables.place(node.bounds, evaluator.placement);
     llvm::append_range(masks, variables.holes(setOf(node.folded), evaluator.placement));
+    // The terms of one vector often exist together, and then one test serves them all.
+    for (Bound &mask : masks)
+      for (unsigned digit : folded)
+        if (!mayEndWithin(variables, mask, digit))
+          mask.index =
+              variables.simplify(mask.index.replace(variables[digit], variables.constant(0)));
   }
 
   Held run() {
@@ -37,7 +43,7 @@ public:
       prepareTerms();
     else
       llvm::erase_if(masks, [&](const Bound &mask) {
-        if (!variables.withinTrip(setOf(mask.index)).empty())
+        if (!variables.withinBlock(setOf(mask.index)).empty())
           return false;
         tripMasks.push_back(mask);
         return true;
@@ -285,42 +291,47 @@ private:
 
   /// The digits that tell a block's states apart, with the lanes fastest.
   SmallVector<unsigned> slotDigits() {
-    SmallVector<unsigned> slot =
-        variables.select(evaluator.variablesOf(node), {Level::Register, Level::Lane, Level::Warp});
+    SmallVector<unsigned> slot = variables.withinBlock(evaluator.variablesOf(node));
     std::ranges::stable_partition(slot,
                                   [&](unsigned v) { return variables.levels[v] == Level::Lane; });
     return slot;
   }
 
-  /// Leaves the state of each of `warps` in shared memory, as [component][warp][slot].
-  Value post(const Held &state, ArrayRef<unsigned> warps) {
-    const SmallVector<unsigned> slot = slotDigits();
-    Value exchange = thread.shared(
-        "exchange",
-        {std::ssize(state.parts), variables.fixedTotal(warps), variables.fixedTotal(slot)},
-        thread.builder.getF32Type(), true);
-    const IndexSet used = setOf(slot) | setOf(warps) | setOf(variables.schedule.at(Level::Rank));
+  /// Shared memory for the states of each value of `members`.
+  Value declareStates(StringRef name, const Held &state, ArrayRef<unsigned> members, bool scratch) {
+    return thread.shared(name,
+                         {std::ssize(state.parts), variables.fixedTotal(members),
+                          variables.fixedTotal(slotDigits())},
+                         thread.builder.getF32Type(), scratch);
+  }
+
+  SmallVector<AffineExpr> placeOf(size_t component, AffineExpr member) {
+    return {variables.constant(static_cast<int64_t>(component)), member,
+            variables.count(slotDigits())};
+  }
+
+  /// One thread of the block calls `post` on each component of each state, with its place.
+  void postAll(const Held &state, ArrayRef<unsigned> members,
+               function_ref<void(Value, ArrayRef<AffineExpr>)> post) {
+    const IndexSet used =
+        setOf(slotDigits()) | setOf(members) | setOf(variables.schedule.at(Level::Rank));
     thread.when(thread.holds(variables.firstCopy(used)), [&] {
       thread.loop(kept, [&] {
         for (auto [component, value] : llvm::enumerate(read(state)))
-          thread.store(value, exchange,
-                       posted(static_cast<int64_t>(component), variables.count(warps)));
+          post(value, placeOf(component, variables.count(members)));
       });
     });
-    return exchange;
   }
 
-  SmallVector<AffineExpr> posted(int64_t component, AffineExpr warp) {
-    return {variables.constant(component), warp, variables.count(slotDigits())};
-  }
-
-  /// Replaces the state by the join of those that `fetch` gives for each value of `other`. Every
-  /// thread joins them in the same order, and so gets the same bits.
-  void joinAll(const Held &state, unsigned other, function_ref<Value(int64_t component)> fetch) {
+  /// Replaces the state by the join of `states`. Every thread joins them in the same order, and so
+  /// gets the same bits.
+  void joinAll(const Held &state, Value states, unsigned member) {
     thread.loop(kept, [&] {
       reset(state);
-      thread.loop(other, [&] {
-        join(state, llvm::map_to_vector(llvm::seq(std::ssize(state.parts)), fetch));
+      thread.loop(member, [&] {
+        join(state, llvm::map_to_vector(llvm::seq(state.parts.size()), [&](size_t component) {
+               return thread.load(states, placeOf(component, variables[member]));
+             }));
       });
     });
   }
@@ -330,33 +341,43 @@ private:
     if (warps.empty())
       return;
     thread.comment("Join the warps.");
-    Value exchange = post(state, warps);
+    Value exchange = declareStates("exchange", state, warps, true);
+    postAll(state, warps,
+            [&](Value value, ArrayRef<AffineExpr> place) { thread.store(value, exchange, place); });
     thread.sync();
-    const unsigned other = variables.add("warp", variables.fixedTotal(warps), Level::Register);
-    joinAll(state, other, [&](int64_t component) {
-      return thread.load(exchange, posted(component, variables[other]));
-    });
+    joinAll(state, exchange, variables.add("warp", variables.fixedTotal(warps), Level::Register));
     thread.sync();
   }
 
+  /// Each block sends its states to all that share them. No rolled loop repeats this, so the inbox
+  /// and its barrier are used once.
   void acrossBlocks(const Held &state) {
     const SmallVector<unsigned> ranks = variables.select(digits, {Level::Rank});
     if (ranks.empty())
       return;
     thread.comment("Join the blocks of the cluster.");
-    Value exchange = post(state, {});
-    thread.call("syncCluster");
+    Value inbox = declareStates("inbox", state, ranks, false);
+    Value barrier =
+        thread.slice(thread.shared("arrived", 1, thread.builder.getIntegerType(64, false)),
+                     variables.constant(0));
+    thread.when(thread.holds(Bound{variables[thread.number], variables.constant(1)}), [&] {
+      thread.call("barrierInit", {barrier, thread.integer(1)});
+      thread.call(
+          "barrierExpect",
+          {barrier, thread.integer(4 * cast<MemRefType>(inbox.getType()).getNumElements())});
+    });
+    thread.call("publishBarriers");
     const unsigned other = variables.add("other", variables.fixedTotal(ranks), Level::Register);
     const AffineExpr rank = variables.count(variables.schedule.at(Level::Rank))
                                 .replace(variables.spell(ranks, variables[other]));
-    joinAll(state, other, [&](int64_t component) {
-      Value own = thread.slice(exchange, posted(component, variables.constant(0)));
-      return thread
-          .call("loadFromBlock", {own, thread.narrow(rank)}, {}, thread.builder.getF32Type())
-          .getResult();
+    postAll(state, ranks, [&](Value value, ArrayRef<AffineExpr> place) {
+      thread.loop(other, [&] {
+        thread.call("sendToBlock",
+                    {thread.slice(inbox, place), value, barrier, thread.narrow(rank)});
+      });
     });
-    thread.comment("No block may go on, or end, while another still reads from it.");
-    thread.call("syncCluster");
+    thread.call("barrierWait", {barrier, thread.integer(0)});
+    joinAll(state, inbox, other);
   }
 
   Evaluator &evaluator;

@@ -122,7 +122,7 @@ void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {
   // A trip is skipped if even its first element lies in a hole.
   const SmallVector<unsigned> loops = variables.select(digits, {Level::Pass, Level::Serial});
   Substitution first;
-  for (unsigned digit : variables.withinTrip(digits))
+  for (unsigned digit : variables.withinBlock(digits))
     first[variables[digit]] = variables.constant(0);
   SmallVector<Bound> exists =
       variables.holes(variables.graph.storeAxes, substitute(variables.scheduled, first));

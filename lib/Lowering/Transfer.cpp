@@ -16,6 +16,14 @@ static bool isMultiple(AffineExpr expr, int64_t factor) {
   return expr.getLargestKnownDivisor() % factor == 0;
 }
 
+bool mayEndWithin(const Variables &variables, const Bound &bound, unsigned digit) {
+  const int64_t width = variables.sizeOf(digit);
+  const AffineExpr start = variables.simplify(bound.index - variables[digit]);
+  return bound.index.isFunctionOfDim(digit) &&
+         (start.isFunctionOfDim(digit) || !isMultiple(start, width) ||
+          !isMultiple(bound.size, width));
+}
+
 int64_t vectorWidth(const Memory &memory, AffineExpr position, int64_t most) {
   int64_t width = std::min<int64_t>(kVectorBytes / memory.type.getElementBytes(),
                                     static_cast<int64_t>(llvm::bit_floor<uint64_t>(most)));
@@ -76,14 +84,10 @@ public:
     position = variables.simplify(position - offset);
   }
 
-  /// The bounds that may end within a vector. Those whose ends are multiples of its width do not.
+  /// The bounds that may end within a vector.
   SmallVector<Bound> straddled(unsigned lane) const {
-    const int64_t width = variables.sizeOf(lane);
-    return llvm::filter_to_vector(bounds, [&](const Bound &bound) {
-      return bound.index.isFunctionOfDim(lane) &&
-             !(isMultiple(variables.simplify(bound.index - variables[lane]), width) &&
-               isMultiple(bound.size, width));
-    });
+    return llvm::filter_to_vector(
+        bounds, [&](const Bound &bound) { return mayEndWithin(variables, bound, lane); });
   }
 
   Value startOf(unsigned lane, Value array, ArrayRef<AffineExpr> subscripts) const {

@@ -30,6 +30,10 @@ bool isOneSlot(Thread &thread, const Memory &memory, const Access &access,
 void copySlot(Thread &thread, mlir::Value slot, const Memory &memory, const Access &access,
               llvm::ArrayRef<unsigned> digits);
 
+/// Whether `bound` may hold for only some values of `digit`. It cannot if those make an aligned
+/// run, and its ends are aligned too.
+bool mayEndWithin(const Variables &variables, const Bound &bound, unsigned digit);
+
 /// The most elements of `memory`, up to `most`, that one instruction can move if `position` is
 /// where it starts.
 int64_t vectorWidth(const Memory &memory, mlir::AffineExpr position, int64_t most);

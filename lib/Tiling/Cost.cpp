@@ -18,7 +18,7 @@ static double runShare(double overhead, double run) {
 Estimator::Estimator(const Workload &work, fuse::Schedule &schedule)
     : work(work), schedule(schedule), digits(schedule.digits.begin(), schedule.digits.end()),
       holed(work.open), threads(static_cast<double>(schedule.threads())),
-      placed(work.steps.size(), -1) {
+      ranks(static_cast<double>(schedule.sizeOf(Level::Rank))), placed(work.steps.size(), -1) {
   for (Digit &digit : digits) {
     int64_t extent = work.extents[digit.axis];
     if (digit.size == Digit::kRest)
@@ -108,8 +108,8 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
       Need below = visit(operand, loop, maxHoisted);
       need.peak = std::max(need.peak, below.peak);
       // What is loaded to be joined with a finished reduction passes through in parts.
-      need.kept = std::max(need.kept, below.kept) +
-                  std::min(need.kept, below.kept) * (schedule.loop == MainLoop::Piped ? 0.7 : 0.5);
+      const double share = ranks > 1 ? 1 : schedule.loop == MainLoop::Piped ? 0.7 : 0.5;
+      need.kept = std::max(need.kept, below.kept) + std::min(need.kept, below.kept) * share;
     }
     issue(loop, elements * step.cost * kMapScale);
   }
@@ -180,7 +180,8 @@ Estimator::Need Estimator::load(const Step &step, unsigned loop) {
   else if (stream.bytes > kLevel1Bytes)
     waits += loops[loop].trips * vectors * lines * kLineWait;
   loops[loop].wait = std::max(loops[loop].wait, fetch(step, spread, loops[loop].trips));
-  return {elements, elements};
+  // A cluster's registers are bounded, which makes the assembler stream what no reduction awaits.
+  return ranks > 1 && !step.isEarly ? Need() : Need{elements, elements};
 }
 
 void Estimator::joinThreads(const Step &step, unsigned loop, bool sharesSweeps) {
@@ -196,10 +197,14 @@ void Estimator::joinThreads(const Step &step, unsigned loop, bool sharesSweeps) 
       continue;
     issue(loop, 4 + elements * (parts + members * (parts + merge)));
     wavefronts += loops[loop].trips * elements * parts * (1 + members);
-    synchronize(loop, 2);
-    waits += level == Level::Rank ? loops[loop].trips * kClusterWait : 0;
-    scratchBytes = std::max(scratchBytes, 4 * parts * (level == Level::Rank ? 1 : members) *
-                                              size(step.axes, kBlock));
+    const double bytes = 4 * parts * members * size(step.axes, kBlock);
+    if (level == Level::Warp) {
+      synchronize(loop, 2);
+      scratchBytes = std::max(scratchBytes, bytes);
+    } else {
+      waits += kClusterWait;
+      sharedBytes += bytes + 2 * kSharedAlignment;
+    }
   }
 }
 

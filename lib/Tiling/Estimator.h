@@ -108,7 +108,7 @@ private:
   std::array<std::array<double, kMaxAxes>, kLevels> products;
   /// The axes whose digits cover more than the axis, or may.
   AxisMask holed = 0;
-  const double threads;
+  const double threads, ranks;
   llvm::SmallVector<Loop, 16> loops{Loop{}};
   /// For each step, the loop in which it was last computed.
   llvm::SmallVector<int, 32> placed;

@@ -83,7 +83,7 @@ constexpr double kLineWait = 4.5;
 constexpr double kNarrowWait = 30;
 constexpr double kBarrierWait = 38;
 /// For the blocks of a cluster to join their states.
-constexpr double kClusterWait = 1500;
+constexpr double kClusterWait = 800;
 constexpr double kShuffleWait = 26;
 /// From the end of a block to the first instruction of the next.
 constexpr double kBlockWait = 520;
@@ -141,6 +141,10 @@ constexpr double kStagedScale = 0.9;
 constexpr double kDriftPower = 0.37;
 /// The share of memory's time that overlaps with nothing if a multiprocessor holds one block.
 constexpr double kLockstepShare = 0.12;
+/// The same for clusters, as the threads of a multiprocessor fall from 1024 to none.
+constexpr double kIdleClusterShare = 0.3;
+/// The multiprocessors among which a cluster's blocks are placed.
+constexpr double kGroupMultiprocessors = 16;
 /// The share of a block's time that a kernel loses at its end.
 constexpr double kTailShare = 0.095;
 

@@ -36,6 +36,8 @@ public:
     addAll(rolled, Slot::Pass, Level::Pass);
     for (unsigned axis : space.order)
       addSerial(rolled, axis);
+    if (space.loop == MainLoop::Direct && point.clustered != 0 && !rolled.empty())
+      return false;
     if (space.loop == MainLoop::Piped && !addBand(grid))
       return false;
     for (unsigned axis : space.gridOrder)

@@ -31,6 +31,9 @@ constexpr double kHopelessSeed = 2.5, kHopeless = 1.12, kRoomy = 2;
 using Kind = std::array<int64_t, 8>;
 
 Kind kindOf(const Schedule &schedule) {
+  double unrolled = 1;
+  for (unsigned digit : schedule.at(Level::Register))
+    unrolled *= static_cast<double>(schedule.digits[digit].size);
   return {static_cast<int64_t>(schedule.loop),
           schedule.swap,
           schedule.relayout,
@@ -39,7 +42,7 @@ Kind kindOf(const Schedule &schedule) {
                                                   2 * schedule.split + 4 * schedule.pack,
           llvm::Log2_64_Ceil(schedule.columns + 1),
           llvm::Log2_64_Ceil(schedule.threads()),
-          llvm::Log2_64_Ceil(schedule.sizeOf(Level::Register)),
+          static_cast<int64_t>(std::ceil(std::log2(unrolled))),
           schedule.at(Level::Pass).empty() ? 0 : 1};
 }
 

@@ -3,7 +3,6 @@
 #include "Tiling/Space.h"
 
 #include "Loops/Budgets.h"
-#include "Loops/Legality.h"
 #include "Loops/PipeLayout.h"
 
 #include "llvm/Support/xxhash.h"
@@ -16,8 +15,6 @@ using fuse::MainLoop;
 
 /// No slot is larger, which also bounds the length of a running sum.
 static constexpr int64_t kMaxSize = 512;
-/// Rows up to this length are fastest in one block, of which a multiprocessor still holds two.
-static constexpr double kMaxUnsharedRow = 16 << 10;
 
 uint64_t Point::hash() const {
   const auto *bytes = reinterpret_cast<const uint8_t *>(sizes.data());
@@ -207,7 +204,7 @@ SmallVector<Point, 0> Space::seeds() const {
       fill(point, rows, Slot::Warp, warps);
       fill(point, rows, Slot::Outer, warps > 1 ? 16 : 1);
     });
-    if (mayShareRows())
+    if (work.sharesRows)
       vary({0, 1, 2}, [&](Point &point, int64_t warps) {
         point.clustered = warps > 0 ? 1 : 0;
         fill(point, rows, Slot::Warp, warps);
@@ -282,13 +279,8 @@ bool Space::maySplit() const {
   return loop == MainLoop::Piped && work.target.warpgroups && work.form == WordForm::Split;
 }
 
-bool Space::mayShareRows() const {
-  return maxRanks(work.graph) > 1 && (work.broadcast & work.open) == 0 &&
-         work.points(work.broadcast) > kMaxUnsharedRow;
-}
-
 void Space::toggle(Point &point, std::mt19937 &random) const {
-  if (mayShareRows() && random() % 2 == 0) {
+  if (work.sharesRows && random() % 2 == 0) {
     point.clustered ^= 1;
     return;
   }

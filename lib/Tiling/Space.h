@@ -65,8 +65,6 @@ private:
   void toggle(Point &point, std::mt19937 &random) const;
   bool mayPad() const;
   bool maySplit() const;
-  /// Whether a cluster may take what a block leaves of the axes that are broadcast back.
-  bool mayShareRows() const;
   void trim(Point &point) const;
 
   const Workload &work;

@@ -96,10 +96,16 @@ private:
     Workload whole(graphs.front());
     // A cut is the only way in which a reduction may span blocks.
     whole.spreadable &= whole.stored;
-    if (mayCut)
+    // A cluster reads its rows once. A cut reads them again, and may leave few blocks for the rest.
+    if (whole.sharesRows)
+      consider(whole, nullptr);
+    if (mayCut && llvm::none_of(ranked, [&](const Option &option) {
+          return option.candidate.schedule.sizeOf(fuse::Level::Rank) > 1;
+        }))
       for (const Cut &cut : findCuts(whole))
         consider(Workload(graphBelow(cut.op)), &cut);
-    consider(whole, nullptr);
+    if (!whole.sharesRows)
+      consider(whole, nullptr);
     std::ranges::stable_sort(ranked, {}, [](const Option &one) { return one.candidate.cycles; });
     for (const Option &option : ranked) {
       const fuse::Schedule &schedule = option.candidate.schedule;

@@ -15,6 +15,8 @@ using Kind = Node::Kind;
 static constexpr int64_t kAmpleAlignment = 64;
 /// The instructions of one number from the counter-based generator.
 static constexpr double kRandomCost = 30;
+/// Rows up to this length gain nothing from a cluster.
+static constexpr double kMaxUnsharedRow = 32 << 10;
 
 static AxisMask maskOf(const IndexSet &set) {
   AxisMask mask = 0;
@@ -139,6 +141,8 @@ Workload::Workload(const LoopGraph &graph)
     all |= AxisMask{1} << number;
     open |= AxisMask{fuse::asConstant(axis.extent) ? 0U : 1U} << number;
   }
+  sharesRows =
+      maxRanks(graph) > 1 && (broadcast & open) == 0 && points(broadcast) > kMaxUnsharedRow;
   DenseMap<const Node *, unsigned> numbers;
   for (const Node &node : graph.nodes) {
     numbers[&node] = steps.size();
@@ -151,6 +155,9 @@ Workload::Workload(const LoopGraph &graph)
       step.stream = streamOf(graph, node.bounds, node.value);
     steps.push_back(step);
   }
+  for (const Node &node : llvm::reverse(graph.nodes))
+    for (Ref operand : node.operands)
+      steps[numbers[operand.node]].isEarly |= node.broadcastsBack || steps[numbers[&node]].isEarly;
   for (const Store &store : graph.stores)
     stores.emplace_back(numbers[store.source.node], streamOf(graph, store.access, store.value));
   if (graph.summary())

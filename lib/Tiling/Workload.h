@@ -52,6 +52,8 @@ struct Workload {
     double cost = 0;
     int components = 1;
     Stream stream;
+    /// Whether it lies below a reduction that is broadcast back.
+    bool isEarly = false;
 
     bool folds() const { return kind == Node::Kind::Reduce || kind == Node::Kind::Contract; }
   };
@@ -73,6 +75,8 @@ struct Workload {
   AxisMask all = 0, open = 0, stored = 0, spreadable = 0, prologue = 0;
   /// The axes over which a reduction is broadcast back.
   AxisMask broadcast = 0;
+  /// Whether a cluster may take what a block leaves of them.
+  bool sharesRows = false;
   /// One for each of the graph's nodes.
   llvm::SmallVector<Step, 0> steps;
   llvm::SmallVector<std::pair<unsigned, Stream>, 1> stores;

@@ -341,15 +341,22 @@ __device__ inline void syncCluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// Reads this shared variable's twin in block `rank` of the cluster.
-__device__ inline float loadFromBlock(const float &variable, int rank) {
-  float value;
-  asm volatile("{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %1, %2;\n"
-               "  ld.shared::cluster.f32 %0, [twin]; }"
-               : "=f"(value)
-               : "r"(sharedAddress(&variable)), "r"(rank)
-               : "memory");
-  return value;
+// The same, but far cheaper: of earlier writes, it orders only those of `barrierInit`.
+__device__ inline void publishBarriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;\n"
+               "barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
+                   : "memory");
+}
+
+// Starts writing to the twin of `to` in block `rank`, and counts the bytes on the barrier's twin.
+__device__ inline void sendToBlock(float &to, float value, unsigned long long &barrier, int rank) {
+  asm volatile(
+      "{ .reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %3;\n"
+      "  mapa.shared::cluster.u32 barrier, %2, %3;\n"
+      "  st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %1, [barrier]; }" ::"r"(
+          sharedAddress(&to)),
+      "f"(value), "r"(sharedAddress(&barrier)), "r"(rank)
+      : "memory");
 }
 
 // Starts copying the box at this position of a rank-3 tensor, and counts its bytes on `barrier`.

@@ -253,8 +253,10 @@ inline void barrierWait(unsigned long long &barrier, int parity, FUSEC_LINE) {
 
 inline void syncCluster(FUSEC_LINE) { FUSEC_HOST.syncCluster(); }
 
-inline float loadFromBlock(const float &variable, int rank, FUSEC_LINE) {
-  return FUSEC_HOST.loadFromBlock(&variable, rank);
+inline void publishBarriers(FUSEC_LINE) { FUSEC_HOST.syncCluster(); }
+
+inline void sendToBlock(float &to, float value, unsigned long long &barrier, int rank, FUSEC_LINE) {
+  FUSEC_HOST.sendToBlock(&to, value, &barrier, rank);
 }
 
 inline void copyBoxAsync(void *to, const TensorMap &map, int plane, int row, int column,

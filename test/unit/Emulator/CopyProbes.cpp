@@ -105,18 +105,22 @@ Probe clusterPipeline() {
   return probe;
 }
 
-/// Each of three blocks reads what the next one wrote.
-Probe clusterLoads() {
+/// Each of three blocks sends its values to the one before it.
+Probe clusterSends() {
   Probe probe{{.body = R"(
-    shared[id] = x[blockIdx.x * 32 + id];
-    syncCluster();
-    y[blockIdx.x * 32 + id] = loadFromBlock(shared[31 - id], (blockIdx.x + 1) % 3);
-    syncCluster();)",
+    if (id == 0) {
+      barrierInit(barriers[16], 1);
+      barrierExpect(barriers[16], 128);
+    }
+    publishBarriers();
+    sendToBlock(shared[31 - id], x[blockIdx.x * 32 + id], barriers[16], (blockIdx.x + 2) % 3);
+    barrierWait(barriers[16], 0);
+    y[blockIdx.x * 32 + id] = shared[id];)",
                .x = randomFloats(size_t{6} * 32),
                .blocks = 6,
                .cluster = 3,
-               .sharedBytes = 128,
-               .name = "clusterLoads"}};
+               .sharedBytes = 136,
+               .name = "clusterSends"}};
   for (int block = 0; block < 6; ++block)
     for (int id = 0; id < 32; ++id)
       probe.expect(probe.kernel.x[(block / 3 * 3 + (block + 1) % 3) * 32 + 31 - id]);
@@ -127,7 +131,7 @@ Probe clusterLoads() {
 
 void addCopyProbes(std::vector<Probe> &probes) {
   llvm::append_values(probes, smallCopies(), boxCopy(false), boxCopy(true), clusterPipeline(),
-                      clusterLoads());
+                      clusterSends());
 }
 
 } // namespace fusec::test

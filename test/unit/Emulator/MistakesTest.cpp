@@ -145,13 +145,14 @@ TEST(Barriers, ArrivalAtABlockThatHasEnded) {
               "block 0 has ended");
 }
 
-TEST(Barriers, LoadFromABlockThatHasEnded) {
-  expectError({.body = "syncCluster(); loadFromBlock(shared[0], 1 - blockIdx.x);",
+TEST(Barriers, SendingBeforeTheBarrierIsPublished) {
+  expectError({.body = "barrierInit(barriers[0], 1);"
+                       "sendToBlock(shared[2], 1.f, barriers[0], 1 - blockIdx.x);",
                .threads = 1,
                .blocks = 2,
                .cluster = 2,
-               .sharedBytes = 8},
-              "has ended, but its shared memory");
+               .sharedBytes = 12},
+              "is not initialised");
 }
 
 TEST(Registers, MoreClaimedThanReleased) {
