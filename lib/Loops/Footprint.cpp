@@ -83,6 +83,21 @@ Footprint::Footprint(Variables &variables, ArrayRef<AffineExpr> indices, ArrayRe
   }
 }
 
+Footprint Footprint::ofPlaced(Variables &variables, const Placement &placement,
+                              function_ref<SmallVector<AffineExpr>(const Placement &)> indicesAt,
+                              ArrayRef<unsigned> inside, const IndexSet &apart) {
+  const SmallVector<AffineExpr> indices = indicesAt(placement);
+  Footprint folded(variables, indices, inside, apart);
+  if (folded.substitution.empty())
+    return folded;
+  IndexSet gone = setOf(inside);
+  for (const Direction &direction : folded.directions)
+    gone = gone - setOf(direction.variable);
+  if (!gone.intersects(setOf(indicesAt(substitute(placement, folded.substitution)))))
+    return folded;
+  return {variables, indices, inside, setOf(inside)};
+}
+
 SmallVector<unsigned> Footprint::byStep(ArrayRef<AffineExpr> indices, ArrayRef<unsigned> inside) {
   SmallVector<LinearForm> forms = llvm::map_to_vector(llvm::reverse(indices), LinearForm::of);
   // The last index is the fastest in memory, so a step along it is the shortest.

@@ -30,6 +30,14 @@ struct Footprint {
   Footprint(Variables &variables, llvm::ArrayRef<mlir::AffineExpr> indices,
             llvm::ArrayRef<unsigned> inside, const IndexSet &apart = {});
 
+  /// The same where the substitution goes into `placement`, from which the indices are made anew.
+  /// Nothing folds if they would still tell the folded variables apart: `col % 2 + 2 * tap` is
+  /// linear in the lowest digit of `col` only while that is 0 or 1.
+  static Footprint
+  ofPlaced(Variables &variables, const Placement &placement,
+           llvm::function_ref<llvm::SmallVector<mlir::AffineExpr>(const Placement &)> indicesAt,
+           llvm::ArrayRef<unsigned> inside, const IndexSet &apart = {});
+
   /// `inside` with the shortest steps through `indices` first, the order that folds the most.
   static llvm::SmallVector<unsigned> byStep(llvm::ArrayRef<mlir::AffineExpr> indices,
                                             llvm::ArrayRef<unsigned> inside);

@@ -65,15 +65,17 @@ RelayLayout::RelayLayout(Variables &variables)
   const LoopGraph &graph = variables.graph;
   const Store &first = graph.stores.front();
   // Digits fold into one direction only if nothing that is left to do tells them apart.
-  SmallVector<AffineExpr> indices;
-  for (const Store &store : graph.stores)
-    llvm::append_range(indices,
-                       variables.indicesOf(*store.source.node, variables.scheduled, crossing));
-  for (const Access &bounds : {boundsOf(variables, first), first.access})
-    for (const Bound &bound : variables.place(bounds, variables.scheduled))
-      indices.push_back(bound.index);
-  SmallVector<unsigned> inside =
-      Footprint::byStep(indices, variables.withinBlock(storeDigits(variables)));
+  auto indicesAt = [&](const Placement &at) {
+    SmallVector<AffineExpr> indices;
+    for (const Store &store : graph.stores)
+      llvm::append_range(indices, variables.indicesOf(*store.source.node, at, crossing));
+    for (const Access &bounds : {boundsOf(variables, first), first.access})
+      for (const Bound &bound : variables.place(bounds, at))
+        indices.push_back(bound.index);
+    return indices;
+  };
+  SmallVector<unsigned> inside = Footprint::byStep(indicesAt(variables.scheduled),
+                                                   variables.withinBlock(storeDigits(variables)));
 
   for (unsigned digit : inside)
     if (variables.levels[digit] == Level::Register) {
@@ -88,7 +90,8 @@ RelayLayout::RelayLayout(Variables &variables)
     byTurns[variables[digit]] = variables[turns.back()];
     llvm::erase(inside, digit);
   }
-  Footprint footprint(variables, indices, inside);
+  const Footprint footprint =
+      Footprint::ofPlaced(variables, variables.scheduled, indicesAt, inside);
   placement = substitute(substitute(variables.scheduled, footprint.substitution), byTurns);
 
   int64_t banks = 1;

@@ -30,6 +30,15 @@ static std::optional<IndexSet> refillLoopsOf(const Variables &variables,
   return loops;
 }
 
+SmallVector<AffineExpr> StageLayout::indicesOf(const Variables &variables, const Node &operand,
+                                               const Placement &at) const {
+  SmallVector<AffineExpr> indices;
+  for (const Bound &hole : variables.holes(zeroed, at))
+    indices.push_back(hole.index);
+  llvm::append_range(indices, variables.indicesOf(operand, at));
+  return indices;
+}
+
 llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLayout &matrix) {
   const bool halo = variables.schedule.halo != 0;
   StageLayout stage;
@@ -45,10 +54,10 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
                                                                        : stage.live)
           .push_back(bound);
 
-  SmallVector<AffineExpr> indices;
-  for (const Bound &hole : variables.holes(stage.zeroed, scheduled))
-    indices.push_back(hole.index);
-  llvm::append_range(indices, variables.indicesOf(*matrix.columns.node, scheduled));
+  auto indicesAt = [&](const Placement &placement) {
+    return stage.indicesOf(variables, *matrix.columns.node, placement);
+  };
+  const SmallVector<AffineExpr> indices = indicesAt(scheduled);
   stage.refillLoops = refillLoopsOf(variables, indices);
   SetVector<unsigned> inside;
   inside.insert_range(matrix.columnDigits());
@@ -63,7 +72,8 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
     order = Footprint::byStep(indices, ArrayRef(order).drop_front());
     order.insert(order.begin(), matrix.r.front());
   }
-  Footprint footprint(variables, indices, order, halo ? setOf(matrix.e) : setOf(order));
+  const Footprint footprint = Footprint::ofPlaced(variables, scheduled, indicesAt, order,
+                                                  halo ? setOf(matrix.e) : setOf(order));
   stage.placement = substitute(scheduled, footprint.substitution);
 
   // An odd stride across the depth spreads a warp's stores over the banks.

@@ -36,6 +36,10 @@ struct StageLayout {
   std::optional<IndexSet> refillLoops;
 
   static llvm::Expected<StageLayout> of(Variables &variables, const MatrixLayout &matrix);
+
+  /// All that an operand's words depend on: its indices, and the holes that make zeros.
+  llvm::SmallVector<mlir::AffineExpr> indicesOf(const Variables &variables, const Node &operand,
+                                                const Placement &at) const;
 };
 
 } // namespace fusec

@@ -55,10 +55,10 @@ Placement Fragments::place() {
   pair = toRegisters(variables, matrix.pair, "member", depth);
   const Placement placement = substitute(variables.scheduled, depth);
 
-  SmallVector<AffineExpr> indices;
-  for (const Bound &hole : variables.holes(stage.zeroed, placement))
-    indices.push_back(hole.index);
-  llvm::append_range(indices, variables.indicesOf(*matrix.rows.node, placement));
+  auto indicesAt = [&](const Placement &at) {
+    return stage.indicesOf(variables, *matrix.rows.node, at);
+  };
+  const SmallVector<AffineExpr> indices = indicesAt(placement);
   const IndexSet used =
       setOf(indices) - setOf(words) - setOf(pair) - setOf(matrix.t) - setOf(matrix.rowDigits());
   digits = llvm::to_vector(llvm::reverse(variables.select(
@@ -66,8 +66,9 @@ Placement Fragments::place() {
   registers = variables.select(used, {Level::Register});
   // Where windows overlap, several instructions take the same fragment.
   const SmallVector<unsigned> order = Footprint::byStep(indices, registers);
-  const Footprint footprint(variables, indices, order,
-                            variables.schedule.pack != 0 ? setOf(order) : IndexSet());
+  const Footprint footprint =
+      Footprint::ofPlaced(variables, placement, indicesAt, order,
+                          variables.schedule.pack != 0 ? setOf(order) : IndexSet());
   for (auto [variable, subscript] : llvm::reverse(footprint.directions)) {
     made.push_back(variable);
     chosen.push_back(subscript);
