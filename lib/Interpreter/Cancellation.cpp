@@ -132,7 +132,9 @@ private:
     const bool fromExtreme = function.linearity == Linearity::Joint &&
                              llvm::any_of(llvm::map_range(op.getInputs(), skipViews), isExtremum);
     std::vector<double> loss = mapElements(shape, withLosses(op.getInputs()), [&](const double *x) {
-      return fromExtreme && function.evaluate(x) == 0 ? 0 : lossOfMap(function, x);
+      return fromExtreme && x[0] == x[function.arity - 1] && function.evaluate(x) == 0
+                 ? 0
+                 : lossOfMap(function, x);
     });
     losses[op] = LazyTensor::dense(shape, std::move(loss));
   }
