@@ -155,14 +155,14 @@ static llvm::Expected<int64_t> mainLoopBytes(Variables &variables) {
          (2 + schedule.split) * kSharedAlignment;
 }
 
-/// The shared memory of the exchanges: the most that one between threads takes, and all of those
-/// between blocks.
+/// The most shared memory that exchanges take. Those between threads share a place, up to the next
+/// one between blocks.
 static int64_t scratchBytes(Variables &variables) {
   const fuse::Schedule &schedule = variables.schedule;
   auto bytesOf = [](const Node &node) -> int64_t {
     return node.folds() ? 4 * std::ssize(node.monoid().components) : 4;
   };
-  int64_t most = 0, inboxes = 0;
+  int64_t most = 0, inboxes = 0, places = 1;
   for (const Node &node : variables.graph.nodes) {
     int64_t warps = 1, ranks = 1, states = 1;
     for (const Digit &digit : schedule.digits)
@@ -173,10 +173,11 @@ static int64_t scratchBytes(Variables &variables) {
       else if (digit.level <= Level::Warp && node.axes.test(digit.axis))
         states *= digit.size;
     most = std::max(most, warps > 1 ? warps * states * bytesOf(node) : 0);
-    inboxes += ranks > 1 ? ranks * states * bytesOf(node) + 2 * kSharedAlignment : 0;
+    inboxes += ranks > 1 ? ranks * states * bytesOf(node) + 3 * kSharedAlignment : 0;
+    places += ranks > 1 ? 1 : 0;
   }
   if (schedule.relayout == 0)
-    return most + inboxes;
+    return places * most + inboxes;
   const RelayLayout relay(variables);
   return std::max(most, relay.words * bytesOf(*relay.crossing));
 }

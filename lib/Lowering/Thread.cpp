@@ -244,7 +244,9 @@ Value Thread::array(const Twine &name, ArrayRef<int64_t> shape, bool zeroed) {
 }
 
 Value Thread::shared(const Twine &name, ArrayRef<int64_t> shape, Type element, bool scratch) {
-  int64_t offset = sharedEnd;
+  const auto offset =
+      scratch ? sharedEnd
+              : static_cast<int64_t>(llvm::alignTo(func.getSharedBytes(), kSharedAlignment));
   int64_t end = offset + llvm::product_of(shape) * element.getIntOrFloatBitWidth() / 8;
   if (!scratch)
     sharedEnd = static_cast<int64_t>(llvm::alignTo(end, kSharedAlignment));

@@ -107,7 +107,7 @@ public:
   mlir::Value truth(bool value);
   /// Floats in registers.
   mlir::Value array(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, bool zeroed = false);
-  /// An array in shared memory. `scratch` ones all share one place, after the others.
+  /// An array in shared memory. `scratch` ones share one place, after the others so far.
   mlir::Value shared(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, mlir::Type element,
                      bool scratch = false);
   using Subscripts = llvm::ArrayRef<mlir::AffineExpr>;

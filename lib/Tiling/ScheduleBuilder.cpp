@@ -2,6 +2,8 @@
 
 #include "Tiling/Space.h"
 
+#include "Loops/Budgets.h"
+
 using namespace mlir;
 
 namespace fusec::tiling {
@@ -36,8 +38,6 @@ public:
     addAll(rolled, Slot::Pass, Level::Pass);
     for (unsigned axis : space.order)
       addSerial(rolled, axis);
-    if (space.loop == MainLoop::Direct && point.clustered != 0 && !rolled.empty())
-      return false;
     if (space.loop == MainLoop::Piped && !addBand(grid))
       return false;
     for (unsigned axis : space.gridOrder)
@@ -49,6 +49,10 @@ public:
       llvm::append_range(schedule.digits, *digits);
     // Nested loops go from the last digit to the first, and text lists digits by level.
     std::ranges::stable_sort(schedule.digits, {}, &Digit::level);
+    // A cluster waits for its busiest scheduler, so each of the four gets as many warps.
+    if (space.loop == MainLoop::Direct && point.clustered != 0 &&
+        (!rolled.empty() || schedule.threads() % kWarpgroup != 0))
+      return false;
     const int64_t most[] = {1024, 512, 256};
     return schedule.threads() <= most[static_cast<size_t>(space.loop)];
   }
