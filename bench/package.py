@@ -54,7 +54,8 @@ def time_calls(caller: str, precision: str, turn: Turn) -> str:
     if caller.startswith("torch"):
         x = torch.ones(1024, device="cuda")
     else:
-        x = importlib.import_module("cupy" if caller == "cupy" else "jax.numpy").ones(1024, "float32")
+        library = importlib.import_module("cupy" if caller == "cupy" else "jax.numpy")
+        x = library.ones(1024, "float32")
     call(2, x, x)
     with turn():
         return f"{1000 * wall_ms(partial(call, 2, x, x), 300)[0]:.1f} µs"
