@@ -18,6 +18,9 @@ namespace {
 /// These bound the size of a kernel, so that it has a schedule and compile time stays linear: its
 /// ops, its reductions, which may each repeat the work before them, and its maps' instructions.
 constexpr double kMaxOps = 160, kMaxFolds = 12, kMaxInstructions = 1500;
+/// A kernel's arguments have 4 KB in all. A part can reach three times this many tensors before it
+/// is cut, since an op has up to three operands.
+constexpr double kMaxTensors = 128;
 /// Kernels over at most this many elements take no longer than their launch.
 constexpr int64_t kSmallElements = 1 << 16;
 /// Writing an element and reading it again takes about as long as this many multiply-adds on
@@ -35,7 +38,9 @@ double fullness(const Part &part) {
     if (auto map = dyn_cast<MapOp>(op))
       instructions += map.getScalarFunction().cost;
   }
-  return std::max({ops / kMaxOps, folds / kMaxFolds, instructions / kMaxInstructions});
+  const auto tensors = static_cast<double>(part.inputs.size() + part.stored.size());
+  return std::max(
+      {ops / kMaxOps, folds / kMaxFolds, instructions / kMaxInstructions, tensors / kMaxTensors});
 }
 
 class Partitioner {

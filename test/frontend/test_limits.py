@@ -1,5 +1,6 @@
 """Past a limit, a spec is refused at once. Below the limits, compiling takes about linear time."""
 
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -97,7 +98,7 @@ EXCESSES = {
     "rank": (kernel("return x" + " |> unsqueeze(0)" * 20), "would have 17 axes; the limit is 16"),
     "parameters": (
         kernel("return x", lines("p{i}: f32[4],", 10**4)),
-        "too many parameters; the limit is 256",
+        "too many parameters; the limit is 4096",
     ),
     "open sizes": (
         kernel("return p1", lines("p{i}: f32[S{i}],", 40)),
@@ -183,3 +184,20 @@ def test_compile_time_and_memory_grow_about_linearly(compile_spec, name):
     # Twice what linear growth would give, and a floor for the clock's noise.
     assert long.seconds < 2 * (many / few) * max(short.seconds, 0.02)
     assert long.megabytes < (many / few) * short.megabytes
+
+
+def choices(names):
+    """A tree of `where`s, which reads the most tensors for its number of operators."""
+    if len(names) == 1:
+        return names[0]
+    return f"where({', '.join(choices(names[i::3]) for i in range(3))})"
+
+
+def test_no_kernel_takes_more_than_4_kb_of_arguments(compile_spec, tmp_path):
+    names = lines("p{i}", 3**7).split()
+    outcome = compile_spec(kernel(f"return {choices(names)}", lines("p{i}: f32[N],", len(names))))
+    assert outcome.status == 0, outcome.errors
+    heads = re.findall(r"__global__[^{]*", (tmp_path / "out.cu").read_text())
+    pointers = [head.count("*") for head in heads]
+    assert sum(pointers) > len(names)
+    assert 8 * max(pointers) < 4096

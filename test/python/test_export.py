@@ -141,7 +141,7 @@ def test_refuses_state_that_the_kernel_would_lose(step, place):
 
 def test_tells_a_model_that_is_too_large_from_a_bad_name():
     with pytest.raises(fusec.UnsupportedError, match="one spec: too many parameters"):
-        fusec.export(lambda xs: xs[0] * 2, [[torch.ones(1)] * 257])
+        fusec.export(lambda xs: xs[0] * 2, [[torch.ones(1)] * 4097])
     with pytest.raises(fusec.SpecError, match="'int'"):
         fusec.export(torch.relu, torch.ones(1), name="int")
 

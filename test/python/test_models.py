@@ -1,9 +1,11 @@
-"""Whole networks through torch.compile."""
+"""Whole networks through torch.compile and fusec.export."""
 
 import pytest
 import torch
 import torchvision
 from torch import nn
+
+import fusec
 
 
 @pytest.mark.parametrize(
@@ -17,6 +19,18 @@ from torch import nn
 def test_image_classifiers(compare, target, name):
     model = torchvision.models.get_model(name).eval().requires_grad_(False)
     assert compare(model)(target.randn(2, 3, 32, 32)) > 1
+
+
+@pytest.mark.parametrize(
+    "name", ["mobilenet_v2", pytest.param("densenet121", marks=pytest.mark.sweep)]
+)
+def test_a_network_of_hundreds_of_weights_is_one_spec(compare, target, name):
+    check = compare(torchvision.models.get_model(name).eval().requires_grad_(False))
+    x = target.randn(2, 3, 32, 32)
+    kernel = fusec.compile(fusec.export(check.model, x), device=target.device)
+    weights = [each for each in check.model.state_dict().values() if each.is_floating_point()]
+    check.compiled = lambda x: kernel(x, *weights)
+    assert check(x) == 1
 
 
 def test_a_transformer_layer_leaves_attention_to_pytorch(compare, target):
