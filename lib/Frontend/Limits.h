@@ -17,7 +17,8 @@ constexpr unsigned kMaxEvaluationDepth = 400;
 constexpr unsigned kMaxSteps = 1'000'000;
 /// Ops of the fuse dialect. An operator becomes one to twenty of them.
 constexpr unsigned kMaxOps = 30'000;
-constexpr size_t kMaxParameters = 4096;
+/// A kernel may take a whole network's weights. Each call of a `def` searches its parameters.
+constexpr size_t kMaxKernelParameters = 4096, kMaxDefParameters = 256;
 constexpr size_t kMaxListLength = 1024;
 constexpr size_t kMaxRank = 16;
 constexpr int64_t kMaxElements = int64_t{1} << 48;

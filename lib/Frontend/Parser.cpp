@@ -101,9 +101,9 @@ private:
   }
 
   bool parameter(Function &function, bool isKernel) {
-    if (function.parameters.size() == kMaxParameters)
-      return failure(
-          fail(peek().loc(), "too many parameters; the limit is " + Twine(kMaxParameters)));
+    const size_t most = isKernel ? kMaxKernelParameters : kMaxDefParameters;
+    if (function.parameters.size() == most)
+      return failure(fail(peek().loc(), "too many parameters; the limit is " + Twine(most)));
     Parameter &parameter = function.parameters.emplace_back();
     parameter.mut = isKernel && peek(1).kind == Token::Name && accept("mut");
     if (std::string hint = suggest(peek().text, {"mut"});

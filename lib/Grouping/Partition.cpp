@@ -18,8 +18,8 @@ namespace {
 /// These bound the size of a kernel, so that it has a schedule and compile time stays linear: its
 /// ops, its reductions, which may each repeat the work before them, and its maps' instructions.
 constexpr double kMaxOps = 160, kMaxFolds = 12, kMaxInstructions = 1500;
-/// A kernel's arguments have 4 KB in all. A part can reach three times this many tensors before it
-/// is cut, since an op has up to three operands.
+/// A kernel's arguments have 4 KB in all. A value that needs more tensors is stored, so the op
+/// that passes this number, with up to three operands, needs at most three times as many.
 constexpr double kMaxTensors = 128;
 /// Kernels over at most this many elements take no longer than their launch.
 constexpr int64_t kSmallElements = 1 << 16;
@@ -28,6 +28,10 @@ constexpr int64_t kSmallElements = 1 << 16;
 constexpr double kTermsPerStoredElement = 100;
 
 bool isFold(Operation *op) { return isa<ReduceOp, ContractOp>(op); }
+
+double countTensors(const Part &part) {
+  return static_cast<double>(part.inputs.size() + part.stored.size());
+}
 
 /// The largest share of any bound that `part` takes.
 double fullness(const Part &part) {
@@ -38,9 +42,8 @@ double fullness(const Part &part) {
     if (auto map = dyn_cast<MapOp>(op))
       instructions += map.getScalarFunction().cost;
   }
-  const auto tensors = static_cast<double>(part.inputs.size() + part.stored.size());
-  return std::max(
-      {ops / kMaxOps, folds / kMaxFolds, instructions / kMaxInstructions, tensors / kMaxTensors});
+  return std::max({ops / kMaxOps, folds / kMaxFolds, instructions / kMaxInstructions,
+                   countTensors(part) / kMaxTensors});
 }
 
 class Partitioner {
@@ -106,9 +109,16 @@ private:
         productAbove[result] = product;
       if (isa<ViewOp>(op))
         continue;
-      if (Part above = gather(op.getResult(0)); fullness(above) > 1)
-        for (Value value : narrowestCut(above.ops))
-          store(value, "the kernel would grow too large");
+      Part above = gather(op.getResult(0));
+      if (fullness(above) <= 1)
+        continue;
+      for (Value value : narrowestCut(above.ops))
+        store(value, "the kernel would grow too large");
+      // The ops that the cut removed may have read few of the tensors.
+      if (countTensors(gather(op.getResult(0))) > kMaxTensors)
+        for (Value result : op.getResults())
+          if (!result.use_empty())
+            store(result, "the kernel would take too many arguments");
     }
   }
 

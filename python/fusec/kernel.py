@@ -57,7 +57,7 @@ class _Convention(NamedTuple):
     """How arguments of certain types are passed."""
 
     library: Library
-    converted: list[int]
+    converted: set[int]
     """The positions of numbers that are neither Python's own nor arrays."""
     plans: dict[bytes, Plan]
     jax: JaxCalls | None
@@ -184,14 +184,14 @@ class Kernel:
                 raise ArgumentError(f"{library.name} cannot share '{name}': {reason}") from None
 
     def _convention(self, arguments: Sequence[Any], out: Sequence[Any]) -> _Convention:
-        arrays, converted = [("out", array) for array in out], []
+        arrays, converted = [("out", array) for array in out], set[int]()
         for position, (name, argument) in enumerate(zip(self.parameters, arguments, strict=True)):
             if self._kinds[position] != _Kind.SCALAR or hasattr(argument, "__dlpack__"):
                 arrays.append((name, argument))
             elif not is_number(argument):
                 raise TypeError(f"found {type(argument).__name__} for '{name}', expected a number")
             elif not isinstance(argument, int | float):
-                converted.append(position)
+                converted.add(position)
         library, jax = library_of(arrays), None
         if isinstance(library, Jax):
             # JAX is optional, and slow to import.

@@ -100,6 +100,10 @@ EXCESSES = {
         kernel("return x", lines("p{i}: f32[4],", 10**4)),
         "too many parameters; the limit is 4096",
     ),
+    "def parameters": (
+        kernel("return x", before=f"def f({lines('p{i},', 257)}) {{ return p1 }}"),
+        "too many parameters; the limit is 256",
+    ),
     "open sizes": (
         kernel("return p1", lines("p{i}: f32[S{i}],", 40)),
         "too many open dimensions; the limit is 32",
@@ -190,14 +194,31 @@ def choices(names):
     """A tree of `where`s, which reads the most tensors for its number of operators."""
     if len(names) == 1:
         return names[0]
-    return f"where({', '.join(choices(names[i::3]) for i in range(3))})"
+    third = len(names) // 3 | 1
+    branches = names[:third], names[third : 2 * third], names[2 * third :]
+    return f"where({', '.join(map(choices, branches))})"
 
 
-def test_no_kernel_takes_more_than_4_kb_of_arguments(compile_spec, tmp_path):
-    names = lines("p{i}", 3**7).split()
-    outcome = compile_spec(kernel(f"return {choices(names)}", lines("p{i}: f32[N],", len(names))))
+def lopsided(names):
+    """Three choices, each with a long chain on one tensor and two values that outlive it."""
+    body = ""
+    for i in range(3):
+        first, *rest = names[i::3]
+        left, right = choices([f"b{i}", f"c{i}", *rest[6:121]]), choices(rest[121:])
+        body += f"a{i} = {first}" + " |> abs |> sub(0.01)" * 75 + "\n"
+        body += f"b{i} = {choices(rest[:3])}\nc{i} = {choices(rest[3:6])}\n"
+        body += f"x{i} = where(a{i}, {left}, {right})\n"
+    return body + "return where(x0, x1, x2), b0 + c0, b1 + c1, b2 + c2"
+
+
+@pytest.mark.parametrize(
+    ("body", "count"), [(lambda names: f"return {choices(names)}", 3**7), (lopsided, 3**6)]
+)
+def test_no_kernel_takes_more_than_4_kb_of_arguments(compile_spec, tmp_path, body, count):
+    names = lines("p{i}", count).split()
+    outcome = compile_spec(kernel(body(names), lines("p{i}: f32[N],", count)))
     assert outcome.status == 0, outcome.errors
     heads = re.findall(r"__global__[^{]*", (tmp_path / "out.cu").read_text())
     pointers = [head.count("*") for head in heads]
-    assert sum(pointers) > len(names)
+    assert sum(pointers) > count
     assert 8 * max(pointers) < 4096
