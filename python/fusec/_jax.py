@@ -29,6 +29,7 @@ except ImportError:
 _MOST_PROGRAMS = 256
 _MOST_CALLERS = 64
 _export = methodcaller("__dlpack__")
+_Tracer = jax.core.Tracer
 
 
 class _Array(NamedTuple):
@@ -43,26 +44,40 @@ class JaxCalls:
         """`by_value` says of each parameter, by name and in order, whether it is a number."""
         self.by_value = by_value
         self.program = lru_cache(_MOST_PROGRAMS)(partial(_Program, kernel))
+        self.placed: dict[tuple[Any, ...], _Program] = {}
+        """By the types and shardings of arrays that all have one, which are quick to read."""
 
     def call(
         self, arguments: Sequence[Any], seed: int | None
     ) -> tuple[_native.Plan, tuple[Any, ...]]:
         """The plan that it used, and the results."""
-        arrays, numbers, described = [], [], list[_Array | None]()
+        arrays, numbers, key = [], [], list[Any]()
         for (name, by_value), argument in zip(self.by_value.items(), arguments, strict=True):
             if by_value:
                 numbers.append(_number(name, argument))
-                described.append(None)
             else:
                 arrays.append(argument)
-                described.append(_Array(argument.shape, argument.dtype, _device(name, argument)))
-        device = next((each.device for each in described if each and each.device), None)
-        program = self.program(tuple(described), device or _default_device())
+                if not isinstance(argument, _Tracer):
+                    key += argument.aval, argument.sharding
+        if not arrays or len(key) < 2 * len(arrays):
+            program = self._program_for(arguments)
+        elif not (program := self.placed.get(tuple(key))):
+            if len(self.placed) >= _MOST_PROGRAMS:
+                self.placed.clear()
+            program = self.placed[tuple(key)] = self._program_for(arguments)
         return program.plan, program.run(arrays, numbers, seed)
+
+    def _program_for(self, arguments: Sequence[Any]) -> _Program:
+        described = tuple(
+            None if by_value else _Array(argument.shape, argument.dtype, _device(name, argument))
+            for (name, by_value), argument in zip(self.by_value.items(), arguments, strict=True)
+        )
+        device = next((each.device for each in described if each and each.device), None)
+        return self.program(described, device or _default_device())
 
 
 def _number(name: str, value: Any) -> float:
-    if isinstance(value, jax.core.Tracer):
+    if isinstance(value, _Tracer):
         raise TypeError(
             f"'{name}' is passed by value, so JAX cannot trace it; "
             f"make it a static argument, or declare it as '{name}: f32[]'"
@@ -73,7 +88,7 @@ def _number(name: str, value: Any) -> float:
 
 
 def _device(name: str, array: Any) -> Any:
-    if isinstance(array, jax.core.Tracer):
+    if isinstance(array, _Tracer):
         return None
     device, *others = array.devices()
     if others:
@@ -116,14 +131,16 @@ class _Program:
 
     def run(self, arrays: Sequence[Any], numbers: list[float], seed: int | None) -> tuple[Any, ...]:
         with self.lock:
-            caller = next((each for each in self.callers if not each.is_due), None)
-            if caller:
-                self.callers.remove(caller)
-        caller = caller or _Caller(self)
+            for caller in self.callers:
+                if not caller.is_due:
+                    self.callers.remove(caller)
+                    break
+            else:
+                caller = _Caller(self)
         caller.numbers, caller.seed, caller.is_due = numbers, seed, True
         try:
             results: tuple[Any, ...] = caller.jitted(*arrays)
-            if any(isinstance(result, jax.core.Tracer) for result in results):
+            if results and isinstance(results[0], _Tracer):
                 # The trace may run at any time, so it keeps this caller and its numbers.
                 return results
             if self.gpu is None:

@@ -49,6 +49,13 @@ def test_gives_jax_arrays(kernel, values, device):
     check(second, values, -3)
 
 
+def test_each_shape_and_type_has_its_own_program(kernel, values):
+    for x in (values, values[:2], values.T, values):
+        check(kernel(jnp.asarray(x), 2), x, 2)
+    with pytest.raises(fusec.ArgumentError, match="element type"):
+        kernel(jnp.asarray(values, "float16"), 2)
+
+
 def test_each_call_has_its_own_numbers_and_none_compiles(kernel, values, caplog):
     x = jnp.asarray(values)
     jax.block_until_ready(kernel(x, 1))
