@@ -63,13 +63,24 @@ SPREAD = "lane [d1 32 by 1] grid [d1 rest by 32, d0 rest by 1]"
     ("rows", "body", "schedule", "reason"),
     [
         (512, "linear(x, x)", f"staged columns 128 residency 1 {STAGED}", None),
-        (512, "linear(x, x)", f"staged columns 128 residency 12 {STAGED}", "does not fit the GPU"),
         (2**10, "sum(x, dim=1)", f"cut 0 direct {SPREAD}", None),
         (2**20, "sum(x, dim=1)", f"cut 0 direct {SPREAD}", "take too much memory"),
         (2**27, "relu(x)", "direct lane [d0 32 by 1] grid [d0 rest by 32]", "does not fit the GPU"),
     ],
 )
 def test_a_schedule_that_could_not_run_is_skipped(command, rows, body, schedule, reason):
+    warnings = compile_with(command, rows, body, schedule).stderr
+    assert reason in warnings if reason else not warnings
+
+
+def test_more_resident_blocks_than_fit_become_as_many_as_do(command):
+    done = compile_with(command, 512, "linear(x, x)", f"staged columns 128 residency 12 {STAGED}")
+    assert not done.stderr
+    # Each of a block's 128 threads has 64 sums, of a multiprocessor's 65,536 registers.
+    assert 1 < int(re.search(r"__launch_bounds__\(\w+, (\d+)\)", done.stdout)[1]) < 8
+
+
+def compile_with(command, rows, body, schedule):
     Path("k.fuse").write_text(f"kernel k(x: f32[{rows}, 1024]) {{ return {body} }}")
     Path("tuned").write_text(HEADER)
     words = ["k.fuse", "--precision", "tf32"]
@@ -77,8 +88,7 @@ def test_a_schedule_that_could_not_run_is_skipped(command, rows, body, schedule,
     group = re.search(r'fuse.group "(\w+)"', grouped)[1]
     key = re.search(r"no entry for '(.*?)'", command(*words, "--tuning", "tuned").stderr)[1]
     Path("tuned").write_text(f"{HEADER}kernel {key}\ngroup {group} 1 ms {schedule}\n")
-    warnings = command(*words, "--tuning", "tuned").stderr
-    assert reason in warnings if reason else not warnings
+    return command(*words, "--tuning", "tuned")
 
 
 def test_damaged_lines_are_reported_and_skipped(tuning):
