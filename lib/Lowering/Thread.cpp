@@ -18,7 +18,14 @@ Thread::Thread(ProgramOp program, const Twine &name, const Twine &summary, Varia
                         builder.getArrayAttr({}), builder.getAttr<SizeAttr>(variables.constant(1)),
                         threads, 0, 1, 1, IntegerAttr());
   scopes.emplace_back(builder.createBlock(&func.getRegion()));
-  number = define("thread", variables.constant(threads), builtin("threadIdx.x", "thread"));
+  // Rows that a known range proves to be zeros make the assembler run wgmma one at a time.
+  const fuse::Schedule &schedule = variables.schedule;
+  const bool showsRange = schedule.loop == fuse::MainLoop::Direct ||
+                          (schedule.loop == fuse::MainLoop::Staged && schedule.pack != 0);
+  Value value = showsRange ? apply("threadNumber", {}, threads, builder.getI32Type())
+                           : builtin("threadIdx.x");
+  value.setLoc(named("thread"));
+  number = define("thread", variables.constant(threads), value);
 }
 
 Value Thread::bindArgument(BindingAttr binding, Type type, const Twine &name) {

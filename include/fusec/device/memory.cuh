@@ -66,6 +66,12 @@ __device__ inline void storeOneIf(T *to, float value, bool wanted) {
   storeIf<1>(to, &value, wanted);
 }
 
+// threadIdx.x. The remainder shows the compiler its range, and so which tests cannot fail.
+template <unsigned Threads>
+__device__ inline int threadNumber() {
+  return static_cast<int>(threadIdx.x % Threads);
+}
+
 // The nearest `int` that is far from overflowing. It compares with small numbers as `value` does.
 __device__ inline int clampToInt(long long value) {
   return static_cast<int>(value > 1 << 30 ? 1 << 30 : value < -(1 << 30) ? -(1 << 30) : value);
