@@ -9,6 +9,9 @@ using fuse::MainLoop;
 using llvm::SmallVector;
 using Kind = Node::Kind;
 
+/// A thread that holds fewer elements of a row has registers to spare.
+static constexpr double kFewestHeld = 16;
+
 /// What runs of `run` bytes add, as a share. Beyond a page of memory, length gains nothing.
 static double runShare(double overhead, double run) {
   constexpr double kPageBytes = 2048;
@@ -27,6 +30,10 @@ Estimator::Estimator(const Workload &work, fuse::Schedule &schedule)
       holed |= AxisMask{1} << digit.axis;
   }
   tabulate();
+  holdsRows =
+      ranks > 1 || (!work.product && size(work.all, kRolled) == 1 && schedule.relayout == 0 &&
+                    size(work.broadcast, levels(Level::Warp)) > 1 &&
+                    size(work.broadcast, kThread) >= kFewestHeld);
 }
 
 void Estimator::tabulate() {
@@ -95,7 +102,8 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
   for (unsigned around = loop;; around = loops[around].parent) {
     if (std::cmp_equal(placed[number], around))
       return {};
-    if (around == 0)
+    // A reduction may loop over an axis again, and then what lies outside is of other elements.
+    if (around == 0 || (loops[around].level != Level::Grid && has(step.axes, loops[around].axis)))
       break;
   }
   Need need;
@@ -108,7 +116,7 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
       Need below = visit(operand, loop, maxHoisted);
       need.peak = std::max(need.peak, below.peak);
       // What is loaded to be joined with a finished reduction passes through in parts.
-      const double share = ranks > 1 ? 1 : schedule.loop == MainLoop::Piped ? 0.7 : 0.5;
+      const double share = holdsRows ? 1 : schedule.loop == MainLoop::Piped ? 0.7 : 0.5;
       need.kept = std::max(need.kept, below.kept) + std::min(need.kept, below.kept) * share;
     }
     issue(loop, elements * step.cost * kMapScale);
@@ -179,9 +187,13 @@ Estimator::Need Estimator::load(const Step &step, unsigned loop) {
              (schedule.loop == MainLoop::Direct ? kOperandWait : kOperandLineWait * lines);
   else if (stream.bytes > kLevel1Bytes)
     waits += loops[loop].trips * vectors * lines * kLineWait;
+  // Where each lane takes an odd number of vectors in a row, two loads ask for one sector.
+  if (stream.bytes > kLevel2Bytes && elements == size(step.axes, kThread) && !stream.padded &&
+      width * stream.elementBytes == kUnitBytes && run > width && run / width % 2 != 0)
+    memoryBytes += stream.bytes * kSplitSectorShare;
   loops[loop].wait = std::max(loops[loop].wait, fetch(step, spread, loops[loop].trips));
-  // A cluster's registers are bounded, which makes the assembler stream what no reduction awaits.
-  return ranks > 1 && !step.isEarly ? Need() : Need{elements, elements};
+  // Beside held rows, registers are bounded, so the assembler streams what no reduction awaits.
+  return holdsRows && !step.isEarly ? Need() : Need{elements, elements};
 }
 
 void Estimator::joinThreads(const Step &step, unsigned loop, bool sharesSweeps) {
@@ -264,7 +276,7 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
     return;
 
   const auto bytes = static_cast<double>(stream.elementBytes);
-  const double run = static_cast<double>(spread.run(kBlock | levels(Level::Pass))) * bytes;
+  const double run = static_cast<double>(spread.run(kBlock)) * bytes;
   const double stored = std::min(static_cast<double>(spread.run(mask, width)), 128.0) * bytes;
   memoryBytes +=
       stream.bytes * copies *

@@ -109,6 +109,8 @@ private:
   /// The axes whose digits cover more than the axis, or may.
   AxisMask holed = 0;
   const double threads, ranks;
+  /// Whether the kernel keeps long rows in its registers, from their reduction to its use.
+  bool holdsRows = false;
   llvm::SmallVector<Loop, 16> loops{Loop{}};
   /// For each step, the loop in which it was last computed.
   llvm::SmallVector<int, 32> placed;

@@ -26,6 +26,8 @@ constexpr double kDirectRaggedShare = 0.6;
 /// For the sectors that a whole block leaves so.
 constexpr double kSharedSectors = 0.3;
 constexpr double kDirectSharedSectors = 0.1;
+/// For a load whose instructions each take half of a sector.
+constexpr double kSplitSectorShare = 0.08;
 /// What memory's time grows by if the grid is far smaller than one wave.
 constexpr double kLastWaveShare = 0.15;
 /// For each doubling of what a thread stores, beyond 16 elements.
@@ -141,8 +143,8 @@ constexpr double kStagedScale = 0.9;
 constexpr double kDriftPower = 0.37;
 /// The share of memory's time that overlaps with nothing if a multiprocessor holds one block.
 constexpr double kLockstepShare = 0.12;
-/// The same for clusters, as the threads of a multiprocessor fall from 1024 to none.
-constexpr double kIdleClusterShare = 0.3;
+/// The same where blocks hold rows, as the threads of a multiprocessor fall from 1024 to none.
+constexpr double kIdleRowsShare = 0.3;
 /// The multiprocessors among which a cluster's blocks are placed.
 constexpr double kGroupMultiprocessors = 16;
 /// The share of a block's time that a kernel loses at its end.

@@ -14,7 +14,7 @@ using fuse::MainLoop;
 
 /// A longer serial loop over a reduced axis is split, so that its sum is taken in two stages.
 static constexpr int64_t kLongLoop = 256, kInnerLoop = 32;
-/// The piped loop's tiles go in bands of this many rows of tiles, whose operands share L2.
+/// The piped loop's tiles go in bands of about this many rows of tiles, whose operands share L2.
 static constexpr int64_t kBand = 8;
 
 class ScheduleBuilder {
@@ -32,12 +32,16 @@ public:
     else if (!addInstruction())
       return false;
     addAll(warps, Slot::Warp, Level::Warp);
-    addAll(registers, Slot::Outer, Level::Register);
-    if (space.loop == MainLoop::Direct && point.clustered != 0 && !addRanks(warps))
+    if (space.loop != MainLoop::Direct || point.clustered == 0)
+      addAll(registers, Slot::Outer, Level::Register);
+    else if (!addCluster(warps, registers))
       return false;
     addAll(rolled, Slot::Pass, Level::Pass);
     for (unsigned axis : space.order)
       addSerial(rolled, axis);
+    // A reduction inside a loop over its own axis would run again on every trip.
+    std::ranges::stable_partition(
+        rolled, [&](const Digit &digit) { return has(work.broadcast, digit.axis); });
     if (space.loop == MainLoop::Piped && !addBand(grid))
       return false;
     for (unsigned axis : space.gridOrder)
@@ -81,14 +85,20 @@ private:
       digits.push_back({level, axis, Digit::kRest, weights[axis]});
   }
 
-  /// Fails unless the cluster's blocks cover all that is left of the rows.
-  bool addRanks(Digits &digits) {
+  /// Fails unless the cluster's blocks cover all that is left of the rows. They take turns along a
+  /// row, so that only a thread's last element can lie past its end, and the others need no test.
+  bool addCluster(Digits &blocks, Digits &registers) {
     int64_t room = work.target.ranks;
-    for (unsigned axis : space.order)
+    for (unsigned axis : space.order) {
+      int64_t outer = point.at(axis, Slot::Outer);
       if (has(work.broadcast, axis)) {
-        room /= left(axis);
-        add(digits, axis, left(axis), Level::Rank);
+        const int64_t ranks = llvm::divideCeilSigned(left(axis), outer);
+        room /= ranks;
+        add(blocks, axis, ranks, Level::Rank);
+        outer = left(axis);
       }
+      add(registers, axis, outer, Level::Register);
+    }
     return room > 0 && point.relayout == 0;
   }
 
@@ -194,7 +204,13 @@ private:
     banded = *axis;
     schedule.cluster = 1 + point.clustered;
     add(grid, *axis, schedule.cluster, Level::Grid);
-    add(grid, *axis, std::gcd(left(*axis), kBand / schedule.cluster), Level::Grid);
+    // Blocks skip the tiles beyond the last row, and those that skip many would finish early.
+    const int64_t tiles = left(*axis), most = kBand / schedule.cluster;
+    int64_t band = std::min(tiles, most);
+    for (int64_t size = 2 * most - 1; size > most / 2; --size)
+      if (llvm::mod(-tiles, size) < llvm::mod(-tiles, band))
+        band = size;
+    add(grid, *axis, band, Level::Grid);
     return true;
   }
 

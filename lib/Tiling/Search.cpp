@@ -22,7 +22,9 @@ constexpr double kFirstTemperature = 0.05, kLastTemperature = 0.003;
 constexpr size_t kStarts = 4;
 /// Each further round of search needs the best to lie this many more cycles above the floor.
 constexpr double kGapForRound = 200 * kCyclesPerMicrosecond;
-constexpr int kMaxRounds = 5;
+/// Without tensor cores a round is far shorter, and this share of the floor is enough.
+constexpr double kShareForRound = 0.05;
+constexpr int kMaxRounds = 10;
 /// A space is given up if its best seed, or its best at half time, is this much slower than the
 /// best.
 constexpr double kHopelessSeed = 2.5, kHopeless = 1.12, kRoomy = 2;
@@ -205,9 +207,12 @@ SmallVector<Candidate, 0> search(const Workload &work, const Cut *cut, double to
   }
   // Where much is still to gain, the spaces are searched again from what they gave.
   for (int round = 1; round < kMaxRounds; ++round)
-    for (auto [space, starts, steps, floor] : searched)
-      if (annealer.toBeat - floor > round * kGapForRound)
+    for (auto [space, starts, steps, floor] : searched) {
+      const double gap =
+          spaces.size() > 1 ? kGapForRound : kShareForRound * floor + 4 * kLaunchCycles;
+      if (annealer.toBeat - floor > round * std::min(gap, kGapForRound))
         annealer.run(*space, *starts, steps, floor);
+    }
   SmallVector<Candidate, 0> candidates(llvm::make_second_range(annealer.found));
   std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
   return candidates;

@@ -66,8 +66,9 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
   const llvm::SmallVector<int64_t> shape = shapeOf(schedule.swap != 0 ? 0 : 1, patch, largest);
   const auto planes = static_cast<double>(planesOf(work.form));
   const double members = size(work.all, levels(Level::Depth)) / 8;
-  sharedBytes += (static_cast<double>(llvm::product_of(shape)) * kSlotBytes + 64) * planes *
-                 static_cast<double>(schedule.stages);
+  // A product that runs again uses the same patch.
+  sharedBytes = (static_cast<double>(llvm::product_of(shape)) * kSlotBytes + 64) * planes *
+                static_cast<double>(schedule.stages);
 
   double windows = 1;
   work.walk(operand, [&](const Step &step) { windows *= size(step.folded, kThread); });

@@ -32,7 +32,7 @@ double Estimator::fitRing(double registers) {
 
 double Estimator::residentBlocks(double registers, double shared) const {
   // Each of the four schedulers has a quarter of the registers, and the estimate gets some slack.
-  const double slack = schedule.loop == MainLoop::Direct && ranks == 1 ? 1.25 : 1.1,
+  const double slack = schedule.loop == MainLoop::Direct && !holdsRows ? 1.25 : 1.1,
                warps = threads / 32;
   const double granted = std::ceil(std::min(registers * slack, 255.0) / 8) * 8;
   const auto limit = static_cast<double>(work.target.sharedBytes);
@@ -71,8 +71,8 @@ Estimate Estimator::total(double registers) {
   if (!feasible || registers > 250 || resident < 1 || code > kMaxCode)
     return result;
   // The estimate of a direct kernel's registers is too rough to hold the assembler to, unless
-  // they are the rows of a cluster.
-  if (schedule.loop == MainLoop::Staged || ranks > 1)
+  // they are mostly rows that it holds.
+  if (schedule.loop == MainLoop::Staged || holdsRows)
     schedule.residency = static_cast<int64_t>(std::min(resident, std::floor(1024 / threads)));
   result.registers = static_cast<int64_t>(registers);
   result.sharedBytes = static_cast<int64_t>(shared);
@@ -124,11 +124,11 @@ Estimate Estimator::total(double registers) {
   // A block on its own loads, multiplies and stores in turn.
   if (schedule.loop == MainLoop::Staged && resident == 1)
     result.cycles += kLockstepShare * result.memory;
-  if (ranks > 1) {
-    // A cluster lies within one group of multiprocessors, and its blocks wait for each other.
+  if (holdsRows) {
+    // Memory idles while the rows are reduced. A cluster lies within one group of multiprocessors.
     const double places = std::floor(kGroupMultiprocessors * resident / ranks) * ranks;
     const double busy = std::min(1.0, places * threads / kGroupMultiprocessors / 1024);
-    result.cycles += kIdleClusterShare * (1 - busy) * result.memory;
+    result.cycles += kIdleRowsShare * (1 - busy) * result.memory;
   }
   // The last blocks run on a GPU that is emptying.
   result.cycles += isPiped ? 0 : kTailShare * block;
