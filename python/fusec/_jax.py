@@ -59,12 +59,13 @@ class JaxCalls:
                 arrays.append(argument)
                 if not isinstance(argument, _Tracer):
                     key += argument.aval, argument.sharding
-        if not arrays or len(key) < 2 * len(arrays):
+        program = self.placed.get(tuple(key))
+        if program is None:
             program = self._program_for(arguments)
-        elif not (program := self.placed.get(tuple(key))):
-            if len(self.placed) >= _MOST_PROGRAMS:
-                self.placed.clear()
-            program = self.placed[tuple(key)] = self._program_for(arguments)
+            if arrays and len(key) == 2 * len(arrays):
+                if len(self.placed) >= _MOST_PROGRAMS:
+                    self.placed.clear()
+                self.placed[tuple(key)] = program
         return program.plan, program.run(arrays, numbers, seed)
 
     def _program_for(self, arguments: Sequence[Any]) -> _Program:
