@@ -10,8 +10,10 @@
 namespace fusec::tiling {
 
 struct Estimate {
-  /// Infinite if the schedule needs more registers or shared memory than there are.
+  /// Infinite if the schedule cannot run.
   double cycles = HUGE_VAL;
+  /// Whether it seems to need more registers than there are, or very long code. It still runs.
+  bool isOversized = false;
   /// Cycles if only that resource counted.
   double issue = 0, cache = 0, tensor = 0, level2 = 0, memory = 0, latency = 0;
   double blocks = 0;

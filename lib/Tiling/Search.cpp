@@ -137,6 +137,8 @@ private:
     if (!space.build(point, schedule))
       return HUGE_VAL;
     const Estimate estimated = estimate(work, schedule);
+    if (estimated.isOversized)
+      return HUGE_VAL;
     const double cycles = estimated.cycles + (cut ? cut->cyclesAfter(estimated) : 0);
     if (cycles == HUGE_VAL || !mayBeLegal(cycles < record))
       return HUGE_VAL;

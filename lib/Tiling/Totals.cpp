@@ -8,7 +8,9 @@ using fuse::Digit;
 using fuse::MainLoop;
 
 /// Longer kernels are slow to compile and to read.
-static constexpr double kMaxCode = 10000;
+static constexpr double kMaxCode = 10000, kMaxStoredCode = 3 * kMaxCode;
+/// What a thread needs for addresses and operands, however much it spills.
+static constexpr double kFewestRegisters = 48;
 
 /// Shared memory is carved out of the cache in steps.
 static double cacheBeside(double sharedBytes) {
@@ -67,8 +69,14 @@ Estimate Estimator::total(double registers) {
   if (isPiped)
     registers = fitRing(registers);
   const double warps = threads / 32, shared = sharedBytes + scratchBytes + 128;
-  const double resident = isPiped ? 1 : residentBlocks(registers, shared);
-  if (!feasible || registers > 250 || resident < 1 || code > kMaxCode)
+  double resident = isPiped ? 1 : residentBlocks(registers, shared);
+  result.isOversized = registers > 250 || resident < 1 || code > kMaxCode;
+  if (result.isOversized && !isPiped) {
+    // The assembler can spill anything but one instruction's sums.
+    const double unspilled = static_cast<double>(schedule.columns) / 2 + kFewestRegisters;
+    resident = std::min(1.0, residentBlocks(std::min(registers, unspilled), shared));
+  }
+  if (!feasible || resident < 1 || code > kMaxStoredCode)
     return result;
   // The estimate of a direct kernel's registers is too rough to hold the assembler to, unless
   // they are mostly rows that it holds.

@@ -56,6 +56,16 @@ def test_stale_entries_are_reported_and_skipped(tuning):
 TILE = "register [d1 2 by 1, d0 2 by 8, d1 16 by 8] depth [d2 4 by 1, d2 2 by 4]"
 THREADS = "lane [d1 4 by 2, d0 8 by 1] warp [d0 4 by 16] serial [d2 rest by 8]"
 STAGED = f"{TILE} {THREADS} grid [d1 rest by 128, d0 rest by 64]"
+# 512 threads have 128 registers each, and one instruction's sums would take them all.
+WIDE = (
+    "register [d1 2 by 1, d0 2 by 8, d1 32 by 8] depth [d2 4 by 1, d2 2 by 4]"
+    " lane [d1 4 by 2, d0 8 by 1] warp [d0 4 by 16, d0 4 by 64] serial [d2 rest by 8]"
+    " grid [d1 rest by 256, d0 rest by 256]"
+)
+# 1,024 threads have 64 registers each, and hold 128 elements.
+SPILLING = (
+    "register [d1 128 by 8] lane [d1 8 by 1, d0 4 by 1] warp [d0 32 by 4] grid [d0 rest by 128]"
+)
 SPREAD = "lane [d1 32 by 1] grid [d1 rest by 32, d0 rest by 1]"
 
 
@@ -63,6 +73,8 @@ SPREAD = "lane [d1 32 by 1] grid [d1 rest by 32, d0 rest by 1]"
     ("rows", "body", "schedule", "reason"),
     [
         (512, "linear(x, x)", f"staged columns 128 residency 1 {STAGED}", None),
+        (512, "linear(x, x)", f"staged columns 256 {WIDE}", "does not fit the GPU"),
+        (2**10, "softmax(x, dim=1)", f"direct {SPILLING}", None),
         (2**10, "sum(x, dim=1)", f"cut 0 direct {SPREAD}", None),
         (2**20, "sum(x, dim=1)", f"cut 0 direct {SPREAD}", "take too much memory"),
         (2**27, "relu(x)", "direct lane [d0 32 by 1] grid [d0 rest by 32]", "does not fit the GPU"),
