@@ -30,10 +30,9 @@ Estimator::Estimator(const Workload &work, fuse::Schedule &schedule)
       holed |= AxisMask{1} << digit.axis;
   }
   tabulate();
-  holdsRows =
-      ranks > 1 || (!work.product && size(work.all, kRolled) == 1 && schedule.relayout == 0 &&
-                    size(work.broadcast, levels(Level::Warp)) > 1 &&
-                    size(work.broadcast, kThread) >= kFewestHeld);
+  holdsRows = ranks > 1 || (!work.product && size(work.broadcast, kRolled) == 1 &&
+                            size(work.broadcast, levels(Level::Warp)) > 1 &&
+                            size(work.broadcast, kThread) >= kFewestHeld);
 }
 
 void Estimator::tabulate() {

@@ -86,7 +86,7 @@ private:
   }
 
   /// Fails unless the cluster's blocks cover all that is left of the rows. They take turns along a
-  /// row, so that only a thread's last element can lie past its end, and the others need no test.
+  /// row, so that only a thread's last vector can lie past its end, and the others need no test.
   bool addCluster(Digits &blocks, Digits &registers) {
     int64_t room = work.target.ranks;
     for (unsigned axis : space.order) {
