@@ -22,9 +22,11 @@ constexpr double kFirstTemperature = 0.05, kLastTemperature = 0.003;
 constexpr size_t kStarts = 4;
 /// Each further round of search needs the best to lie this many more cycles above the floor.
 constexpr double kGapForRound = 200 * kCyclesPerMicrosecond;
-/// Without tensor cores a round is far shorter, and this share of the floor is enough.
-constexpr double kShareForRound = 0.05;
 constexpr int kMaxRounds = 10;
+/// Without tensor cores a round is far shorter, and this share of the floor is enough. After a few
+/// of those, what is left to find are the model's errors.
+constexpr double kShareForRound = 0.05;
+constexpr int kMaxShortRounds = 5;
 /// A space is given up if its best seed, or its best at half time, is this much slower than the
 /// best.
 constexpr double kHopelessSeed = 2.5, kHopeless = 1.12, kRoomy = 2;
@@ -208,10 +210,10 @@ SmallVector<Candidate, 0> search(const Workload &work, const Cut *cut, double to
     searched.emplace_back(space, &starts, steps, floor);
   }
   // Where much is still to gain, the spaces are searched again from what they gave.
-  for (int round = 1; round < kMaxRounds; ++round)
+  const bool isShort = spaces.size() == 1;
+  for (int round = 1; round < (isShort ? kMaxShortRounds : kMaxRounds); ++round)
     for (auto [space, starts, steps, floor] : searched) {
-      const double gap =
-          spaces.size() > 1 ? kGapForRound : kShareForRound * floor + 4 * kLaunchCycles;
+      const double gap = isShort ? kShareForRound * floor + 4 * kLaunchCycles : kGapForRound;
       if (annealer.toBeat - floor > round * std::min(gap, kGapForRound))
         annealer.run(*space, *starts, steps, floor);
     }
