@@ -102,12 +102,9 @@ void addProducts(ArrayRef<Row> rows, int64_t length, int64_t step, Sum *sums) {
   }
 }
 
-/// PyTorch's formula in float32, which cancels for negative operands. An `erf` near -1 that happens
-/// to lie close to a float still errs by one typical rounding.
+/// PyTorch's formula in float32, which cancels for negative operands.
 double geluInFloat32(const double *x) {
-  const double exact = std::erf(x[0] / std::numbers::sqrt2), error = roundToF32(exact) - exact;
-  const double typical = exact < -0.5 ? std::min(0x1p-24 / std::sqrt(12.0), 1 + exact) : 0;
-  return x[0] * 0.5 * (1 + exact + std::copysign(std::max(std::abs(error), typical), error));
+  return x[0] * 0.5 * (1 + roundToF32(std::erf(x[0] / std::numbers::sqrt2)));
 }
 
 /// Rounds to 16 bits. A value that float32's errors could push over a tie goes to the far side,
