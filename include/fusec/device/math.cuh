@@ -208,12 +208,12 @@ __device__ inline float mishCoarse(float x) { return mishOfExp(x, expCoarse(fmin
 
 __device__ inline float mishExact(float x) { return x * tanhf(log1pExpExact(x)); }
 
-// 2^p is the normal distribution's tail beyond |x|, with p a minimax fit.
+// 2^p is the normal distribution's tail beyond |x|, with p a minimax fit up to 4.5.
 __device__ inline float gelu(float x) {
   const float a = fabsf(x);
-  float p = fmaf(fmaf(-8e-7f, a, 3.86545835e-5f), a, -7.76077504e-4f);
-  p = fmaf(fmaf(p, a, 8.04912858e-3f), a, -5.33079281e-2f);
-  p = fmaf(fmaf(fmaf(p, a, -0.45888412f), a, -1.15115404f), a, -0.999998808f);
+  float p = fmaf(fmaf(-6.18872491e-7f, a, 9.78163553e-6f), a, -2.69737375e-5f);
+  p = fmaf(fmaf(fmaf(p, a, -5.79418091e-4f), a, 7.73966499e-3f), a, -5.30533046e-2f);
+  p = fmaf(fmaf(fmaf(p, a, -0.458984405f), a, -1.15113926f), a, -0.999999166f);
   return x * fabsf((x > 0 ? 1.f : 0.f) - exp2Approx(p));
 }
 
