@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from operator import methodcaller
-from typing import Any, NamedTuple
+from typing import Any
 
 from fusec import _native
 from fusec._libraries import Outline
@@ -31,50 +31,34 @@ _MOST_CALLERS = 64
 _export = methodcaller("__dlpack__")
 _Tracer = jax.core.Tracer
 
-
-class _Array(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: Any
-    device: Any
-    """None under a transformation, where JAX has yet to choose."""
+# An array's abstract value and its sharding, which are quick to read and to hash. Under a
+# transformation it has no sharding, since JAX has yet to choose.
+_Array = tuple[Any, Any]
 
 
 class JaxCalls:
     def __init__(self, kernel: _native.Kernel, by_value: Mapping[str, bool]) -> None:
         """`by_value` says of each parameter, by name and in order, whether it is a number."""
         self.by_value = by_value
-        self.program = lru_cache(_MOST_PROGRAMS)(partial(_Program, kernel))
-        self.placed: dict[tuple[Any, ...], _Program] = {}
-        """By the types and shardings of arrays that all have one, which are quick to read."""
+        self.program = lru_cache(_MOST_PROGRAMS)(partial(_Program, kernel, by_value))
 
     def call(
         self, arguments: Sequence[Any], seed: int | None
     ) -> tuple[_native.Plan, tuple[Any, ...]]:
         """The plan that it used, and the results."""
-        arrays, numbers, key = [], [], list[Any]()
+        arrays, numbers, described, is_placed = [], [], list[_Array](), False
         for (name, by_value), argument in zip(self.by_value.items(), arguments, strict=True):
             if by_value:
                 numbers.append(_number(name, argument))
+                continue
+            arrays.append(argument)
+            if isinstance(argument, _Tracer):
+                described.append((argument.aval, None))
             else:
-                arrays.append(argument)
-                if not isinstance(argument, _Tracer):
-                    key += argument.aval, argument.sharding
-        program = self.placed.get(tuple(key))
-        if program is None:
-            program = self._program_for(arguments)
-            if arrays and len(key) == 2 * len(arrays):
-                if len(self.placed) >= _MOST_PROGRAMS:
-                    self.placed.clear()
-                self.placed[tuple(key)] = program
+                described.append((argument.aval, argument.sharding))
+                is_placed = True
+        program = self.program(None if is_placed else _default_device(), *described)
         return program.plan, program.run(arrays, numbers, seed)
-
-    def _program_for(self, arguments: Sequence[Any]) -> _Program:
-        described = tuple(
-            None if by_value else _Array(argument.shape, argument.dtype, _device(name, argument))
-            for (name, by_value), argument in zip(self.by_value.items(), arguments, strict=True)
-        )
-        device = next((each.device for each in described if each and each.device), None)
-        return self.program(described, device or _default_device())
 
 
 def _number(name: str, value: Any) -> float:
@@ -88,10 +72,8 @@ def _number(name: str, value: Any) -> float:
     return float(value)
 
 
-def _device(name: str, array: Any) -> Any:
-    if isinstance(array, _Tracer):
-        return None
-    device, *others = array.devices()
+def _device(name: str, sharding: Any) -> Any:
+    device, *others = sharding.device_set
     if others:
         raise ArgumentError(f"'{name}' is on {1 + len(others)} devices; expected one")
     return device
@@ -107,26 +89,28 @@ def _gpu(device: Any) -> int | None:
 
 
 class _Program:
-    """A kernel for arrays of given shapes and types. None stands for a number."""
+    """A kernel for arrays of given shapes and types. `default` is its device if they have none."""
 
     def __init__(
-        self, kernel: _native.Kernel, parameters: tuple[_Array | None, ...], device: Any
+        self, kernel: _native.Kernel, by_value: Mapping[str, bool], default: Any, *arrays: _Array
     ) -> None:
-        outlines = [
-            Outline.of(each.shape, str(each.dtype), _gpu(each.device or device)) if each else 1.0
-            for each in parameters
-        ]
-        params = _native.view(outlines, None)
+        named = dict(zip((name for name in by_value if not by_value[name]), arrays, strict=True))
+        devices = {name: _device(name, where) for name, (_, where) in named.items() if where}
+        device = next(iter(devices.values()), default)
+        outlines = {
+            name: Outline.of(aval.shape, str(aval.dtype), _gpu(devices.get(name, device)))
+            for name, (aval, _) in named.items()
+        }
+        params = _native.view([outlines.get(name, 1.0) for name in by_value], None)
         self.plan, results, self.gpu, self.seeded = _native.plan(kernel, params)
-        self.parameters = parameters
+        self.by_value = [*by_value.values()]
         self.results = [jax.ShapeDtypeStruct(shape, dtype) for shape, _, dtype in results]
         out = _native.view(
             [Outline.of(shape, dtype, self.gpu) for shape, _, dtype in results], None
         )
         size = _native.workspace_bytes(self.plan, params, out)
         self.workspace = [jax.ShapeDtypeStruct((size,), "uint8")] if size else []
-        is_placed = any(each and each.device for each in parameters)
-        self.sharding = jax.sharding.SingleDeviceSharding(device) if is_placed else None
+        self.sharding = jax.sharding.SingleDeviceSharding(device) if devices else None
         self.callers: deque[_Caller] = deque(maxlen=_MOST_CALLERS)
         self.lock = threading.Lock()
 
@@ -187,7 +171,7 @@ class _Caller:
         program, arrays, numbers = self.program, iter(buffers), iter(self.numbers)
         results, workspace = outputs
         try:
-            arguments = [next(arrays if each else numbers) for each in program.parameters]
+            arguments = [next(numbers if each else arrays) for each in program.by_value]
             _native.launch(
                 program.plan,
                 _native.view(arguments, _export),
