@@ -7,14 +7,23 @@ namespace fusec::lowering {
 static Sweep sweepOf(Thread &thread, const MatrixLayout &matrix, const StageLayout &stage,
                      bool ahead) {
   const Variables &variables = thread.variables;
+  const LoopGraph &graph = variables.graph;
   const Node &operand = *matrix.columns.node;
   const auto directions = llvm::map_to_vector(
       stage.directions, [](const StageLayout::Direction &direction) { return direction.variable; });
   int64_t loads = variables.fixedTotal(matrix.pair);
+  const Node *largest = nullptr;
   LoopGraph::walk(operand, [&](const Node &node) {
-    loads *= std::max<int64_t>(static_cast<int64_t>(variables.graph.points(setOf(node.folded))), 1);
+    loads *= std::max<int64_t>(static_cast<int64_t>(graph.points(setOf(node.folded))), 1);
+    if (node.kind == Node::Kind::Load &&
+        (!largest || graph.points(node.axes) > graph.points(largest->axes)))
+      largest = &node;
   });
-  return {thread, Footprint::byStep(variables.indicesOf(operand, stage.placement), directions), 1,
+  // Adjacent threads go along the largest input, also where it lies under a window.
+  SmallVector<AffineExpr> indices = variables.indicesOf(operand, stage.placement);
+  if (largest)
+    indices.append(variables.indicesOf(*largest, stage.placement));
+  return {thread, Footprint::byStep(indices, directions), 1,
           ahead ? stage.slots : maxStaged(loads)};
 }
 

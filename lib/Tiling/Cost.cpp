@@ -275,10 +275,8 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
     return;
 
   const auto bytes = static_cast<double>(stream.elementBytes);
-  // Passes store at different times, so they lengthen no run. Kernels that fold windows as they
-  // stage them read far more than they write, and were not seen to suffer from that.
-  const LevelMask together = work.prologue != 0 ? kBlock | levels(Level::Pass) : kBlock;
-  const double run = static_cast<double>(spread.run(together)) * bytes;
+  // Passes store at different times, so they lengthen no run.
+  const double run = static_cast<double>(spread.run(kBlock)) * bytes;
   const double stored = std::min(static_cast<double>(spread.run(mask, width)), 128.0) * bytes;
   memoryBytes +=
       stream.bytes * copies *
