@@ -208,12 +208,14 @@ __device__ inline float mishCoarse(float x) { return mishOfExp(x, expCoarse(fmin
 
 __device__ inline float mishExact(float x) { return x * tanhf(log1pExpExact(x)); }
 
-// 2^p is the normal distribution's tail beyond |x|, with p a minimax fit up to 4.5.
+// 2^p is the normal distribution's tail beyond |x|, with p a minimax fit. It holds up to 5.55,
+// past which PyTorch's float32 result is 0.
 __device__ inline float gelu(float x) {
   const float a = fabsf(x);
-  float p = fmaf(fmaf(-6.18872491e-7f, a, 9.78163553e-6f), a, -2.69737375e-5f);
-  p = fmaf(fmaf(fmaf(p, a, -5.79418091e-4f), a, 7.73966499e-3f), a, -5.30533046e-2f);
-  p = fmaf(fmaf(fmaf(p, a, -0.458984405f), a, -1.15113926f), a, -0.999999166f);
+  float p = fmaf(fmaf(-1.71428205e-8f, a, 5.45543571e-7f), a, -7.44190447e-6f);
+  p = fmaf(fmaf(fmaf(p, a, 5.47988529e-5f), a, -2.00556489e-4f), a, -1.7549246e-4f);
+  p = fmaf(fmaf(p, a, 7.17894174e-3f), a, -5.26136234e-2f);
+  p = fmaf(fmaf(fmaf(p, a, -0.459157228f), a, -1.15111315f), a, -0.999999821f);
   return x * fabsf((x > 0 ? 1.f : 0.f) - exp2Approx(p));
 }
 
