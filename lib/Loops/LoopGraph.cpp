@@ -395,6 +395,12 @@ double LoopGraph::points(const IndexSet &set) const {
   return product;
 }
 
+double LoopGraph::bytesReached(Value tensor, const IndexSet &set) const {
+  const auto type = fuse::typeOf(tensor);
+  return static_cast<double>(type.getElementBytes()) *
+         std::min(static_cast<double>(program().getUsual(type.getNumElements())), points(set));
+}
+
 ProgramOp LoopGraph::program() const {
   return Value(stores.front().value).getParentRegion()->getParentOfType<ProgramOp>();
 }

@@ -124,6 +124,8 @@ public:
   int64_t usualExtent(unsigned axis) const { return program().getUsual(axes[axis].extent); }
   /// The product of the usual extents.
   double points(const IndexSet &set) const;
+  /// The usual bytes of `tensor` that an access reaches, if it varies with the axes `set`.
+  double bytesReached(mlir::Value tensor, const IndexSet &set) const;
   fuse::ProgramOp program() const;
 
   /// Calls `visit` on `root` and each node below it, once.

@@ -12,14 +12,14 @@ static Sweep sweepOf(Thread &thread, const MatrixLayout &matrix, const StageLayo
   const auto directions = llvm::map_to_vector(
       stage.directions, [](const StageLayout::Direction &direction) { return direction.variable; });
   int64_t loads = variables.fixedTotal(matrix.pair);
+  auto bytesOf = [&](const Node &load) { return graph.bytesReached(load.value, load.axes); };
   const Node *largest = nullptr;
   LoopGraph::walk(operand, [&](const Node &node) {
     loads *= std::max<int64_t>(static_cast<int64_t>(graph.points(setOf(node.folded))), 1);
-    if (node.kind == Node::Kind::Load &&
-        (!largest || graph.points(node.axes) > graph.points(largest->axes)))
+    if (node.kind == Node::Kind::Load && (!largest || bytesOf(node) > bytesOf(*largest)))
       largest = &node;
   });
-  // Adjacent threads go along the largest input, also where it lies under a window.
+  // The last indices decide the order, so that adjacent threads go along the largest input.
   SmallVector<AffineExpr> indices = variables.indicesOf(operand, stage.placement);
   if (largest)
     indices.append(variables.indicesOf(*largest, stage.placement));

@@ -50,9 +50,7 @@ static Stream streamOf(const LoopGraph &graph, const Access &access, Value tenso
       }
       point[axis] = 0;
     }
-  auto elements = graph.program().getUsual(fuse::typeOf(tensor).getNumElements());
-  stream.bytes = static_cast<double>(stream.elementBytes) *
-                 std::min(static_cast<double>(elements), graph.points(setOf(position)));
+  stream.bytes = graph.bytesReached(tensor, setOf(position));
   stream.padded = llvm::any_of(access, [&](const Bound &bound) {
     return !fuse::isWithin(bound.index, bound.size, extents);
   });

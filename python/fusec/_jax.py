@@ -103,7 +103,7 @@ class _Program:
         }
         params = _native.view([outlines.get(name, 1.0) for name in by_value], None)
         self.plan, results, self.gpu, self.seeded = _native.plan(kernel, params)
-        self.by_value = [*by_value.values()]
+        self.are_numbers = [*by_value.values()]
         self.results = [jax.ShapeDtypeStruct(shape, dtype) for shape, _, dtype in results]
         out = _native.view(
             [Outline.of(shape, dtype, self.gpu) for shape, _, dtype in results], None
@@ -171,7 +171,7 @@ class _Caller:
         program, arrays, numbers = self.program, iter(buffers), iter(self.numbers)
         results, workspace = outputs
         try:
-            arguments = [next(numbers if each else arrays) for each in program.by_value]
+            arguments = [next(numbers if each else arrays) for each in program.are_numbers]
             _native.launch(
                 program.plan,
                 _native.view(arguments, _export),
