@@ -280,7 +280,8 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
   const double stored = std::min(static_cast<double>(spread.run(mask, width)), 128.0) * bytes;
   memoryBytes +=
       stream.bytes * copies *
-      (runShare(schedule.loop == MainLoop::Staged ? kWriteRunBytes : kDirectRunBytes, run) +
+      (runShare(schedule.loop == MainLoop::Staged && !streams ? kWriteRunBytes : kDirectRunBytes,
+                run) +
        kStoreRunBytes / stored + (isDirect ? 0 : kRaggedShare * ragged));
   // A sector that several blocks write in parts may reach memory in parts.
   const LevelMask life = kBlock | kRolled;

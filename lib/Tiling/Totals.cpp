@@ -88,7 +88,7 @@ Estimate Estimator::total(double registers) {
   result.partials = work.summary ? size(work.steps[*work.summary].folded, ~kBlock)
                                  : size(~work.stored, levels(Level::Grid));
   // Memory serves a narrow front of addresses best, which takes threads that each store little.
-  if (schedule.loop == MainLoop::Direct)
+  if (streams)
     memoryBytes *=
         1 + kFrontShare * std::log2(std::max(1.0, size(work.stored, kThread | kRolled) / 16));
 
