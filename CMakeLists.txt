@@ -18,9 +18,15 @@ list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(StaticMLIR)
 include(FusecTargets)
 
+# The static library is preferred, but conda-forge has only the shared one.
+foreach(Boost_USE_STATIC_LIBS IN ITEMS ON OFF)
+  find_package(Boost QUIET CONFIG COMPONENTS context)
+endforeach()
+
 add_subdirectory(dialects)
 add_subdirectory(lib)
 add_subdirectory(tools)
+fusec_reuse_header(fusec-tool FusecPrecompiledSupport)
 include(Install)
 add_subdirectory(python)
 if(FUSEC_BUILD_TESTS)

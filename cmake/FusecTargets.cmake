@@ -12,11 +12,26 @@ target_compile_options(FusecOptions INTERFACE
 target_link_options(FusecOptions INTERFACE -Wl,--gc-sections)
 target_link_libraries(FusecOptions INTERFACE LLVMSupport)
 
-# One precompiled header serves every target that includes MLIR.
+# fusec_precompiled_header(Name header) makes one that many targets can share.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/Precompiled.cpp CONTENT "")
-add_library(FusecPrecompiled OBJECT ${PROJECT_BINARY_DIR}/generated/Precompiled.cpp)
-target_link_libraries(FusecPrecompiled PRIVATE FusecOptions)
-target_precompile_headers(FusecPrecompiled PRIVATE ${PROJECT_SOURCE_DIR}/cmake/Precompiled.h)
+function(fusec_precompiled_header name header)
+  add_library(${name} OBJECT ${PROJECT_BINARY_DIR}/generated/Precompiled.cpp)
+  target_link_libraries(${name} PRIVATE FusecOptions)
+  target_precompile_headers(${name} PRIVATE ${header})
+endfunction()
+
+fusec_precompiled_header(FusecPrecompiled ${PROJECT_SOURCE_DIR}/cmake/Precompiled.h)
+fusec_precompiled_header(FusecPrecompiledSupport ${PROJECT_SOURCE_DIR}/cmake/PrecompiledSupport.h)
+
+# fusec_reuse_header(target Name) gives a target such a header.
+function(fusec_reuse_header target name)
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL "EXECUTABLE")
+    # The header was built as PIC, and is refused under PIE.
+    target_compile_options(${target} PRIVATE -fPIC)
+  endif()
+  target_precompile_headers(${target} REUSE_FROM ${name})
+endfunction()
 
 # fusec_library(Name [MLIR] [LINK library...]) builds the folder's .cpp files. MLIR marks a
 # library whose sources include MLIR headers.
@@ -26,7 +41,10 @@ function(fusec_library name)
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC FusecOptions ${ARG_LINK})
   if(ARG_MLIR)
-    target_precompile_headers(${name} REUSE_FROM FusecPrecompiled)
+    fusec_reuse_header(${name} FusecPrecompiled)
+  elseif(CMAKE_BUILD_TYPE STREQUAL "Release")
+    # A debug build optimises some of these files, which an unoptimised header would not suit.
+    fusec_reuse_header(${name} FusecPrecompiledSupport)
   endif()
 endfunction()
 

@@ -18,8 +18,11 @@ cuda_wheels='cuda-toolkit[cccl,crt,cudart,nvcc,nvrtc,nvvm]==13.0.2'
 # The oldest toolkit that fusec accepts: its NVRTC, and the headers that a launcher includes.
 oldest_cuda_wheels=(nvidia-cuda-{nvcc,nvrtc,runtime}-cu12==12.1.105)
 
+nanobind='nanobind>=3.1,<4'
+
 conda_prefix=$PWD/build/conda
 venv=$PWD/build/venv
+newest_venv=$PWD/build/venv-newest
 
 say() { printf '==> %s\n' "$*"; }
 
@@ -60,23 +63,28 @@ use_debian_toolchain() {
   PATH=/usr/lib/llvm-22/bin:$PATH
 }
 
+# conda_install folder package...
+conda_install() {
+  local stamp=$1/packages.txt conda
+  [[ $(cat "$stamp" 2>/dev/null) != "${*:2}" ]] || return 0
+  conda=$(type -P micromamba mamba conda | head -n 1) || true
+  [[ $conda ]] || fail "there is no micromamba, mamba or conda to get these from conda-forge:" \
+    "${*:2}. Install one of those, and run this again."
+  say "Will install from conda-forge into ${1#"$PWD"/}: ${*:2}"
+  "$conda" create -q -y -p "$1" --override-channels -c conda-forge "${@:2}"
+  echo "${*:2}" >"$stamp"
+}
+
 use_conda_toolchain() {
-  local stamp=$conda_prefix/packages.txt conda
-  if [[ $(cat "$stamp" 2>/dev/null) != "${conda_packages[*]}" ]]; then
-    conda=$(type -P micromamba mamba conda | head -n 1) || true
-    [[ $conda ]] || fail "apt-get could not install LLVM and MLIR 22, and there is no micromamba," \
-      "mamba or conda to get them from conda-forge. Install one of those, and run this again."
-    say "Will install from conda-forge into build/conda: ${conda_packages[*]}"
-    "$conda" create -q -y -p "$conda_prefix" --override-channels -c conda-forge "${conda_packages[@]}"
-    echo "${conda_packages[*]}" >"$stamp"
-  fi
+  conda_install "$conda_prefix" "${conda_packages[@]}"
   PATH=$conda_prefix/bin:$PATH
   export CMAKE_PREFIX_PATH=$conda_prefix${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
 }
 
+# Compiling every module would take half of the time, and most are never imported.
 pip_install() {
   [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
-  "$venv/bin/pip" install -q --disable-pip-version-check "$@"
+  "$venv/bin/pip" install -q --disable-pip-version-check --no-compile "$@"
 }
 
 use_cuda() {
@@ -99,25 +107,37 @@ use_cuda() {
   PATH=$toolkit/bin:$PATH
 }
 
-# Puts the toolchain and nvcc on PATH.
+# Puts the toolchain and nvcc on PATH, and nanobind where CMake looks for it.
 set_up() {
   mkdir -p build
   if [[ -e $conda_prefix/packages.txt ]] || ! use_debian_toolchain; then
     use_conda_toolchain
   fi
   use_cuda
+  local bindings=("$venv"/lib/python3*/site-packages/nanobind)
+  if [[ ! -d ${bindings[0]} ]]; then
+    say "Will install with pip into build/venv: $nanobind"
+    pip_install "$nanobind"
+    # A build folder that was configured without it has left the Python package out.
+    [[ ! -e build/CMakeCache.txt ]] || touch build/CMakeCache.txt
+  fi
+}
+
+# install_pytorch folder requirements
+install_pytorch() {
+  cmp -s "$2" "$1/requirements.txt" && return
+  say "Will install with pip into ${1#"$PWD"/}, about 5 GB: $(grep -v '^#' "$2" | xargs)"
+  venv=$1 pip_install -r "$2"
+  cp "$2" "$1/requirements.txt"
 }
 
 # Puts a Python with PyTorch, pytest and the linters on PATH.
 set_up_python() {
-  if ! cmp -s scripts/requirements.txt "$venv/requirements.txt"; then
-    say "Will install with pip into build/venv, about 5 GB:" \
-      "$(grep -v '^#' scripts/requirements.txt | xargs)"
-    pip_install -r scripts/requirements.txt
-    cp scripts/requirements.txt "$venv/requirements.txt"
-  fi
+  install_pytorch "$venv" scripts/requirements.txt
   PATH=$venv/bin:$PATH
 }
+
+set_up_newest_pytorch() { install_pytorch "$newest_venv" scripts/requirements-newest.txt; }
 
 # Puts the oldest toolkit where the tests look for it. NVIDIA has its wheels only for x86-64.
 set_up_oldest_cuda() {

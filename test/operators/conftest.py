@@ -1,11 +1,22 @@
+from contextlib import closing
+
 import pytest
+import torch
+from batch import Batch
 from samples import Runner
+
+
+@pytest.fixture(autouse=True)
+def seed_only_the_cpu(monkeypatch):
+    """PyTorch seeds each sample, and for each idle accelerator it then formats a traceback."""
+    monkeypatch.setattr(torch, "manual_seed", torch.default_generator.manual_seed)
 
 
 @pytest.fixture
 def runner(fusec, tmp_path, request):
     option = request.config.getoption
-    return Runner(fusec, tmp_path, option("device"), option("share"))
+    with closing(Batch(fusec, tmp_path)) as batch:
+        yield Runner(fusec, tmp_path, option("device"), option("share"), batch)
 
 
 @pytest.fixture

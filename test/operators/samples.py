@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from batch import Batch
 from torch import Tensor
 
 from bench.accuracy import PRECISIONS, judge
@@ -102,6 +103,7 @@ class Runner:
     device: str
     share: float
     """Of the samples that run on `device`. Ten times as many compile; all are interpreted."""
+    batch: Batch
 
     def call(self, sample, *arguments):
         done = subprocess.run(
@@ -112,6 +114,10 @@ class Runner:
             text=True,
             check=False,
         )
+        return self.output(sample, done)
+
+    @staticmethod
+    def output(sample, done):
         if done.returncode == 1 and not re.search("internal|check against", done.stderr):
             raise RefusedError(done.stderr)
         assert done.returncode == 0, f"{sample}\n{done.stdout}{done.stderr}"
@@ -122,6 +128,8 @@ class Runner:
         words = []
         for name, tensor in sample.tensors.items():
             plain = tensor if tensor.dtype in (torch.float16, *INTEGERS) else tensor.float()
+            # The file system would write an old file out before it overwrites it.
+            (self.folder / f"{name}.npy").unlink(missing_ok=True)
             np.save(self.folder / f"{name}.npy", plain.detach().numpy())
             words.append(f"{name}={name}.npy")
         files = [f"out{index}.npy" for index in range(count)]
@@ -131,7 +139,11 @@ class Runner:
             words += ["--save", f"{name}={files[-1]}"]
         for file in files:
             (self.folder / file).unlink(missing_ok=True)
-        report = self.call(sample, "run", "-", *words, "--device", device, *options)
+        words += ["--device", device, *options]
+        if device == "reference":
+            report = self.output(sample, self.batch.run(sample.spec, *words))
+        else:
+            report = self.call(sample, "run", "-", *words)
         still_open = re.findall(r"(\w+) = ", "".join(re.findall(r"(?m)^sizes: .*", report)))
         if set(still_open) != sample.open_names:
             raise RefusedError(f"only {still_open} stayed open")

@@ -1,6 +1,8 @@
 # Each folder becomes the program build/test/unit/<Folder>Tests, linked with the library of that
 # name. A folder that needs more has a CMakeLists.txt that calls fusec_unit_test itself.
 find_package(GTest REQUIRED)
+fusec_precompiled_header(FusecPrecompiledTests ${CMAKE_CURRENT_SOURCE_DIR}/Precompiled.h)
+target_link_libraries(FusecPrecompiledTests PRIVATE GTest::gmock)
 
 # fusec_unit_test(Folder [MLIR] [LINK library...]) builds the folder's .cpp files. MLIR marks tests
 # that include MLIR headers.
@@ -13,9 +15,9 @@ function(fusec_unit_test folder)
   target_compile_definitions(${name} PRIVATE FUSEC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/unit)
   if(ARG_MLIR)
-    # The precompiled header was built as PIC, and is refused under PIE.
-    target_compile_options(${name} PRIVATE -fPIC)
-    target_precompile_headers(${name} REUSE_FROM FusecPrecompiled)
+    fusec_reuse_header(${name} FusecPrecompiled)
+  else()
+    fusec_reuse_header(${name} FusecPrecompiledTests)
   endif()
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
@@ -33,7 +35,7 @@ foreach(folder IN LISTS folders)
     set(library ${folder}Dialect)
   endif()
   get_target_property(precompiled ${library} PRECOMPILE_HEADERS_REUSE_FROM)
-  if(precompiled)
+  if(precompiled STREQUAL "FusecPrecompiled")
     fusec_unit_test(${folder} MLIR LINK ${library})
   else()
     fusec_unit_test(${folder} LINK ${library})

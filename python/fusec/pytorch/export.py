@@ -58,8 +58,9 @@ def export_spec(
     taken = [node for node in traced.inputs if is_real(node) or literal(value_of(node).dtype)]
     nodes = [*taken, *traced.group.parameters]
     tensors = {node: id(traced.arguments[node.name]) for node in nodes}
-    order = sorted(tensors, key=lambda node: [*names, tensors[node]].index(tensors[node]))
-    state = {place: node for place, node in enumerate(order) if node not in traced.inputs}
+    places, passed = {key: place for place, key in enumerate(names)}, set(traced.inputs)
+    order = sorted(tensors, key=lambda node: places.get(tensors[node], len(places)))
+    state = {place: node for place, node in enumerate(order) if node not in passed}
     spec = write_spec(
         traced.group,
         example_bindings(traced.graph),

@@ -13,6 +13,7 @@ target_compile_definitions(ThreadedCode PRIVATE FUSEC_VERSION="${PROJECT_VERSION
 set_target_properties(ThreadedCode PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
   EXPORT_COMPILE_COMMANDS OFF)
 target_link_libraries(JitTests PRIVATE ThreadedCode)
+set_target_properties(JitTests PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 
 if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize=address")
   target_compile_options(ThreadedCode PUBLIC -fsanitize=thread -O1 -g1)
