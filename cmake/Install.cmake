@@ -17,3 +17,7 @@ write_basic_package_version_file(fusecConfigVersion.cmake COMPATIBILITY SameMino
 install(EXPORT fusecTargets NAMESPACE fusec:: DESTINATION ${package} COMPONENT development)
 install(FILES cmake/fusecConfig.cmake ${PROJECT_BINARY_DIR}/fusecConfigVersion.cmake
   DESTINATION ${package} COMPONENT development)
+
+# With -Dfusec_DIR, the build folder serves as a package too.
+export(EXPORT fusecTargets NAMESPACE fusec:: FILE fusecTargets.cmake)
+configure_file(cmake/fusecConfig.cmake fusecConfig.cmake COPYONLY)

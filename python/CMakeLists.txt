@@ -12,26 +12,35 @@ else()
   set(program fusec-tool)
 endif()
 
+# Plain `python3` is also the one that scripts/test runs.
+set(Python_FIND_UNVERSIONED_NAMES FIRST)
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
-if(NOT Python_FOUND)
-  if(SKBUILD)
-    message(FATAL_ERROR "The Python package needs the headers of Python 3.11 or later")
+if(Python_FOUND)
+  file(GLOB by_scripts ${PROJECT_SOURCE_DIR}/../build/venv/lib/python3*/site-packages)
+  find_package(nanobind 3.1 CONFIG QUIET HINTS ${Python_SITELIB} ${by_scripts})
+endif()
+if(NOT nanobind_FOUND)
+  set(needs "needs the headers of Python 3.11 or later, and nanobind 3.1 or later")
+  if(PROJECT_IS_TOP_LEVEL OR SKBUILD)
+    message(FATAL_ERROR "The Python package ${needs}")
   endif()
-  message(STATUS "Leaving out the Python package, which needs the headers of Python 3.11 or later")
+  message(STATUS "Leaving out the Python package, which ${needs}")
   return()
 endif()
 
+# nanobind uses the stable ABI if this exists. On Linux it links nothing, and CMake 3.25 lacks it.
+add_library(Python::SABIModule INTERFACE IMPORTED)
+
 set(package ${PROJECT_BINARY_DIR}/fusec)
-Python_add_library(fusec-python MODULE native/Module.cpp native/Tensors.cpp)
+file(GLOB binding CONFIGURE_DEPENDS native/*)
+nanobind_add_module(fusec-python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fusec
+  ${binding})
 target_compile_features(fusec-python PRIVATE cxx_std_20)
-target_compile_definitions(fusec-python PRIVATE Py_LIMITED_API=0x030b0000)
 target_compile_options(fusec-python PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(fusec-python PRIVATE fusec::fusec)
 set_target_properties(fusec-python PROPERTIES
   OUTPUT_NAME _native
-  SUFFIX .abi3.so
   LIBRARY_OUTPUT_DIRECTORY ${package}
-  CXX_VISIBILITY_PRESET hidden
   INSTALL_RPATH $ORIGIN/lib)
 
 set(wheel_only COMPONENT python EXCLUDE_FROM_ALL)
@@ -44,6 +53,10 @@ endif()
 install(TARGETS fusec LIBRARY DESTINATION fusec/lib ${wheel_only})
 install(TARGETS ${program} RUNTIME DESTINATION fusec/bin ${wheel_only})
 add_dependencies(fusec-python ${program})
+
+if(Python_VERSION VERSION_LESS 3.12 AND NOT SKBUILD)
+  include(LaterPythons)
+endif()
 
 # The sources are linked, so that an edit needs no build.
 file(MAKE_DIRECTORY ${package})

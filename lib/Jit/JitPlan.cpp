@@ -62,7 +62,7 @@ Error JitPlan::view(ArrayRef<DLTensor> params, ArrayRef<DLTensor> results, Views
           TensorView::create(slots[views.size()], tensor, compiled->placement);
       if (!view)
         return view.takeError();
-      views.push_back(*view);
+      views.push_back(std::move(*view));
     }
   }
   return Error::success();

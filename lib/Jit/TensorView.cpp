@@ -86,6 +86,11 @@ Expected<TensorView> TensorView::create(const Slot &slot, const DLTensor &tensor
 
   int64_t element = bytesOf(port.element), low = 0, high = element;
   view.direct = view.address % element == 0;
+  if (view.strides == slot.strides) {
+    view.begin = view.address;
+    view.end = view.address + slot.bytes;
+    return view;
+  }
   for (auto [size, stride, wanted] : zip_equal(slot.shape, view.strides, slot.strides)) {
     stride = signedStride(stride, element);
     view.direct &= size == 1 || stride == wanted;

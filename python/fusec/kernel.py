@@ -50,6 +50,7 @@ class Plan:
         self.library = library
         self.results = [Layout(*result) for result in results]
         self.allocators = [library.allocator(result, self.gpu) for result in self.results]
+        self.only_allocator = self.allocators[0] if len(self.allocators) == 1 else None
         self._workspace = partial(library.workspace, self.gpu)
         self._stream = library.stream(self.gpu)
         self._has_device_seed = _native.has_device_seed(self.handle)
@@ -143,10 +144,11 @@ class Kernel:
             from fusec.pytorch import kernels
 
             return _returned(kernels.call(self, arguments, out, seed))
-        for position in self.mutated:
-            library.will_write(arguments[position], self.parameters[position])
-        for array in out:
-            library.will_write(array, "out")
+        if self.mutated or out:
+            for position in self.mutated:
+                library.will_write(arguments[position], self.parameters[position])
+            for array in out:
+                library.will_write(array, "out")
         if jax:
             self._latest, results = jax.call(arguments, seed)
             return _returned(results)
@@ -166,8 +168,8 @@ class Kernel:
             return result
         self._latest = plan.handle
         # The usual case, without the loop that would add a tenth to its time.
-        if not out and len(plan.allocators) == 1:
-            result = plan.allocators[0]()
+        if not out and (allocate := plan.only_allocator):
+            result = allocate()
             plan.launch(params, (result,), seed)
             return result
         results = out or tuple(map(operator.call, plan.allocators))

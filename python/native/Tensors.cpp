@@ -1,11 +1,14 @@
 #include "Tensors.h"
 
 #include <bit>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 namespace fusec::python {
 namespace {
 
 constexpr DLDevice kHost = {kDLCPU, 0};
+constexpr size_t kTypesKept = 8;
 
 /// The layout of DLPack 1.x's `DLManagedTensorVersioned`.
 struct VersionedTensor {
@@ -23,90 +26,95 @@ struct ExchangeApi {
   int (*view)(void *array, DLTensor *tensor);
 };
 
-DLTensor viewByExchange(PyObject *array) {
-  static PyObject *const kAttribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-  Object capsule = own(PyObject_GetAttr(reinterpret_cast<PyObject *>(Py_TYPE(array)), kAttribute));
-  const auto *api = static_cast<const ExchangeApi *>(
-      checked(PyCapsule_GetPointer(capsule.get(), "dlpack_exchange_api")));
+const ExchangeApi &exchangeApiOf(nb::handle type) {
+  const auto capsule = nb::cast<nb::capsule>(type.attr("__dlpack_c_exchange_api__"));
+  const auto *api = static_cast<const ExchangeApi *>(capsule.data("dlpack_exchange_api"));
   while (api && api->major != 1)
     api = api->previous;
   if (!api || !api->view)
-    raise(PyExc_BufferError, "the array's library has no version 1 of DLPack's exchange API");
+    throw nb::buffer_error("the array's library has no version 1 of DLPack's exchange API");
+  return *api;
+}
+
+DLTensor viewByExchange(nb::handle array) {
+  // DLPack lets a consumer keep each type's table. The type is kept too, so its address stays its
+  // own.
+  static std::vector<std::pair<nb::handle, const ExchangeApi *>> known;
+  const auto find = [&]() -> const ExchangeApi * {
+    for (const auto &[type, api] : known)
+      if (type.is(array.type()))
+        return api;
+    const ExchangeApi *api = &exchangeApiOf(array.type());
+    if (known.size() < kTypesKept)
+      known.emplace_back(array.type().inc_ref(), api);
+    return api;
+  };
   DLTensor tensor;
-  if (api->view(array, &tensor) != 0)
-    throw Raised();
+  if (find()->view(array.ptr(), &tensor) != 0)
+    throw nb::python_error();
   return tensor;
 }
 
 /// The capsule is not marked as used, so it frees its tensor when it goes.
-DLTensor viewCapsule(PyObject *capsule) {
-  if (PyCapsule_IsValid(capsule, "dltensor"))
-    return *static_cast<DLTensor *>(PyCapsule_GetPointer(capsule, "dltensor"));
-  const auto *versioned =
-      static_cast<VersionedTensor *>(checked(PyCapsule_GetPointer(capsule, "dltensor_versioned")));
+DLTensor viewCapsule(const nb::capsule &capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor"))
+    return *static_cast<DLTensor *>(capsule.data("dltensor"));
+  const auto *versioned = static_cast<VersionedTensor *>(capsule.data("dltensor_versioned"));
   if (versioned->major != 1)
-    raise(PyExc_BufferError, "the array's library does not speak version 1 of DLPack");
+    throw nb::buffer_error("the array's library does not speak version 1 of DLPack");
   return versioned->tensor;
 }
 
 } // namespace
 
-Tensors::Tensors(PyObject *arrays, PyObject *exporter) : items(own(PySequence_Tuple(arrays))) {
-  Py_ssize_t count = PyTuple_Size(items.get());
-  tensors.reserve(count);
-  if (exporter != Py_None)
-    capsules.reserve(count);
-  for (Py_ssize_t index = 0; index < count; ++index)
-    tensors.push_back(view(PyTuple_GetItem(items.get(), index), exporter));
+Tensors::Tensors(nb::handle arrays, Exporter exporter) : items(arrays) {
+  tensors.reserve(items.size());
+  if (exporter)
+    capsules.reserve(items.size());
+  for (nb::handle array : items)
+    tensors.push_back(view(array, exporter));
 }
 
-DLTensor Tensors::view(PyObject *array, PyObject *exporter) {
-  if (PyLong_Check(array) || PyFloat_Check(array))
+DLTensor Tensors::view(nb::handle array, Exporter exporter) {
+  if (nb::isinstance<nb::int_>(array) || nb::isinstance<nb::float_>(array))
     return viewNumber(array);
-  if (PyTuple_Check(array))
+  if (nb::isinstance<nb::tuple>(array))
     return viewOutline(array);
-  if (exporter == Py_None)
+  if (!exporter)
     return viewByExchange(array);
-  capsules.push_back(own(PyObject_CallFunctionObjArgs(exporter, array, nullptr)));
-  return viewCapsule(capsules.back().get());
+  return viewCapsule(capsules.emplace_back(nb::cast<nb::capsule>((*exporter)(array))));
 }
 
-DLTensor Tensors::viewNumber(PyObject *number) {
+DLTensor Tensors::viewNumber(nb::handle number) {
   // Tensors point into this, so it must not grow again.
   numbers.reserve(tensors.capacity());
   int64_t &value = numbers.emplace_back();
-  if (int overflow = 0; PyLong_Check(number)) {
-    value = PyLong_AsLongLongAndOverflow(number, &overflow);
-    if (overflow == 0)
-      return {.data = &value, .device = kHost, .dtype = {kDLInt, 64, 1}};
-  }
-  value = std::bit_cast<int64_t>(converted(PyFloat_AsDouble(number)));
+  if (nb::isinstance<nb::int_>(number) && nb::try_cast(number, value))
+    return {.data = &value, .device = kHost, .dtype = {kDLInt, 64, 1}};
+  value = std::bit_cast<int64_t>(static_cast<double>(nb::float_(number)));
   return {.data = &value, .device = kHost, .dtype = {kDLFloat, 64, 1}};
 }
 
-DLTensor Tensors::viewOutline(PyObject *outline) {
-  PyObject *sizes = nullptr, *gpu = nullptr;
-  DLTensor tensor{.device = kHost, .dtype = {.lanes = 1}};
-  parse(outline, "O!bbO", &PyTuple_Type, &sizes, &tensor.dtype.code, &tensor.dtype.bits, &gpu);
-  if (gpu != Py_None)
-    tensor.device = {kDLCUDA, static_cast<int32_t>(converted(PyLong_AsLong(gpu)))};
-  std::vector<int64_t> &shape = shapes.emplace_back();
-  for (; tensor.ndim < PyTuple_Size(sizes); ++tensor.ndim)
-    shape.push_back(converted(PyLong_AsLongLong(PyTuple_GetItem(sizes, tensor.ndim))));
-  tensor.shape = shape.data();
-  return tensor;
+DLTensor Tensors::viewOutline(nb::handle outline) {
+  auto [sizes, code, bits, gpu] =
+      nb::cast<std::tuple<std::vector<int64_t>, uint8_t, uint8_t, std::optional<int32_t>>>(outline);
+  std::vector<int64_t> &shape = shapes.emplace_back(std::move(sizes));
+  return {.device = gpu ? DLDevice{kDLCUDA, *gpu} : kHost,
+          .ndim = static_cast<int32_t>(shape.size()),
+          .dtype = {code, bits, 1},
+          .shape = shape.data()};
 }
 
-Object Tensors::key() const {
-  std::vector<int64_t> words;
-  words.reserve(10 * tensors.size());
+nb::bytes Tensors::key() const {
+  // The interpreter's lock guards it, and keeping it spares an allocation.
+  static std::vector<int64_t> words;
+  words.clear();
   for (const DLTensor &tensor : tensors) {
     words.insert(words.end(), {tensor.device.device_type, tensor.device.device_id,
                                tensor.dtype.code, tensor.dtype.bits, tensor.ndim});
     words.insert(words.end(), tensor.shape, tensor.shape + tensor.ndim);
   }
-  return own(PyBytes_FromStringAndSize(reinterpret_cast<const char *>(words.data()),
-                                       static_cast<Py_ssize_t>(words.size() * sizeof(int64_t))));
+  return nb::bytes(words.data(), words.size() * sizeof(int64_t));
 }
 
 DLDevice Tensors::device() const {

@@ -4,9 +4,11 @@ To spare a second build of the compiler, the wheel takes it from an installed co
 """
 
 import os
+import re
 import subprocess
 import sys
 import zipfile
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
 
@@ -25,8 +27,11 @@ def site(tmp_path_factory):
     offline = ["--no-index", "--no-deps"]
     execute(*PIP, "wheel", ROOT, "--no-build-isolation", *offline, *settings, "-w", folder)
     prefix.rename(folder / "moved")
-    (wheel,) = folder.glob("fusec-*-cp311-abi3-*.whl")
-    assert {"fusec/py.typed", "fusec/_native.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
+    tag, module = "cp312-abi3", "fusec/_native.abi3.so"
+    if sys.version_info < (3, 12):
+        tag, module = "cp311-cp311", "fusec/_native" + EXTENSION_SUFFIXES[0]
+    (wheel,) = folder.glob(f"fusec-*-{tag}-linux_*.whl")
+    assert {"fusec/py.typed", "fusec/_native.pyi", module} <= set(zipfile.ZipFile(wheel).namelist())
     execute(*PIP, "install", wheel, *offline, "--target", folder / "site")
     return folder / "site"
 
@@ -54,3 +59,17 @@ def test_the_module_the_backend_and_the_command(site, tmp_path, request):
     assert str(site / "fusec" / "lib" / "libfusec.so") in maps
     for unwanted in ["LLVM", "MLIR", "libtorch"]:
         assert unwanted not in maps
+
+
+def test_the_build_folder_serves_a_later_python_too():
+    cache = (ROOT / "build" / "CMakeCache.txt").read_text()
+    found = re.search(r"(?m)^FUSEC_LATER_PYTHON:\w+=(/.*)", cache)
+    if not found:
+        pytest.skip("the build has one Python")
+    script = f"""
+import sys
+sys.path.insert(0, {str(ROOT / "build" / "python")!r})
+import fusec
+print(fusec._native.__file__, fusec.compile("kernel same(x: f32[3]) {{ return x }}"))
+"""
+    assert execute(found[1], "-c", script).endswith("_native.abi3.so <fusec.Kernel same(x)>\n")
