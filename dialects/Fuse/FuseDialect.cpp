@@ -2,6 +2,7 @@
 
 #include "Fuse/Fuse.h"
 #include "Fuse/GradientOps.h"
+#include "Fuse/ScatterOps.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -33,7 +34,7 @@ void FuseDialect::initialize() {
 #define GET_OP_LIST
 #include "Fuse/FuseOps.cpp.inc"
       >();
-  addOperations<GradOp, DerivativeOp>();
+  addOperations<GradOp, DerivativeOp, ScatterOp, SortOp, FixedGroupOp>();
 }
 
 FailureOr<AffineExpr> parseSize(AsmParser &parser) {
@@ -96,13 +97,19 @@ AffineExpr TensorType::getNumElements() const {
 StringRef nameOf(Value value) {
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     Operation *owner = argument.getOwner()->getParentOp();
-    if (auto group = dyn_cast<GroupOp>(owner))
-      return nameOf(group.getInputs()[argument.getArgNumber()]);
+    if (isa<GroupOp, FixedGroupOp>(owner))
+      return nameOf(owner->getOperand(argument.getArgNumber()));
     ArrayRef<PortAttr> params = cast<ProgramOp>(owner).getSignature().getParams();
     return argument.getArgNumber() < params.size() ? params[argument.getArgNumber()].getName() : "";
   }
   if (auto group = value.getDefiningOp<GroupOp>())
     return nameOf(group.getBody()->back().getOperand(cast<OpResult>(value).getResultNumber()));
+  if (auto group = value.getDefiningOp<FixedGroupOp>())
+    return nameOf(group.getRoot()->getResult(cast<OpResult>(value).getResultNumber()));
+  if (auto sort = value.getDefiningOp<SortOp>())
+    return value == sort.getSorted()  ? "sorted_keys"
+           : value == sort.getOrder() ? "order"
+                                      : "starts";
   auto named = dyn_cast<NameLoc>(value.getLoc());
   return named ? named.getName().getValue() : "";
 }

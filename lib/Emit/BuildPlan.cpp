@@ -53,6 +53,7 @@ static Argument toArgument(kernel::BindingAttr binding) {
                         .Case("dim", Argument::Source::Dim)
                         .Case("seed", Argument::Source::Seed);
   argument.index = binding.getIndex();
+  argument.written = binding.getWritten();
   argument.alignment = binding.getAlignment();
   if (kernel::TensorMapAttr map = binding.getMap())
     argument.map = toMap(map);

@@ -1,86 +1,53 @@
 #include "Frontend/Assignment.h"
 
-#include "Fuse/Fuse.h"
+#include "Fuse/IndexedWrite.h"
 
 using namespace mlir;
 
 namespace fusec::frontend {
 
-static Tensor choose(Graph &graph, const Object &condition, const Object &chosen,
-                     const Tensor &input) {
-  Tensor result = graph.map("where", {condition, chosen, input}, input.dtype);
-  result.dotted = graph.isLeading(input);
-  return result;
+/// Whether `input` is a `mut` parameter, or has been written by index already.
+static bool isUpdated(const Graph &graph, const Tensor &input) {
+  return input.value.getDefiningOp<fuse::ScatterOp>() ||
+         llvm::is_contained(llvm::map_range(graph.slots, std::mem_fn(&Tensor::value)), input.value);
 }
 
-Tensor putElements(Graph &graph, const Tensor &input, ArrayRef<int64_t> axes,
-                   ArrayRef<Tensor> picks, const Tensor &values) {
-  const int64_t rank = input.rank(), along = axes.front();
-  // Each place looks at every term, on a further axis, for the last that names it.
-  Shape joint(input.shape()), at = graph.indices(rank);
-  joint.push_back(graph.size(1));
-  for (const Tensor &pick : picks)
-    joint.back() = pick.shape()[along] == 1 ? joint.back() : pick.shape()[along];
-  at[along] = graph.index(rank);
-  auto positions = [&](int64_t axis) {
-    return graph.iota(graph.index(axis), graph.narrow(joint, graph.index(axis)), DType::I64);
-  };
-  Tensor last = positions(rank);
-  for (auto [axis, pick] : llvm::zip_equal(axes, picks)) {
-    Shape shape(pick.shape());
-    shape.push_back(std::exchange(shape[along], graph.size(1)));
-    const Tensor names =
-        graph.map("eq", {graph.view(pick, shape, at), positions(axis)}, DType::Bool);
-    last = graph.map("where", {names, last, int64_t{-1}}, DType::I64);
-  }
-  last = graph.drop(graph.reduce("max", last, rank).front(), rank);
-
-  Shape shape(last.shape()), from = graph.indices(rank);
-  for (auto [axis, size, own] : llvm::enumerate(shape, values.shape())) {
-    if (own == 1 || std::cmp_equal(axis, along))
-      from[axis] = graph.size(0);
-    else
-      size = own;
-  }
-  const Tensor typed = graph.convert(values, input.dtype);
-  return choose(graph, graph.map("ge", {last, int64_t{0}}, DType::Bool),
-                values.shape()[along] == 1 ? typed : graph.gather(typed, shape, from, along, last),
-                input);
+static Tensor build(Graph &graph, const Tensor &input, ArrayRef<Size> index,
+                    fuse::IndexedWrite write) {
+  if (input.dtype == DType::Bool && write.monoid != "last")
+    write.monoid = write.monoid == "sum" || write.monoid == "max" ? "max" : "min";
+  write.partIndex = llvm::map_to_vector(
+      index, [&](Size coordinate) { return fuse::simplify(coordinate, write.partShape); });
+  write.inPlace = isUpdated(graph, input);
+  OpBuilder builder(graph.context());
+  builder.setInsertionPointToEnd(write.base.getParentBlock());
+  const size_t picks = write.picks.size();
+  for (size_t ops = 0; ops < 4 * (picks + 1); ++ops)
+    graph.budget.countOp();
+  const Tensor result{
+      write.build(builder, NameLoc::get(builder.getStringAttr(graph.label), graph.position)),
+      input.dtype, graph.isLeading(input)};
+  // Writing nothing still gives a tensor of its own.
+  return result.value == input.value ? graph.map("where", {false, input, input}, input.dtype)
+                                     : result;
 }
 
-Tensor putPicked(Graph &graph, const Tensor &input, const Tensor &picked, const Tensor &value) {
-  auto gather = picked.value.getDefiningOp<fuse::GatherOp>();
-  const ArrayRef<int64_t> axes = gather.getAxes();
-  // The axes that the picks brought become one, in the place of the first that they index.
-  SmallVector<int64_t> brought = llvm::to_vector(llvm::seq(picked.rank())), order;
-  for (AffineExpr index : gather.getIndex().getResults())
-    if (auto variable = dyn_cast<AffineDimExpr>(index))
-      llvm::erase(brought, variable.getPosition());
-  auto rearranged = [&](Tensor tensor) {
-    Shape whole(tensor.shape()), shape;
-    Size terms = graph.size(1);
-    for (int64_t axis : brought)
-      terms = fuse::simplify(terms * (whole[axis] = picked.shape()[axis]));
-    order.clear();
-    for (auto [axis, index] : llvm::enumerate(gather.getIndex().getResults())) {
-      const auto variable = dyn_cast<AffineDimExpr>(index);
-      const bool isFirst = std::cmp_equal(axis, axes.front());
-      if (variable)
-        order.push_back(variable.getPosition());
-      else if (isFirst)
-        llvm::append_range(order, brought);
-      shape.push_back(variable ? whole[order.back()] : isFirst ? terms : graph.size(1));
-    }
-    return graph.reshape(graph.permute(graph.broadcast(tensor, whole), order), shape);
-  };
-  const auto picks = llvm::map_to_vector<3>(
-      gather.getIndices(), [&](Value pick) { return rearranged({pick, DType::I64}); });
-  return putElements(graph, input, axes, picks, rearranged(value));
+Tensor putPicked(Graph &graph, StringRef monoid, const Tensor &input, ArrayRef<Size> index,
+                 const Tensor &picked, const Tensor &value) {
+  return build(graph, input, index,
+               fuse::IndexedWrite::of(picked.value.getDefiningOp<fuse::GatherOp>(), monoid,
+                                      input.value, graph.convert(value, input.dtype).value));
 }
 
 Tensor putSlice(Graph &graph, const Tensor &input, ArrayRef<Size> index, const Tensor &part) {
-  if (llvm::is_contained(part.shape(), graph.size(0)))
-    return choose(graph, false, input, input);
+  if (isUpdated(graph, input) || llvm::is_contained(part.shape(), graph.size(0)))
+    return build(graph, input, index,
+                 {.monoid = "last",
+                  .base = input.value,
+                  .partShape = llvm::to_vector(part.shape()),
+                  .shape = llvm::to_vector(part.shape()),
+                  .index = llvm::to_vector(graph.indices(part.rank())),
+                  .terms = part.value});
   Shape from(part.rank(), graph.size(0));
   Tensor isInside = graph.lift(1.0, input.rank());
   auto demand = [&](Size position, Size bound) {
@@ -101,7 +68,10 @@ Tensor putSlice(Graph &graph, const Tensor &input, ArrayRef<Size> index, const T
     if (step != 1)
       demand(offset % step, graph.size(1));
   }
-  return choose(graph, isInside, graph.view(part, input.shape(), from, 0.0), input);
+  Tensor result = graph.map("where", {isInside, graph.view(part, input.shape(), from, 0.0), input},
+                            input.dtype);
+  result.dotted = graph.isLeading(input);
+  return result;
 }
 
 } // namespace fusec::frontend

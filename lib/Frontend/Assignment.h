@@ -5,13 +5,10 @@
 
 namespace fusec::frontend {
 
-/// `input` with `values` at `picks` on `axes`; of several for one place, the last. All have one
-/// rank. On the first of `axes` the picks and values have their terms, and on the others size 1.
-Tensor putElements(Graph &graph, const Tensor &input, ArrayRef<int64_t> axes,
-                   ArrayRef<Tensor> picks, const Tensor &values);
-
-/// `input` with `value` where `picked`, a result of `pickElements` on it, has its elements from.
-Tensor putPicked(Graph &graph, const Tensor &input, const Tensor &picked, const Tensor &value);
+/// `input` with `value` folded in wherever `picked` has its elements from. That is a gather from
+/// the view of `input` at `index`, and `value` has its rank. The monoid is one of `fuse.scatter`.
+Tensor putPicked(Graph &graph, StringRef monoid, const Tensor &input, ArrayRef<Size> index,
+                 const Tensor &picked, const Tensor &value);
 
 /// `input` with `part` where its view at `index` lies. Each index is a size, plus perhaps a
 /// multiple of an axis of `part`.

@@ -22,12 +22,16 @@ Tensor withoutRepeats(Graph &graph, const Tensor &picks) {
   auto view = picks.value.getDefiningOp<fuse::ViewOp>();
   if (!view)
     return picks;
-  Shape shape = graph.narrow(picks.shape(), view.getIndex().getResults());
-  // An empty axis has no first element.
-  for (auto [size, whole] : llvm::zip_equal(shape, picks.shape()))
-    size = fuse::rangeOf(whole, {}).low > 0 ? size : whole;
+  const Shape shape = graph.narrow(picks.shape(), view.getIndex().getResults());
+  if (ArrayRef(shape) == picks.shape())
+    return picks;
+  // An axis that may be empty has no first element, so this reads the view's own source.
   Tensor once = picks;
-  once.value = graph.view(picks, shape, graph.indices(picks.rank())).value;
+  once.value =
+      graph
+          .view({view.getSource(), picks.dtype}, shape, view.getIndex().getResults(),
+                view.getFill() ? std::optional(view.getFill()->convertToDouble()) : std::nullopt)
+          .value;
   return once;
 }
 
@@ -94,9 +98,38 @@ Object inRange(const Call &call, Arguments arguments) {
   return checked(call, arguments[0].tensor(), call.graph.sizeOf(arguments[1]), false);
 }
 
+Object scatter(const Call &call, Arguments arguments) {
+  Graph &graph = call.graph;
+  const Tensor &input = arguments[1].tensor(), &picks = arguments[3].tensor();
+  const int64_t axis = arguments[2].integer();
+  if (!holdsIndices(call, picks))
+    return {};
+  Shape part(picks.shape()), at = graph.indices(input.rank());
+  part[axis] = input.shape()[axis];
+  const Shape whole = at;
+  at[axis] = graph.size(0);
+  const Tensor picked =
+      graph.gather(graph.view(input, part, whole), picks.shape(), at, axis,
+                   checked(call, withoutRepeats(graph, picks), part[axis], false));
+  return putPicked(graph, arguments[0].get<StringRef>(), input, whole, picked,
+                   arguments[4].tensor());
+}
+
 Object put(const Call &call, Arguments arguments) {
-  return putElements(call.graph, arguments[0].tensor(), arguments[1].integer(),
-                     arguments[2].tensor(), arguments[3].tensor());
+  Graph &graph = call.graph;
+  const Tensor &input = arguments[1].tensor(), &values = arguments[3].tensor();
+  const ArrayRef<Object> picks = arguments[2].items();
+  const Object picked =
+      pickElements(call, input, llvm::to_vector(llvm::seq<int64_t>(std::ssize(picks))), picks);
+  if (picked.failed())
+    return {};
+  const Tensor &part = picked.tensor();
+  auto fits = [](Size own, Size size) { return own == size || own == 1; };
+  if (values.rank() > part.rank() ||
+      !llvm::equal(values.shape(), part.shape().take_back(values.rank()), fits))
+    return call.error({"cannot put ", values, " in a part of the shape ", part.shape()});
+  return putPicked(graph, arguments[0].get<StringRef>(), input, graph.indices(input.rank()), part,
+                   graph.lift(values, part.rank()));
 }
 
 Object constant(const Call &call, Arguments arguments) {
@@ -123,8 +156,11 @@ Object constant(const Call &call, Arguments arguments) {
   return call.graph.reshape(vectorOf(call.graph, items, dtype), shape);
 }
 
-constexpr Primitive kPrimitives[] = {
-    {"_gather", gather}, {"_in_range", inRange}, {"_put", put}, {"_constant", constant}};
+constexpr Primitive kPrimitives[] = {{"_gather", gather},
+                                     {"_in_range", inRange},
+                                     {"_scatter", scatter},
+                                     {"_put", put},
+                                     {"_constant", constant}};
 
 } // namespace
 

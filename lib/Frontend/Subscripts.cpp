@@ -212,9 +212,8 @@ Object applySubscripts(const Call &call, const Object &subject, ArrayRef<Subscri
   if (!value)
     return {};
   Graph &graph = call.graph;
-  return putSlice(graph, input, at,
-                  picks.empty() ? graph.broadcast(*value, shape)
-                                : putPicked(graph, sliced, part.tensor(), *value));
+  return picks.empty() ? putSlice(graph, input, at, graph.broadcast(*value, shape))
+                       : putPicked(graph, "last", input, at, part.tensor(), *value);
 }
 
 } // namespace fusec::frontend

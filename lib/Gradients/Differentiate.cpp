@@ -68,10 +68,11 @@ public:
     SmallVector<Operation *> extrema;
     for (const Step &step : findSteps())
       for (Value result : step.results)
-        if (isa<DerivativeOp>(step.op) && isExtremum(result))
+        if (isa<DerivativeOp>(step.op) ? isExtremum(result) : findsExtrema(step.op))
           extrema.push_back(result.getDefiningOp());
     for (Operation *extremum : extrema)
-      pin(extremum->getOperand(0), pinned);
+      for (unsigned operand = 0; operand < extremum->getNumOperands(); ++operand)
+        pin(extremum->getOperand(operand), pinned);
 
     const SmallVector<Step> steps = findSteps();
     for (auto [output, cotangent] : llvm::zip_equal(op.getOutputs(), op.getCotangents()))
@@ -162,6 +163,8 @@ private:
         add(input, transposeWindow(Window::of(view), shapeOf(input), cotangent, builder));
       } else if (auto gather = dyn_cast<GatherOp>(step.op)) {
         add(input, transposeGather(gather, cotangent, builder));
+      } else if (auto scatter = dyn_cast<ScatterOp>(step.op)) {
+        add(input, transposeScatter(scatter, /*byTerms=*/number == 0, cotangent, builder));
       } else {
         return refuse(step, "it has no derivative");
       }
@@ -246,7 +249,8 @@ void clearUp(Block &body, bool differentiated) {
   for (MapOp map : llvm::make_early_inc_range(body.getOps<MapOp>())) {
     Value source = map.getOperand(0);
     if (map.getFunction() != "convert" || !isNarrow(elementOf(map)) || !elementOf(source).isF32() ||
-        !source.hasOneUse() || !isa_and_present<MapOp, ContractOp>(source.getDefiningOp()))
+        !source.hasOneUse() ||
+        !isa_and_present<MapOp, ContractOp, ScatterOp>(source.getDefiningOp()))
       continue;
     source.setType(map.getType());
     map.replaceAllUsesWith(source);

@@ -1,41 +1,114 @@
 #include "Gradients/Scatter.h"
 
+#include "Fuse/IndexedWrite.h"
+
 using namespace mlir;
 
 namespace fusec::gradients {
+namespace {
+
+/// For the ops that a `Builder` has no method for. They go where its own do, and get their name.
+struct Cursor {
+  explicit Cursor(Builder &builder) : Cursor(builder.iota(builder.size(0), {}).getDefiningOp()) {}
+  explicit Cursor(Operation *marker) : builder(marker->getNextNode()), location(marker->getLoc()) {
+    marker->erase();
+  }
+
+  OpBuilder builder;
+  Location location;
+};
+
+class Transposer {
+public:
+  Transposer(fuse::ScatterOp op, bool byTerms, Builder &builder)
+      : op(op), byTerms(byTerms), builder(builder), cursor(builder) {}
+
+  Value run(Value cotangent) {
+    if (op.getMonoid() == "product")
+      return builder.map("mul", {atOwn(cotangent), otherFactors()});
+    if (findsExtrema(op)) {
+      const Value tiedBase = builder.map("eq", {op.getBase(), op});
+      const Value tiedTerms = builder.map("eq", {op.getTerms(), atTerms(op)});
+      const Value share = builder.map("div", {cotangent, fold("sum", tiedBase, tiedTerms)});
+      return builder.map("mul", {atOwn(share), byTerms ? tiedTerms : tiedBase});
+    }
+    if (op.getMonoid() == "last" && !byTerms)
+      return fold("last", cotangent, numberLike(0, op.getTerms()));
+    return atOwn(cotangent);
+  }
+
+private:
+  Value numberLike(double value, Value model) {
+    return builder.number(value, shapeOf(model).size());
+  }
+
+  /// For each term, the element of `value` at its place.
+  Value atTerms(Value value) {
+    const Window placed =
+        Window{op, op.getPlacedShape(), Exprs(op.getIndex().getResults())}.onto(value).narrowed();
+    const Value rows = builder.view(placed);
+    if (placed.extents.front() == 1)
+      return rows;
+    Exprs shape = placed.extents, index = Window::whole(rows).simplified().index;
+    shape.front() = op.countTerms();
+    index.front() = builder.size(0);
+    return fuse::GatherOp::create(cursor.builder, cursor.location,
+                                  fuse::TensorType::get(shape, elementOf(rows)), rows, op.getKeys(),
+                                  0, AffineMap::get(shape.size(), 0, index, op.getContext()));
+  }
+
+  Value atOwn(Value value) { return byTerms ? atTerms(value) : value; }
+
+  /// A scatter by the same keys, of operands that may broadcast.
+  Value fold(StringRef monoid, Value base, Value terms) {
+    base = builder.broadcast(base, shapeOf(op));
+    terms = builder.broadcast(terms, shapeOf(op.getTerms()));
+    return fuse::ScatterOp::create(cursor.builder, cursor.location, base.getType(), monoid, terms,
+                                   op.getKeys(), base, op.getPlaces(), op.getIndex(),
+                                   op.getDistinct());
+  }
+
+  /// For each factor, the product of the others. It divides by no zero, and keeps a single zero
+  /// among the others as a factor, for the second derivative.
+  Value otherFactors() {
+    auto equals = [&](Value x, double n) { return builder.map("eq", {x, numberLike(n, x)}); };
+    auto isZero = [&](Value x) { return equals(x, 0); };
+    auto safe = [&](Value x) { return builder.map("where", {isZero(x), numberLike(1, x), x}); };
+    auto zero = [&](Value x) { return builder.map("where", {isZero(x), x, numberLike(0, x)}); };
+    auto ofOthers = [&](StringRef monoid, StringRef inverse, function_ref<Value(Value)> part) {
+      const Value base = part(op.getBase()), terms = part(op.getTerms());
+      return builder.map(inverse, {atOwn(fold(monoid, base, terms)), byTerms ? terms : base});
+    };
+    const Value zeros = ofOthers("sum", "sub", isZero);
+    const Value single = builder.map(
+        "where", {equals(zeros, 1), ofOthers("sum", "sub", zero), numberLike(0, zeros)});
+    const Value scale = builder.map("where", {isZero(zeros), numberLike(1, zeros), single});
+    return builder.map("mul", {ofOthers("product", "div", safe), scale});
+  }
+
+  fuse::ScatterOp op;
+  bool byTerms;
+  Builder &builder;
+  Cursor cursor;
+};
+
+} // namespace
 
 Value transposeGather(fuse::GatherOp gather, Value cotangent, Builder &builder) {
-  MLIRContext *context = gather.getContext();
-  const Exprs source(shapeOf(gather.getSource()));
-  const ArrayRef<AffineExpr> result = shapeOf(gather.getResult());
-  // The terms have the source's axes, and then those of the result that follow none of them.
-  Exprs extents = source, place(result.size());
-  for (auto [axis, index] : llvm::enumerate(gather.getIndex().getResults()))
-    if (auto variable = dyn_cast<AffineDimExpr>(index))
-      place[variable.getPosition()] = getAffineDimExpr(axis, context);
-  Axes summed;
-  for (auto [own, size] : llvm::zip_equal(place, result)) {
-    if (own)
-      continue;
-    own = getAffineDimExpr(summed.emplace_back(extents.size()), context);
-    extents.push_back(size);
-  }
-  auto amongTerms = [&](Value value) {
-    return builder.view(Window{gather.getResult(), extents, place}.onto(value).narrowed());
-  };
+  auto write = fuse::IndexedWrite::of(gather, "sum",
+                                      builder.constant(0, shapeOf(gather.getSource())), cotangent);
+  write.isBaseZero = true;
+  Cursor cursor(builder);
+  return write.build(cursor.builder, cursor.location);
+}
 
-  Value terms = amongTerms(cotangent);
-  const Type element = elementOf(terms);
-  for (auto [axis, picks] : llvm::zip_equal(gather.getAxes(), gather.getIndices())) {
-    const Value own = builder.iota(getAffineDimExpr(axis, context), extents, elementOf(picks));
-    const Value isPicked =
-        builder.map("eq", {amongTerms(picks), own}, IntegerType::get(context, 1));
-    terms = builder.map("where", {isPicked, terms, builder.number(0, extents.size(), element)});
-  }
-  const Value sums = builder.reduce("sum", builder.broadcast(terms, extents), summed);
-  Exprs kept = rewrites::variables(source.size(), context);
-  kept.resize(extents.size(), builder.size(0));
-  return builder.view(Window{sums, source, kept});
+bool findsExtrema(Operation *op) {
+  auto scatter = dyn_cast<fuse::ScatterOp>(op);
+  return scatter && llvm::is_contained({"max", "min"}, scatter.getMonoid());
+}
+
+Value transposeScatter(fuse::ScatterOp scatter, bool byTerms, Value cotangent, Builder &builder) {
+  return Transposer(scatter, byTerms, builder).run(cotangent);
 }
 
 } // namespace fusec::gradients

@@ -1,12 +1,20 @@
-// The transpose of a gather.
+// Gathers and scatters, each of which is the other's transpose.
 #pragma once
 
+#include "Fuse/ScatterOps.h"
 #include "Gradients/Builder.h"
 
 namespace fusec::gradients {
 
-/// For each element of the source, the sum of `cotangent` wherever `gather` picked it. Each element
-/// looks at every pick that could name it, so the work is the product of the two counts.
+/// For each element of the source, the sum of `cotangent` wherever `gather` picked it.
 mlir::Value transposeGather(fuse::GatherOp gather, mlir::Value cotangent, Builder &builder);
+
+/// Whether `op` is a scatter whose gradient compares its operands with its result.
+bool findsExtrema(mlir::Operation *op);
+
+/// The gradient of the terms, or else of the base. As in PyTorch, equal extrema share it, and a
+/// term gets it even if a later one takes its place.
+mlir::Value transposeScatter(fuse::ScatterOp scatter, bool byTerms, mlir::Value cotangent,
+                             Builder &builder);
 
 } // namespace fusec::gradients

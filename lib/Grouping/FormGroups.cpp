@@ -3,6 +3,7 @@
 #include "Fuse/Elements.h"
 #include "Grouping/Partition.h"
 #include "Grouping/Passes.h"
+#include "Grouping/Scatters.h"
 #include "Grouping/Siblings.h"
 #include "Loops/Overwrite.h"
 
@@ -40,6 +41,7 @@ public:
   }
 
   void run(function_ref<bool()> mayTakeBack) {
+    prepareScatters(program);
     separateResults();
     std::optional<bool> answer;
     auto mayEconomise = [&] { return answer ? *answer : answer.emplace(mayTakeBack()); };
@@ -59,6 +61,10 @@ public:
       result.set(grouped.lookupOrDefault(result.get()));
     for (Operation *op : llvm::reverse(ungrouped))
       op->erase();
+    const auto fixed = llvm::to_vector(program.getOps<FixedGroupOp>());
+    for (FixedGroupOp group : llvm::reverse(fixed))
+      if (group.getBase())
+        secureBase(group);
     for (auto [result, destination] : llvm::zip(yield->getOpOperands(), destinations))
       if (destination.second && !canUpdateInPlace(destination.second, result.get()))
         copyLast(result, destination.first);
@@ -86,7 +92,7 @@ private:
         words.clear();
         words.insert(nameOf(op->getResult(0)));
       }
-    words.insert(nameOf(part.stored.front()));
+    words.insert(isa<SortOp>(part.ops.back()) ? "sort" : nameOf(part.stored.front()));
     words.remove("");
     std::string base = words.empty() ? "compute" : llvm::join(words, "_"), name = base;
     while (!names.insert(name).second)
@@ -94,22 +100,30 @@ private:
     return name;
   }
 
-  GroupOp outline(const Part &part) {
+  Operation *outline(const Part &part) {
+    const bool isFixed = fuse::isFixed(part.ops.back());
     SmallVector<Type> types;
     for (Value value : part.stored) {
       TensorType type = typeOf(value);
-      bool narrow =
-          results.contains(value) || program.getUsual(type.getNumElements()) >= kMinNarrowElements;
+      // A scatter's base and its result are one tensor, and its stores wrap integers around.
+      auto scatter = value.getDefiningOp<ScatterOp>();
+      bool narrow = results.contains(value) || isBase(value) ||
+                    (scatter && (scatter.getBase() || fuse::isInteger(value))) ||
+                    program.getUsual(type.getNumElements()) >= kMinNarrowElements;
       types.push_back(narrow ? type : TensorType::get(type.getShape(), registerTypeOf(value)));
     }
     SmallVector<Value> inputs = llvm::map_to_vector(
         part.inputs, [&](Value input) { return grouped.lookupOrDefault(input); });
-    auto group = GroupOp::create(builder, part.stored.front().getLoc(), types, nameFor(part),
-                                 inputs, ScheduleAttr(), StringAttr());
-    if (!part.declined.empty())
-      group.setDeclined(part.declined);
+    const Location location = part.stored.front().getLoc();
+    Operation *group = nullptr;
+    if (isFixed)
+      group = FixedGroupOp::create(builder, location, types, nameFor(part), inputs);
+    else
+      group =
+          GroupOp::create(builder, location, types, nameFor(part), inputs, ScheduleAttr(),
+                          part.declined.empty() ? nullptr : builder.getStringAttr(part.declined));
 
-    Block &body = group.getRegion().emplaceBlock();
+    Block &body = group->getRegion(0).emplaceBlock();
     IRMapping inside;
     for (auto [original, input] : llvm::zip(part.inputs, inputs))
       inside.map(original, body.addArgument(input.getType(), input.getLoc()));
@@ -122,9 +136,12 @@ private:
         if (!part.inputs.contains(result))
           inside.map(result, copy);
     }
-    YieldOp::create(inner, group.getLoc(),
-                    llvm::map_to_vector(part.stored, [&](Value v) { return inside.lookup(v); }));
-    grouped.map(part.stored, group.getOutputs());
+    if (isFixed)
+      body.back().getResult(0).setType(types.front());
+    else
+      YieldOp::create(inner, location,
+                      llvm::map_to_vector(part.stored, [&](Value v) { return inside.lookup(v); }));
+    grouped.map(part.stored, group->getResults());
     return group;
   }
 
@@ -134,7 +151,7 @@ private:
   static bool canUpdateInPlace(Value parameter, Value value) {
     auto writer = value.getDefiningOp<GroupOp>();
     if (!writer)
-      return true;
+      return firstBaseOf(value) == parameter;
     if (llvm::any_of(parameter.getUsers(),
                      [&](Operation *user) { return writer->isBeforeInBlock(user); }))
       return false;
@@ -146,18 +163,39 @@ private:
     });
   }
 
+  /// A group at the end of the program, which copies `source`.
+  Value copy(Value source, TensorType type, const Twine &name) {
+    Value view = copyOf(builder, source, type, name.str());
+    results.insert(view);
+    Part part{.stored = {view}, .ops = {view.getDefiningOp()}};
+    part.inputs.insert(source);
+    grouped.clear();
+    const Value copied = outline(part)->getResult(0);
+    view.getDefiningOp()->erase();
+    return copied;
+  }
+
+  /// Gives a scatter a copy of its base, if it must not write over that.
+  void secureBase(FixedGroupOp group) {
+    OpOperand &base = *group.getBase();
+    Value update;
+    for (auto [result, destination] : llvm::zip(yield->getOperands(), destinations))
+      update = destination.second == base.get() ? result : update;
+    if (canOverwriteBase(group, update))
+      return;
+    const Value own = copy(base.get(), typeOf(group.getResult(0)), "copy_" + nameOf(base.get()));
+    own.getDefiningOp()->moveBefore(group);
+    group.getInputsMutable().append(own);
+    cast<ScatterOp>(group.getRoot())
+        .getBaseMutable()
+        .assign(group.getBody()->addArgument(own.getType(), own.getLoc()));
+  }
+
   /// Sends an update through the workspace, and copies it once every reader is done.
   void copyLast(OpOperand &result, PortAttr port) {
-    Value update = result.get();
-    update.getDefiningOp<GroupOp>().setDeclined(
-        "the parameter that it updates is still being read");
-    Value copy = copyOf(builder, update, port.getType(), "update_" + port.getName().str());
-    results.insert(copy);
-    Part part{.stored = {copy}, .ops = {copy.getDefiningOp()}};
-    part.inputs.insert(update);
-    grouped.clear();
-    result.set(outline(part).getResult(0));
-    copy.getDefiningOp()->erase();
+    if (auto writer = result.get().getDefiningOp<GroupOp>())
+      writer.setDeclined("the parameter that it updates is still being read");
+    result.set(copy(result.get(), port.getType(), "update_" + port.getName()));
   }
 
   ProgramOp program;
@@ -182,7 +220,7 @@ struct FormGroupsPass : PassWrapper<FormGroupsPass, OperationPass<ModuleOp>> {
 
   void runOnOperation() override {
     for (ProgramOp program : getOperation().getOps<ProgramOp>())
-      if (program.getOps<GroupOp>().empty())
+      if (program.getOps<GroupOp>().empty() && program.getOps<FixedGroupOp>().empty())
         Outliner(program).run([&] { return !mayTakeBack || mayTakeBack(); });
   }
 

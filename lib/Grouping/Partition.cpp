@@ -9,6 +9,7 @@
 #include "Grouping/Objection.h"
 #include "Grouping/Prepared.h"
 #include "Grouping/RoughCost.h"
+#include "Grouping/Scatters.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -37,6 +38,8 @@ constexpr size_t kMaxRepeaters = 4;
 
 bool isFold(Operation *op) { return isa<ReduceOp, ContractOp>(op); }
 
+bool isFixed(const Part &part) { return fuse::isFixed(part.stored.front().getDefiningOp()); }
+
 double countTensors(const Part &part) {
   return static_cast<double>(part.inputs.size() + part.stored.size());
 }
@@ -61,6 +64,9 @@ public:
   SmallVector<Part> run(function_ref<bool()> mayTakeBack) {
     for (Value result : program.getBody()->getTerminator()->getOperands())
       store(result, "");
+    for (Operation &op : program.getBody()->without_terminator())
+      if (fuse::isFixed(&op))
+        storeAround(&op);
     for (Value value : findPrepared(program, constants))
       store(value, "it depends only on const parameters, and is prepared once");
     for (Value value : llvm::make_filter_range(program.getOps<MapOp>(), isPinned))
@@ -84,6 +90,18 @@ private:
     if (!inMemory(value)) {
       reasons[value] = reason;
       unreviewed.push_back(value);
+    }
+  }
+
+  void storeAround(Operation *fixed) {
+    for (Value operand : fixed->getOperands())
+      if (isa<SortOp>(fixed))
+        store(operand, "it is sorted");
+      else if (!llvm::is_contained(fusedOperandsOf(fixed), operand))
+        store(operand, "it is written over, by index");
+    for (Value result : fixed->getResults()) {
+      store(result, "");
+      reasons[result] = "its kernels are laid out by rule";
     }
   }
 
@@ -165,7 +183,12 @@ private:
 
   void review(Value value) {
     auto isStored = [&](Value other) { return inMemory(other); };
-    while (std::optional<Objection> objection = findObjection(graphOf(value), isStored))
+    Operation *op = value.getDefiningOp();
+    if (isa<SortOp>(op))
+      return;
+    while (std::optional<Objection> objection =
+               fuse::isFixed(op) ? findFixedObjection(op, graphOf(fusedOperandsOf(op)), isStored)
+                                 : findObjection(graphOf(value), isStored))
       store(objection->value, objection->reason);
   }
 
@@ -216,7 +239,7 @@ private:
 
   bool tryJoin(size_t target, Value value) {
     Part &part = parts[target];
-    if (squeezedShape(part.stored.front()) != squeezedShape(value) ||
+    if (isFixed(part) || squeezedShape(part.stored.front()) != squeezedShape(value) ||
         constants.contains(part.stored.front()) != constants.contains(value))
       return false;
     SmallVector<Value> stored = part.stored;
@@ -243,6 +266,12 @@ private:
       for (Value value : op.getResults()) {
         if (!reasons.contains(value))
           continue;
+        if (fuse::isFixed(&op)) {
+          if (value == op.getResult(0))
+            parts.push_back(gather(SmallVector<Value>(op.getResults())));
+          partOf[value] = parts.size() - 1;
+          continue;
+        }
         Part own = gather(value);
         SetVector<size_t> relatives;
         for (Operation *fold : llvm::make_filter_range(own.ops, isFold))
@@ -328,6 +357,8 @@ private:
   /// Has `users` compute the values of `part` for themselves, if that is faster.
   bool tryTakeBack(const Part &part, ArrayRef<Part *> users) {
     auto isProduct = llvm::IsaPred<ContractOp>;
+    if (isFixed(part) || llvm::any_of(users, [](const Part *user) { return isFixed(*user); }))
+      return false;
     if (llvm::any_of(part.stored, [&](Value value) { return reasons.lookup(value).empty(); }) ||
         llvm::any_of(part.stored, isPinned) ||
         users.size() > (llvm::any_of(part.ops, isProduct) ? 1 : kMaxRepeaters))

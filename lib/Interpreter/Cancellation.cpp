@@ -73,7 +73,7 @@ public:
     // Integers are exact.
     if (fuse::isInteger(op->getResult(0)) || (isa<MapOp>(op) && meetsIntegers(cast<MapOp>(op))))
       return;
-    TypeSwitch<Operation *>(op).Case<ViewOp, GatherOp, MapOp, ReduceOp, ContractOp>(
+    TypeSwitch<Operation *>(op).Case<ViewOp, GatherOp, ScatterOp, MapOp, ReduceOp, ContractOp>(
         [&](auto typed) { track(typed); });
   }
 
@@ -131,6 +131,28 @@ private:
   void track(GatherOp op) {
     LazyTensor loss = values.applyGather(op, lossOf(op.getSource()));
     losses[op] = std::move(loss);
+  }
+
+  void track(ScatterOp op) {
+    std::vector<double> loss = lossOf(op.getBase()).gather();
+    const std::vector<double> inherited = lossOf(op.getTerms()).gather();
+    if (op.getMonoid() == "sum") {
+      const std::vector<double> terms = values.tensorOf(op.getTerms()).gather();
+      std::vector<TermSizes> sizes(loss.size());
+      for (auto [size, start, lost] :
+           llvm::zip_equal(sizes, values.tensorOf(op.getBase()).gather(), loss))
+        size.add(std::abs(start) + lost);
+      values.forEachTerm(op, [&](size_t term, size_t place) {
+        sizes[place].add(std::abs(terms[term]) + inherited[term]);
+      });
+      for (auto [size, total, lost] : llvm::zip_equal(sizes, values.tensorOf(op).gather(), loss))
+        lost = size.lossOf(total);
+    } else if (op.getMonoid() != "product") {
+      values.forEachTerm(op, [&](size_t term, size_t place) {
+        loss[place] = std::max(op.getMonoid() == "last" ? 0 : loss[place], inherited[term]);
+      });
+    }
+    losses[op] = LazyTensor::dense(values.extentsOf(op.getResult()), std::move(loss));
   }
 
   void track(MapOp op) {

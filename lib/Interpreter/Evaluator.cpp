@@ -181,7 +181,7 @@ SmallVector<LazyTensor> Evaluator::operandsOf(Operation *op) const {
 void Evaluator::evaluate(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case([&](ReduceOp fold) { reduce(fold); })
-      .Case<ConstantOp, IotaOp, RandomOp, MapOp, ViewOp, GatherOp, CheckOp, ContractOp>(
+      .Case<ConstantOp, IotaOp, RandomOp, MapOp, ViewOp, GatherOp, CheckOp, ScatterOp, ContractOp>(
           [&](auto single) {
             LazyTensor result = compute(single);
             tensors[single.getResult()] = std::move(result);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Fuse/Cells.h"
+#include "Fuse/ScatterOps.h"
 #include "Interpreter/Interpreter.h"
 #include "Interpreter/LazyTensor.h"
 
@@ -31,6 +32,9 @@ public:
   /// `source`, read as `op` reads its own.
   LazyTensor applyView(fuse::ViewOp op, const LazyTensor &source, double fill) const;
   LazyTensor applyGather(fuse::GatherOp op, const LazyTensor &source) const;
+  /// Calls `visit` for each element of the terms, in order, with its position among them and in the
+  /// result.
+  void forEachTerm(fuse::ScatterOp op, llvm::function_ref<void(size_t, size_t)> visit) const;
   /// 1 for the terms that exist, and 0 for the others.
   LazyTensor liveTermsOf(fuse::ContractOp op) const;
 
@@ -48,6 +52,7 @@ private:
   // Integers.cpp has these.
   LazyTensor compute(fuse::GatherOp op) const { return applyGather(op, tensorOf(op.getSource())); }
   LazyTensor compute(fuse::CheckOp op);
+  LazyTensor compute(fuse::ScatterOp op) const;
   LazyTensor reduceIntegers(fuse::ReduceOp op) const;
 
   llvm::SmallVector<LazyTensor> operandsOf(mlir::Operation *op) const;

@@ -1,4 +1,4 @@
-// The part of the evaluator that reads by index, checks indices and folds integers.
+// The part of the evaluator that reads and writes by index, checks indices and folds integers.
 
 #include "Interpreter/Evaluator.h"
 
@@ -27,6 +27,47 @@ LazyTensor Evaluator::applyGather(GatherOp op, const LazyTensor &source) const {
     return elements.empty() ? 0 : elements[position];
   };
   return LazyTensor::dense(shape, mapElements(shape, operands, read));
+}
+
+void Evaluator::forEachTerm(ScatterOp op, function_ref<void(size_t, size_t)> visit) const {
+  const Extents placed = extentsOf(op.getPlacedShape());
+  const Extents strides = rowMajorStrides(extentsOf(op.getResult()));
+  if (countElements(placed) == 0)
+    return;
+  IndexForm position;
+  for (auto [coordinate, stride] : llvm::zip_equal(op.getIndex().getResults(), strides))
+    position.add(IndexForm::of(coordinate, call.dims), stride);
+  const std::vector<double> positions = LazyTensor{placed, nullptr, position}.gather();
+  const size_t row = positions.size() / placed.front();
+  for (auto [term, cell] : llvm::enumerate(tensorOf(op.getKeys().front()).gather())) {
+    const int64_t key = integerIn(ElementType::I64, cell);
+    const size_t first = key >= 0 && key < placed.front() ? key * row : 0;
+    for (size_t element = 0; element < row; ++element)
+      visit(term * row + element, static_cast<size_t>(positions[first + element]));
+  }
+}
+
+LazyTensor Evaluator::compute(ScatterOp op) const {
+  std::vector<double> cells = tensorOf(op.getBase()).gather();
+  const std::vector<double> terms = tensorOf(op.getTerms()).gather();
+  const Monoid *monoid = findMonoid(op.getMonoid());
+  const ElementType type = elementTypeOf(op.getType());
+  forEachTerm(op, [&](size_t term, size_t place) {
+    double &cell = cells[place];
+    if (!monoid) {
+      cell = terms[term];
+    } else if (isInteger(type)) {
+      const int64_t pair[] = {integerIn(type, cell), integerIn(type, terms[term])};
+      cell = cellOfInteger(type, wrapTo(type, findIntegerFunction(monoid->join)->evaluate(pair)));
+    } else {
+      monoid->add(&cell, terms[term]);
+      cell = narrow(cell);
+    }
+  });
+  if (!isInteger(type))
+    for (double &cell : cells)
+      cell = narrow(cell, type);
+  return LazyTensor::dense(extentsOf(op.getResult()), std::move(cells));
 }
 
 LazyTensor Evaluator::compute(CheckOp op) {

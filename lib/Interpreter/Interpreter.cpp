@@ -127,7 +127,7 @@ InterpreterCost estimateCost(ProgramOp program, ArrayRef<int64_t> dims) {
     }
     if (auto contract = dyn_cast<ContractOp>(op))
       operations += countAt(contract.getTermShape(), dims);
-    else if (isa<ReduceOp>(op))
+    else if (isa<ReduceOp, ScatterOp>(op))
       operations += countAt(op->getOperand(0), dims);
     if (!isa<ConstantOp, IotaOp>(op))
       llvm::for_each(op->getResults(), allocate);

@@ -45,7 +45,7 @@ int countNodes(AffineExpr expr, int most) {
 bool isTooLong(Value value, const Index &index) {
   auto view = value.getDefiningOp<ViewOp>();
   auto isLong = [](AffineExpr expr) { return countNodes(expr, kMaxIndexNodes) > kMaxIndexNodes; };
-  return llvm::any_of(index, isLong) && !isa<GroupOp>(value.getDefiningOp()->getParentOp()) &&
+  return llvm::any_of(index, isLong) && isa<ProgramOp>(value.getDefiningOp()->getParentOp()) &&
          (!view || usualElementsOf(view) <= 2 * usualElementsOf(view.getSource()));
 }
 

@@ -4,6 +4,7 @@
 #include "Loops/Legality.h"
 #include "Loops/Target.h"
 #include "Loops/Tiles.h"
+#include "Lowering/FixedGroups.h"
 #include "Lowering/Memories.h"
 #include "Lowering/Passes.h"
 #include "Lowering/PipedLoop.h"
@@ -197,6 +198,8 @@ private:
 
 LogicalResult checkGroups(fuse::ProgramOp source) {
   for (Operation &op : source.getBody()->without_terminator()) {
+    if (isa<fuse::FixedGroupOp>(op))
+      continue;
     auto group = dyn_cast<GroupOp>(op);
     if (!group || !group.getSchedule())
       return op.emitOpError("is no scheduled group; run fuse-form-groups and fuse-tile first");
@@ -218,13 +221,17 @@ void lower(fuse::ProgramOp source) {
     program->setAttr(fuse::kConstants, constants);
   program.getRegion().emplaceBlock();
   Memories memories(source, program);
-  for (GroupOp group : source.getOps<GroupOp>()) {
-    const LoopGraph graph(group);
-    memories.enter(group, graph);
-    GroupLowering(group, graph, program, memories).run();
+  for (Operation &op : source.getBody()->without_terminator()) {
+    if (auto group = dyn_cast<GroupOp>(op)) {
+      const LoopGraph graph(group);
+      memories.enter(group, graph);
+      GroupLowering(group, graph, program, memories).run();
+    } else {
+      lowerFixedGroup(cast<fuse::FixedGroupOp>(op), program, memories);
+    }
     // The group's own kernel follows those that prepare its operands, and says whose it is.
-    program.getBody()->back().setLoc(NameLoc::get(group.getNameAttr()));
-    memories.leave(group);
+    program.getBody()->back().setLoc(NameLoc::get(op.getAttrOfType<StringAttr>("name")));
+    memories.leave(&op);
   }
   source.erase();
 }

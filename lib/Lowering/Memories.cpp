@@ -26,7 +26,7 @@ static std::string bufferName(const LoopGraph &graph, GroupOp group, Ref stored)
   return stored.node->folds() ? name + "_buffer" : name;
 }
 
-static bool isLastUser(GroupOp group, Value value) {
+static bool isLastUser(Operation *group, Value value) {
   return llvm::none_of(value.getUsers(),
                        [&](Operation *user) { return group->isBeforeInBlock(user); });
 }
@@ -38,6 +38,9 @@ Memories::Memories(fuse::ProgramOp source, kernel::ProgramOp program) : program(
   // What is prepared once must last for every call.
   for (Value value : fuse::findConstants(source))
     heirs.erase(value);
+  for (fuse::FixedGroupOp group : source.getOps<fuse::FixedGroupOp>())
+    if (OpOperand *base = group.getBase())
+      heirs[base->get()] = group.getResult(0);
 }
 
 void Memories::placePorts(fuse::ProgramOp source) {
@@ -75,22 +78,30 @@ void Memories::findHeirs(GroupOp group) {
   }
 }
 
+void Memories::place(Value output, const Twine &name) {
+  SmallVector<Value> line{output};
+  while (Value heir = heirs.lookup(line.back()))
+    line.push_back(heir);
+  Memory memory = memories.contains(line.back()) ? memories.at(line.back())
+                                                 : allocate(name, fuse::typeOf(output));
+  for (Value value : line) {
+    memory.type = fuse::typeOf(value);
+    memories.try_emplace(value, memory);
+  }
+}
+
+void Memories::enter(fuse::FixedGroupOp group) {
+  for (Value output : group.getOutputs())
+    // A sort's starts are found only if they are needed.
+    if (!memories.contains(output) && !output.use_empty())
+      place(output, fuse::nameOf(output).empty() ? "folded" : fuse::nameOf(output));
+}
+
 void Memories::enter(GroupOp group, const LoopGraph &graph) {
   for (auto [output, store] :
-       llvm::zip(group.getOutputs(), llvm::concat<const Store>(graph.stores, graph.summaries))) {
-    if (memories.contains(output))
-      continue;
-    SmallVector<Value> line{output};
-    while (Value heir = heirs.lookup(line.back()))
-      line.push_back(heir);
-    Memory memory = memories.contains(line.back())
-                        ? memories.at(line.back())
-                        : allocate(bufferName(graph, group, store.source), fuse::typeOf(output));
-    for (Value value : line) {
-      memory.type = fuse::typeOf(value);
-      memories.try_emplace(value, memory);
-    }
-  }
+       llvm::zip(group.getOutputs(), llvm::concat<const Store>(graph.stores, graph.summaries)))
+    if (!memories.contains(output))
+      place(output, bufferName(graph, group, store.source));
   for (Value input : group.getInputs())
     memories[input].updated |= heirs.contains(input) && isLastUser(group, input);
 }
@@ -99,10 +110,10 @@ Memory Memories::allocateForGroup(const Twine &name, fuse::TensorType type) {
   return prepared.emplace_back(allocate(name, type));
 }
 
-void Memories::leave(GroupOp group) {
+void Memories::leave(Operation *group) {
   for (const Memory &memory : std::exchange(prepared, {}))
     release(memory);
-  for (Value input : SetVector<Value>(llvm::from_range, group.getInputs()))
+  for (Value input : SetVector<Value>(llvm::from_range, group->getOperands()))
     if (isLastUser(group, input) && !heirs.contains(input))
       release(memories.at(input));
 }

@@ -1,6 +1,7 @@
 // Gives each tensor of a program its memory.
 #pragma once
 
+#include "Fuse/ScatterOps.h"
 #include "Lowering/Evaluator.h"
 
 namespace fusec::lowering {
@@ -15,14 +16,17 @@ public:
   const Memory &at(mlir::Value value) const { return memories.at(value); }
   /// Places the results of the next group.
   void enter(fuse::GroupOp group, const LoopGraph &graph);
+  void enter(fuse::FixedGroupOp group);
   /// Room for what one of the group's kernels prepares for another.
   Memory allocateForGroup(const llvm::Twine &name, fuse::TensorType type);
   /// Frees what no later group needs.
-  void leave(fuse::GroupOp group);
+  void leave(mlir::Operation *group);
 
 private:
   void placePorts(fuse::ProgramOp source);
   void findHeirs(fuse::GroupOp group);
+  /// Places `output`, and all that is stored over it in turn.
+  void place(mlir::Value output, const llvm::Twine &name);
   Memory allocate(const llvm::Twine &name, fuse::TensorType type);
   void release(const Memory &memory);
 

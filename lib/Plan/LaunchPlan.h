@@ -90,6 +90,8 @@ struct Argument {
   /// If set, the argument is this map over the tensor. The unaligned variant gets plain words: the
   /// address, and for each side its size, its stride, and `box + 65536 * step`.
   std::optional<TensorMapPlan> map;
+  /// Whether the kernel stores to the tensor.
+  bool written = false;
 };
 
 struct KernelLaunch {

@@ -49,7 +49,6 @@ Preparation::Preparation(const LaunchPlan &plan) : dims(plan.signature.dims.size
       markDims(extent, dims);
   }
 
-  // The first kernel that takes a buffer writes it.
   std::vector<bool> changes(plan.buffers.size());
   auto isConstant = [&](const Argument &argument) {
     if (argument.map && !all_of(argument.map->sides, [&](const MapSide &side) {
@@ -62,6 +61,25 @@ Preparation::Preparation(const LaunchPlan &plan) : dims(plan.signature.dims.size
                ? dims[argument.index]
                : argument.source == Source::Param && params[argument.index].constant;
   };
+  // A buffer changes if a kernel of every call stores to it. So does one that is stored to after
+  // such a kernel has read it. Then its earlier writers cannot prepare either.
+  for (std::vector<bool> before; before != changes || kernels.size() != plan.kernels.size();) {
+    before = changes;
+    kernels.clear();
+    std::vector<bool> isRead(plan.buffers.size());
+    for (const KernelLaunch &launch : plan.kernels) {
+      kernels.push_back(exists && isFixed(launch.blocks) && all_of(launch.arguments, isConstant));
+      for (const Argument &argument : launch.arguments) {
+        if (argument.source != Source::Buffer)
+          continue;
+        if (!kernels.back())
+          isRead[argument.index] = true;
+        if (argument.written && isRead[argument.index])
+          changes[argument.index] = true;
+      }
+    }
+  }
+
   const Size alignment{Size::Kind::Constant, kWorkspaceAlignment};
   // The places of known sizes are counted apart, which keeps the offsets short.
   Size known, open;
@@ -77,16 +95,12 @@ Preparation::Preparation(const LaunchPlan &plan) : dims(plan.signature.dims.size
                 ? combine(Size::Kind::Add, total, padded)
                 : padded;
   };
-  for (const KernelLaunch &launch : plan.kernels) {
-    const bool prepares = exists && isFixed(launch.blocks) && all_of(launch.arguments, isConstant);
-    kernels.push_back(prepares);
+  for (auto [launch, prepares] : zip_equal(plan.kernels, kernels)) {
     for (const Argument &argument : launch.arguments) {
       if (placeOf(argument.source, argument.index))
         continue;
       if (argument.source == Source::Buffer && prepares)
         add(argument, plan.buffers[argument.index].bytes);
-      else if (argument.source == Source::Buffer)
-        changes[argument.index] = true;
       else if (argument.source == Source::Param && params[argument.index].constant && !prepares)
         add(argument, bytesOf(params[argument.index]));
     }

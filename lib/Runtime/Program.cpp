@@ -52,7 +52,7 @@ struct Walker : Stream {
   FUSEC_RECORD(Buffer, name, element, offset, bytes)
   FUSEC_RECORD(MapSide, size, stride, box, step)
   FUSEC_RECORD(TensorMapPlan, element, roundToTf32, sides, offset)
-  FUSEC_RECORD(Argument, source, index, alignment, map)
+  FUSEC_RECORD(Argument, source, index, alignment, map, written)
   FUSEC_RECORD(KernelLaunch, name, arguments, blocks, maxBlocks, threads, sharedBytes, cluster)
   FUSEC_RECORD(LaunchPlan, signature, arch, buffers, workspaceBytes, kernels)
   FUSEC_RECORD(CudaSource, preamble, instructions, kernels, launcher)

@@ -1,5 +1,6 @@
 #include "Tiling/Explain.h"
 
+#include "Loops/FixedWork.h"
 #include "Loops/Tiles.h"
 #include "Tiling/Cost.h"
 
@@ -70,7 +71,7 @@ static double elementsReached(const LoopGraph &graph, ArrayRef<const Node *> loa
   return areAlike ? std::min(sum, boxed) : sum;
 }
 
-static double bytesRead(const LoopGraph &graph, fuse::GroupOp group) {
+static double bytesRead(const LoopGraph &graph, Block &body) {
   DenseMap<Value, SmallVector<const Node *>> loads;
   DenseMap<Value, double> gathered;
   for (const Node &node : graph.nodes) {
@@ -80,7 +81,7 @@ static double bytesRead(const LoopGraph &graph, fuse::GroupOp group) {
       gathered[node.source] += graph.points(node.termAxes());
   }
   double bytes = 0;
-  for (Value input : group.getBody()->getArguments()) {
+  for (Value input : body.getArguments()) {
     const double elements =
         gathered[input] + (loads.contains(input) ? elementsReached(graph, loads[input]) : 0);
     bytes +=
@@ -90,9 +91,9 @@ static double bytesRead(const LoopGraph &graph, fuse::GroupOp group) {
 }
 
 /// Equal constants and views are shared by all lines, so they count only where nothing else does.
-static std::set<unsigned> linesOf(fuse::GroupOp group) {
+static std::set<unsigned> linesOf(llvm::iterator_range<Block::iterator> ops) {
   std::set<unsigned> computing, others;
-  for (Operation &op : group.getBody()->without_terminator())
+  for (Operation &op : ops)
     op.getLoc()->walk([&](Location part) {
       if (auto position = dyn_cast<FileLineColLoc>(part))
         (isa<fuse::ViewOp>(op) || op.getNumOperands() == 0 ? others : computing)
@@ -175,7 +176,7 @@ static GroupAccount explainGroup(fuse::GroupOp group) {
   line("launch", formatv("{0:F0} blocks of {1} threads; about {2} registers, {3} of shared memory",
                          estimated.blocks, schedule.threads(), estimated.registers,
                          bytesText(static_cast<double>(estimated.sharedBytes))));
-  line("moves", "reads " + bytesText(bytesRead(graph, group)) + ", writes " +
+  line("moves", "reads " + bytesText(bytesRead(graph, *group.getBody())) + ", writes " +
                     bytesText(bytesOf(graph.program(), group.getOutputs())) +
                     (schedule.relayout != 0 ? ", laid out again in shared memory" : "") +
                     (schedule.boxes != 0 ? ", through the copy engine" : ""));
@@ -187,7 +188,27 @@ static GroupAccount explainGroup(fuse::GroupOp group) {
                            time(estimated.latency)));
   if (std::optional<StringRef> reason = group.getDeclined())
     line("declined", "to fuse its result into its users: " + *reason);
-  return {group.getName().str(), sourceText(linesOf(group)), details, time(estimated.cycles)};
+  return {group.getName().str(), sourceText(linesOf(group.getBody()->without_terminator())),
+          details, time(estimated.cycles)};
+}
+
+static GroupAccount explainGroup(fuse::FixedGroupOp group) {
+  const LoopGraph graph(fuse::fusedOperandsOf(group.getRoot()), [](Value) { return false; });
+  SetVector<StringRef> names;
+  for (Operation &op : group.getBody()->getOperations())
+    if (!isa<fuse::ConstantOp, fuse::SortOp>(op) && !fuse::nameOf(op.getResult(0)).empty())
+      names.insert(fuse::nameOf(op.getResult(0)));
+  const FixedWork work = describeWork(group.getRoot());
+  const double read = bytesRead(graph, *group.getBody()) + work.bytesRead;
+  const double microseconds = (static_cast<double>(work.launches) * kLaunchCycles +
+                               (read + work.bytesWritten) / kMemoryBytesPerCycle) /
+                              kCyclesPerMicrosecond;
+  std::string details = names.empty() ? "" : explainLine("fuses", llvm::join(names, ", "));
+  details += explainLine(work.label, work.text);
+  details +=
+      explainLine("moves", "reads " + bytesText(read) + ", writes " + bytesText(work.bytesWritten));
+  details += explainLine("estimate", formatv("{0:F0} us", microseconds));
+  return {group.getName().str(), sourceText(linesOf(*group.getBody())), details, microseconds};
 }
 
 Account explain(fuse::ProgramOp tiled) {
@@ -197,8 +218,9 @@ Account explain(fuse::ProgramOp tiled) {
   if (ArrayAttr rewrites = tiled.getRewritesAttr())
     for (StringRef rewrite : rewrites.getAsValueRange<StringAttr>())
       account.heading += ("rewrite: " + rewrite + "\n").str();
-  for (fuse::GroupOp group : tiled.getOps<fuse::GroupOp>())
-    account.groups.push_back(explainGroup(group));
+  for (Operation &op : tiled.getBody()->without_terminator())
+    account.groups.push_back(isa<fuse::GroupOp>(op) ? explainGroup(cast<fuse::GroupOp>(op))
+                                                    : explainGroup(cast<fuse::FixedGroupOp>(op)));
   return account;
 }
 

@@ -78,17 +78,13 @@ def test_binary_cross_entropy_has_eagers_gradient_at_its_ends(target):
     torch.testing.assert_close(*(torch.autograd.grad(call(x, labels), x) for call in calls))
 
 
-def test_a_gather_stays_with_pytorch_only_if_it_needs_a_gradient(compare, target, capsys):
-    model = nn.Sequential(nn.Embedding(4, 8), nn.Linear(8, 3))
-    assert compare(model, strict=False, explain=True)(classes(target)) == 1
-    assert "Left to PyTorch:\n  embedding: PyTorch is faster" in capsys.readouterr().err
-    torch.compiler.reset()
-    assert compare(model)(classes(target)) == 1
-    model[0].requires_grad_(False)
-    assert compare(model, strict=False)(classes(target)) == 1
+def test_an_embedding_trains_in_one_spec(compare, target, capsys):
+    model = nn.Sequential(nn.Embedding(40, 8), nn.Linear(8, 3))
+    assert compare(model, strict=False, explain=True)(classes(target).repeat(3)) == 1
+    assert "Left to PyTorch" not in capsys.readouterr().err
 
 
-def test_writes_by_index_under_strict(compare, target):
+def test_writes_by_index(compare, target):
     def function(x, i):
         summed = torch.zeros_like(x).index_add(0, i, x[i].tanh())
         return summed.scatter_add(1, i[None], x[:1, :4]).index_put([i], x[0], True)

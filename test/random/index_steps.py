@@ -1,4 +1,4 @@
-"""The steps of random chains that compute with integers, or read by index."""
+"""The steps of random chains that compute with integers, or read or write by index."""
 
 from drafting import ONE, Axis, Choices, Draft, count, require
 from steps import combine, some_axis, spatial_rank, step, with_axis
@@ -20,6 +20,51 @@ def pick(draft: Draft, choices: Choices) -> None:
         draft.assign(f"{draft.x}[{':, ' * index}{i}]", shape)
     else:
         draft.call(form, *([index, i] if form == "index_select" else [i, index]), shape=shape)
+
+
+@step(2)
+def scatter(draft: Draft, choices: Choices) -> None:
+    """Folds the value's slices or elements into places that indices name."""
+    index = some_axis(draft, choices)
+    places = choices.pick("places", [1, 3, 9, 40, 300])
+    shape = with_axis(draft, index, Axis(places))
+    form = choices.pick("form", ["index_add", "index_copy", "scatter", "scatter_reduce"])
+    own = draft.shape[index : index + 1] if form.startswith("index") else draft.shape
+    i = draft.parameter("i", own, element=choices.pick("element", ["i64", "i32"]))
+    i = choices.pick("spread", [i, f"where({i} % 5 == 0, {i}, {places // 2})"])
+    base = draft.parameter("base", shape)
+    base = choices.pick("base", [base, f"zeros_like({base})", f"sin({base})"])
+    extra = ""
+    if form == "scatter_reduce":
+        kind = choices.pick("reduce", ["sum", "mean", "amax", "amin"])
+        extra = f', "{kind}", include_self={choices.pick("includes", ["true", "false"])}'
+    terms = f"type_as({draft.x}, {base})"
+    draft.assign(f"{form}({base}, {index}, {i}, {terms}{extra})", shape)
+
+
+@step(1)
+def write_state(draft: Draft, choices: Choices) -> None:
+    """Writes the value to a part of a mut parameter, and may read that again."""
+    index = some_axis(draft, choices)
+    length = draft.shape[index]
+    form = choices.pick("form", ["picks", "position", "slice", "run", "sum"])
+    shape = with_axis(draft, index, Axis(2 * length.size + 9))
+    if form == "position":
+        shape.insert(index + 1, length)
+    name = draft.parameter("state", shape, "mut {}")
+    if form == "slice":
+        part = f"3:{3 + 2 * length.fixed}:2"
+    else:
+        part = draft.parameter("i", [length] if form in ("picks", "sum") else [], element="i64")
+        part = f"{part} % 9 - 4 + arange({length.fixed})" if form == "run" else part
+    target = f"{name}[{':, ' * index}{part}]"
+    if form == "sum":
+        terms = f"type_as({draft.x}, {name})"
+        draft.statements.append(f"{name} = index_add({name}, {index}, {part}, {terms})")
+    else:
+        draft.statements.append(f"{target} {choices.pick('how', ['=', '+='])} {draft.x}")
+    if choices.flag("read"):
+        combine(draft, choices, target)
 
 
 @step(1)

@@ -77,6 +77,18 @@ T __shfl_up_sync(unsigned mask, T value, unsigned by, int width = 32, FUSEC_LINE
   return fusec::emulator::shuffle(mask, value, by <= (lane & (width - 1)) ? lane - by : lane);
 }
 
+inline unsigned __ballot_sync(unsigned mask, int vote, FUSEC_LINE) {
+  const unsigned lane = threadIdx.x % 32;
+  unsigned votes = vote != 0 ? 1u << lane : 0;
+  for (unsigned distance = 1; distance < 32; distance *= 2)
+    votes |= FUSEC_HOST.shuffle(mask, votes, lane ^ distance);
+  return votes;
+}
+
+// Only for shared memory: a block's threads take turns, but blocks may run at one time.
+FUSEC_INLINE int atomicAdd(int *to, int value) { return (*to += value) - value; }
+FUSEC_INLINE int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
 template <class T>
 FUSEC_INLINE T __ldg(const T *from) {
   return *from;

@@ -9,7 +9,7 @@ from torch.fx import Node
 from fusec.errors import UnsupportedError
 from fusec.pytorch.calls import Call, arguments_of, tidy_call
 from fusec.pytorch.effects import own_name
-from fusec.pytorch.values import hint, needs_gradient, value_of
+from fusec.pytorch.values import needs_gradient
 
 _LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
 _LOSSES = """
@@ -17,20 +17,6 @@ _LOSSES = """
     smooth_l1_loss triplet_margin_loss
 """
 _WRITES = {"index_add", "index_copy", "index_put", "scatter", "scatter_add", "scatter_reduce"}
-_READS = {"embedding", "gather", "grid_sampler", "index", "index_select", "take", "take_along_dim"}
-
-
-def scatters(node: Node) -> bool:
-    """Whether it writes by index, or its backward pass does."""
-    name = own_name(node)
-    if name in _WRITES:
-        return True
-    if name not in _READS and "upsample" not in name:
-        return False
-    source = node.all_input_nodes[0]
-    sizes = zip(value_of(node).shape[2:], value_of(source).shape[2:], strict=False)
-    repeats = "nearest" in name and all(hint(new) % max(hint(old), 1) == 0 for new, old in sizes)
-    return needs_gradient(node) and needs_gradient(source) and not repeats
 
 
 def _loss(node: Node, name: str | None = None) -> Call:

@@ -24,7 +24,6 @@ from fusec.pytorch.effects import (
 )
 from fusec.pytorch.flow import carries_gradient
 from fusec.pytorch.group import Group
-from fusec.pytorch.indexed import scatters
 from fusec.pytorch.lowering import OBSTACLE
 from fusec.pytorch.operators import ATTENTION, is_in_table, translate
 from fusec.pytorch.plans import Description, describe, make_plan
@@ -74,8 +73,6 @@ def faster_in_pytorch(graph: Graph) -> dict[Node, str]:
     for node in filter(is_aten, graph.nodes):
         if own_name(node) == ATTENTION:
             reasons[node] = "PyTorch's is faster, and stores no scores"
-        elif scatters(node):
-            reasons[node] = "PyTorch is faster at writing by index, also in a backward pass"
     return reasons
 
 

@@ -106,3 +106,19 @@ fuse.program "p" f32 #fuse.signature<results [<name = "x", type = !fuse.tensor<[
 fuse.group "g"(%a) : (!fuse.tensor<[2, 3], f32>) -> () {
   fuse.yield
 }
+
+// -----
+
+%terms = fuse.constant 1.0 : <[8], f32>
+%keys = fuse.constant 0.0 : <[7], i64>
+// expected-error @+1 {{needs an i64 key for each term, or the results of a sort}}
+%0 = fuse.scatter "sum" %terms[%keys] of affine_map<() -> (8)> at affine_map<(d0) -> (d0)> into %terms
+    : (!fuse.tensor<[8], f32>, !fuse.tensor<[7], i64>, !fuse.tensor<[8], f32>) -> !fuse.tensor<[8], f32>
+
+// -----
+
+%terms = fuse.constant 1.0 : <[8], f32>
+%keys = fuse.constant 0.0 : <[8], i64>
+// expected-error @+1 {{needs a base of its result's shape}}
+%0 = fuse.scatter "sum" %terms[%keys] of affine_map<() -> (8)> at affine_map<(d0) -> (d0)>
+    : (!fuse.tensor<[8], f32>, !fuse.tensor<[8], i64>) -> !fuse.tensor<[8], f32>

@@ -1,0 +1,17 @@
+// `fuse.scatter`, and what grouping makes of it. ScatterOps.td describes the ops.
+#pragma once
+
+#include "Fuse/Fuse.h"
+
+#define GET_OP_CLASSES
+#include "Fuse/ScatterOps.h.inc"
+
+namespace fusec::fuse {
+
+/// Whether `op` is always the last op of a `fuse.fixed_group`.
+inline bool isFixed(mlir::Operation *op) { return llvm::isa_and_present<ScatterOp, SortOp>(op); }
+
+/// The operands of such an op that its kernels compute for themselves. They have one shape.
+llvm::SmallVector<mlir::Value, 2> fusedOperandsOf(mlir::Operation *fixed);
+
+} // namespace fusec::fuse
