@@ -1,6 +1,8 @@
 #include "Grouping/Scatters.h"
 
 #include "Fuse/Elements.h"
+#include "Grouping/Hints.h"
+#include "Loops/Work.h"
 
 #include "mlir/IR/Builders.h"
 
@@ -16,6 +18,9 @@ namespace {
 constexpr int64_t kMaxSorted = (int64_t{1} << 31) - (1 << 20);
 /// With more places for each term, a kernel that updates its base goes through the terms.
 constexpr int64_t kMaxPlacesPerTerm = 4;
+
+/// The instructions that a GPU gets through in a cycle, and those of one gather's address and load.
+constexpr double kInstructionsPerCycle = 10'000, kGatherCost = 12;
 
 /// Whether `view` has the elements of its source, in their order.
 bool keepsOrder(ViewOp view) {
@@ -70,10 +75,33 @@ class Preparer {
 public:
   explicit Preparer(ProgramOp program) : program(program), builder(program.getContext()) {}
 
+  void run() {
+    shareChecks();
+    const auto fixed =
+        llvm::filter_to_vector(llvm::make_pointer_range(*program.getBody()), isFixed);
+    for (Operation *op : fixed) {
+      builder.setInsertionPoint(op);
+      op->setOperand(0, viewOf(op->getOperand(0), typeOf(op->getOperand(0)), op->getLoc()));
+      if (auto scatter = dyn_cast<ScatterOp>(op))
+        prepare(scatter);
+    }
+  }
+
+private:
+  /// Checks that differ only in their messages fail together, and PyTorch would report the first.
+  void shareChecks() {
+    DenseMap<std::tuple<Value, Value, Attribute>, Value> first;
+    for (CheckOp check : llvm::make_early_inc_range(program.getOps<CheckOp>()))
+      if (auto [known, isNew] =
+              first.try_emplace({check.getIndices(), check.getSize(), check.getWrapsAttr()}, check);
+          !isNew) {
+        check.replaceAllUsesWith(known->second);
+        check.erase();
+      }
+  }
+
   void prepare(ScatterOp op) {
-    builder.setInsertionPoint(op);
     const TensorType terms = op.getTerms().getType();
-    op.getTermsMutable().set(viewOf(op.getTerms(), terms, op.getLoc()));
     const Value keys = op.getKeys().front();
     if (op.getDistinct()) {
       const auto spread = TensorType::get(terms.getShape(), builder.getI64Type());
@@ -90,7 +118,6 @@ public:
     dropsBase ? dropBase(op) : separateBase(op);
   }
 
-private:
   Value viewOf(Value source, TensorType type, Location location) {
     SmallVector<AffineExpr> index;
     for (unsigned axis = 0; axis < type.getRank(); ++axis)
@@ -131,6 +158,25 @@ private:
         op.getResult().setType(TensorType::get(op.getType().getShape(), registerTypeOf(op)));
     }
     op.getBaseMutable().clear();
+    if (auto view = op->hasOneUse() ? dyn_cast<ViewOp>(*op->user_begin()) : ViewOp();
+        view && keepsOrder(view) && squeezedShape(view) == squeezedShape(op))
+      absorb(op, view);
+  }
+
+  /// Stores the result as `view` shows it, which only adds or drops axes of size 1.
+  void absorb(ScatterOp op, ViewOp view) {
+    SmallVector<AffineExpr> kept, index;
+    for (auto [axis, coordinate] : llvm::enumerate(op.getIndex().getResults()))
+      if (!op.getType().isUnit(axis))
+        kept.push_back(coordinate);
+    const AffineExpr *next = kept.begin();
+    for (AffineExpr size : view.getType().getShape())
+      index.push_back(size == 1 ? builder.getAffineConstantExpr(0) : *next++);
+    op.setIndex(AffineMap::get(op.getIndex().getNumDims(), op.getIndex().getNumSymbols(), index,
+                               builder.getContext()));
+    op.getResult().setType(view.getType());
+    view.replaceAllUsesWith(op.getResult());
+    view.erase();
   }
 
   /// Other users of a base that is not in memory yet need not see the write.
@@ -200,13 +246,26 @@ private:
   SmallVector<std::pair<Origin, SortOp>> sorts;
 };
 
+/// Whether a kernel of its own would beat the lanes of a row, which each compute `node` again.
+bool isWorthStoring(const LoopGraph &graph, const Node &node) {
+  constexpr double kLanes = 32, kElementsOfLane = 4;
+  const double elements = graph.points(node.axes);
+  if (node.kind != Node::Kind::Map || usualElementsOf(node.value) > elements)
+    return false;
+  const double repeats =
+      std::min(graph.points(graph.storeAxes - node.axes) / kElementsOfLane, kLanes);
+  double cost = 0;
+  LoopGraph::walk(node, [&](const Node &below) {
+    cost += below.kind == Node::Kind::Gather ? kGatherCost : costOf(below);
+  });
+  // About half of those instructions would have run while the lanes wait for memory.
+  return elements * cost * (repeats - 1) / 2 / kInstructionsPerCycle >
+         kLaunchCycles + elements * 2 * typeOf(node.value).getElementBytes() / kMemoryBytesPerCycle;
+}
+
 } // namespace
 
-void prepareScatters(ProgramOp program) {
-  Preparer preparer(program);
-  for (ScatterOp scatter : llvm::to_vector(program.getOps<ScatterOp>()))
-    preparer.prepare(scatter);
-}
+void prepareScatters(ProgramOp program) { Preparer(program).run(); }
 
 bool isBase(Value value) {
   return llvm::any_of(value.getUsers(), [&](Operation *user) {
@@ -222,6 +281,10 @@ std::optional<Objection> findFixedObjection(Operation *fixed, const LoopGraph &g
         if (!result.use_empty() && !isStored(result))
           return Objection{result, "its user takes its elements in an order of its own"};
   auto scatter = dyn_cast<ScatterOp>(fixed);
+  for (const Node &node : llvm::reverse(graph.nodes))
+    if (scatter && !isStored(node.value) && !isRecomputed(node.value) &&
+        isWorthStoring(graph, node))
+      return Objection{node.value, "the lanes along a row would each compute it again"};
   const Value base = scatter ? Value(scatter.getBase()) : Value();
   if (base && llvm::any_of(graph.nodes, [&](const Node &node) {
         return (node.kind == Node::Kind::Load ? node.value : node.source) == base;
