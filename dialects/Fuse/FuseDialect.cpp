@@ -34,7 +34,7 @@ void FuseDialect::initialize() {
 #define GET_OP_LIST
 #include "Fuse/FuseOps.cpp.inc"
       >();
-  addOperations<GradOp, DerivativeOp, ScatterOp, SortOp, FixedGroupOp>();
+  addOperations<GradOp, DerivativeOp, ScatterOp, SortOp, ScanOp, FixedGroupOp>();
 }
 
 FailureOr<AffineExpr> parseSize(AsmParser &parser) {

@@ -51,7 +51,22 @@ LogicalResult SortOp::verify() {
   return success();
 }
 
+LogicalResult ScanOp::verify() {
+  const bool isReal = !getType().getElementType().isInteger();
+  if (getWeights() ? !isReal || !llvm::is_contained({"linear", "decayed"}, getMonoid())
+                   : !llvm::is_contained({"sum", "product"}, getMonoid()) &&
+                         (!isReal || getMonoid() != "logsumexp"))
+    return emitOpError("cannot fold its operands with '") << getMonoid() << "'";
+  if (getAxis() >= getType().getRank() || !llvm::all_of(getOperands(), [&](Value operand) {
+        return typeOf(operand).getShape() == getType().getShape();
+      }))
+    return emitOpError("needs operands of its result's shape, and one of their axes");
+  return success();
+}
+
 SmallVector<Value, 2> fusedOperandsOf(Operation *fixed) {
+  if (isa<ScanOp>(fixed))
+    return fixed->getOperands();
   auto scatter = dyn_cast<ScatterOp>(fixed);
   if (scatter && scatter.getDistinct())
     return {scatter.getTerms(), scatter.getKeys().front()};

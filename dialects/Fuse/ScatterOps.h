@@ -1,4 +1,4 @@
-// `fuse.scatter`, and what grouping makes of it. ScatterOps.td describes the ops.
+// `fuse.scatter` and `fuse.scan`, and what grouping makes of them. ScatterOps.td describes the ops.
 #pragma once
 
 #include "Fuse/Fuse.h"
@@ -9,7 +9,9 @@
 namespace fusec::fuse {
 
 /// Whether `op` is always the last op of a `fuse.fixed_group`.
-inline bool isFixed(mlir::Operation *op) { return llvm::isa_and_present<ScatterOp, SortOp>(op); }
+inline bool isFixed(mlir::Operation *op) {
+  return llvm::isa_and_present<ScatterOp, SortOp, ScanOp>(op);
+}
 
 /// The operands of such an op that its kernels compute for themselves. They have one shape.
 llvm::SmallVector<mlir::Value, 2> fusedOperandsOf(mlir::Operation *fixed);

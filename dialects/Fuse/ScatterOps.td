@@ -59,12 +59,39 @@ def Fuse_SortOp : Op<Fuse_Dialect, "sort", [Pure]> {
   }];
 }
 
+def Fuse_ScanOp : Op<Fuse_Dialect, "scan", [Pure]> {
+  let summary = "The running fold along one axis";
+  let description = [{
+    Each element is the `sum`, `product` or `logsumexp` of the terms up to it on `axis`, or with
+    `reversed`, of those from it on. Their gradients take two more monoids, in which a second tensor
+    of the same shape says how much of the result before is kept:
+
+    | monoid | `y[i]` |
+    |---|---|
+    | `linear` | `terms[i] + y[i - 1] * weights[i]` |
+    | `decayed` | `terms[i] + y[i - 1] * exp(weights[i - 1] - weights[i])`, for weights that never fall |
+
+    ```mlir
+    %running = fuse.scan "sum" %x along 1 : (!fuse.tensor<[8, 64], f32>) -> !fuse.tensor<[8, 64], f32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$monoid, Fuse_Tensor:$terms, Optional<Fuse_Tensor>:$weights,
+                       I64Attr:$axis, UnitAttr:$reversed);
+  let results = (outs Fuse_Tensor:$result);
+  let assemblyFormat = [{
+    $monoid $terms (`by` $weights^)? `along` $axis (`reversed` $reversed^)? attr-dict `:`
+    functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 def Fuse_FixedGroupOp : Op<Fuse_Dialect, "fixed_group", [Pure, IsolatedFromAbove, SingleBlock,
                                                          NoTerminator]> {
   let summary = "A group whose kernels are laid out by rule, and need no schedule";
   let description = [{
-    The results are those of the body's last op, which is a `scatter` or a `sort`. The
-    ops before it compute its terms, and distinct keys, and fold nothing. A scatter's base is an
+    The results are those of the body's last op, which is a `scatter`, a `sort` or a `scan`.
+    The ops before it compute its terms, weights and distinct keys, and fold nothing.
+    A scatter's base is an
     input that nothing needs afterwards, and the result takes its memory.
   }];
   let arguments = (ins StrAttr:$name, Variadic<Fuse_Tensor>:$inputs);

@@ -2,6 +2,8 @@
 
 #include "Frontend/Assignment.h"
 #include "Frontend/Limits.h"
+#include "Fuse/Elements.h"
+#include "Fuse/ScatterOps.h"
 
 namespace fusec::frontend {
 namespace {
@@ -132,6 +134,23 @@ Object put(const Call &call, Arguments arguments) {
                    graph.lift(values, part.rank()));
 }
 
+Object running(const Call &call, Arguments arguments) {
+  Graph &graph = call.graph;
+  const Tensor &input = arguments[1].tensor();
+  // Only a map wraps a register around to a byte.
+  Tensor result = bytesOf(elementOf(input.dtype)) == 1 ? graph.convert(input, DType::I32) : input;
+  mlir::OpBuilder builder(graph.context());
+  builder.setInsertionPointToEnd(result.value.getParentBlock());
+  graph.budget.countOp();
+  const auto type = fuse::TensorType::get(input.shape(), fuse::registerTypeOf(result.value));
+  result = {fuse::ScanOp::create(
+                builder, mlir::NameLoc::get(builder.getStringAttr(graph.label), graph.position),
+                type, arguments[0].get<StringRef>(), result.value, mlir::Value(),
+                arguments[2].integer(), false),
+            result.dtype, graph.isLeading(input)};
+  return graph.convert(result, input.dtype);
+}
+
 Object constant(const Call &call, Arguments arguments) {
   const Object &data = arguments[0];
   Shape shape;
@@ -156,11 +175,9 @@ Object constant(const Call &call, Arguments arguments) {
   return call.graph.reshape(vectorOf(call.graph, items, dtype), shape);
 }
 
-constexpr Primitive kPrimitives[] = {{"_gather", gather},
-                                     {"_in_range", inRange},
-                                     {"_scatter", scatter},
-                                     {"_put", put},
-                                     {"_constant", constant}};
+constexpr Primitive kPrimitives[] = {{"_gather", gather},   {"_in_range", inRange},
+                                     {"_scatter", scatter}, {"_put", put},
+                                     {"_running", running}, {"_constant", constant}};
 
 } // namespace
 

@@ -152,6 +152,13 @@ private:
     const Value result = step.results.front(), cotangent = cotangentOf(result);
     if (isa<MapOp, DerivativeOp>(step.op))
       return transposeFunction(step, cotangent);
+    if (auto scan = dyn_cast<ScanOp>(step.op)) {
+      nameAfter(skipViews(scan.getTerms()));
+      for (auto [input, share] : llvm::zip(step.inputs, transposeScan(scan, cotangent, builder)))
+        if (active.contains(input))
+          add(input, share);
+      return Error::success();
+    }
     for (auto [number, input] : llvm::enumerate(step.inputs)) {
       if (!active.contains(input))
         continue;
@@ -250,7 +257,7 @@ void clearUp(Block &body, bool differentiated) {
     Value source = map.getOperand(0);
     if (map.getFunction() != "convert" || !isNarrow(elementOf(map)) || !elementOf(source).isF32() ||
         !source.hasOneUse() ||
-        !isa_and_present<MapOp, ContractOp, ScatterOp>(source.getDefiningOp()))
+        !isa_and_present<MapOp, ContractOp, ScatterOp, ScanOp>(source.getDefiningOp()))
       continue;
     source.setType(map.getType());
     map.replaceAllUsesWith(source);

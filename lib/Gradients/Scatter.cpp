@@ -92,6 +92,14 @@ private:
   Cursor cursor;
 };
 
+/// For each element, the one before it in the order of `op`, or with `step` -1 the one after it.
+Value neighbourOf(fuse::ScanOp op, Value value, int64_t step, double fill, Builder &builder) {
+  Window window = Window::whole(value);
+  window.index[op.getAxis()] = window.index[op.getAxis()] - (op.getReversed() ? -step : step);
+  window.fill = fill;
+  return builder.view(window);
+}
+
 } // namespace
 
 Value transposeGather(fuse::GatherOp gather, Value cotangent, Builder &builder) {
@@ -109,6 +117,33 @@ bool findsExtrema(Operation *op) {
 
 Value transposeScatter(fuse::ScatterOp scatter, bool byTerms, Value cotangent, Builder &builder) {
   return Transposer(scatter, byTerms, builder).run(cotangent);
+}
+
+SmallVector<Value, 2> transposeScan(fuse::ScanOp op, Value cotangent, Builder &builder) {
+  auto backward = [&](StringRef monoid, Value weights) -> Value {
+    const Value terms = builder.broadcast(cotangent, shapeOf(op));
+    Cursor cursor(builder);
+    return fuse::ScanOp::create(cursor.builder, cursor.location,
+                                fuse::TensorType::get(shapeOf(op), cursor.builder.getF32Type()),
+                                monoid, terms, weights, op.getAxis(), !op.getReversed());
+  };
+  auto times = [&](Value a, Value b) { return builder.map("mul", {a, b}); };
+  const Value terms = op.getTerms(), weights = op.getWeights();
+  if (op.getMonoid() == "sum")
+    return {backward("sum", {})};
+  // Nothing is divided, so a factor of 0 needs no care.
+  if (op.getMonoid() == "product")
+    return {times(backward("linear", neighbourOf(op, terms, -1, 0, builder)),
+                  neighbourOf(op, op, 1, 1, builder))};
+  if (op.getMonoid() == "logsumexp")
+    return {times(backward("decayed", builder.map("neg", op.getResult())),
+                  builder.map("exp", builder.map("sub", {terms, op})))};
+  if (op.getMonoid() == "linear") {
+    const Value share = backward("linear", neighbourOf(op, weights, -1, 0, builder));
+    return {share, times(share, neighbourOf(op, op, 1, 0, builder))};
+  }
+  const Value share = backward("decayed", builder.map("neg", weights));
+  return {share, builder.map("sub", {times(terms, share), times(cotangent, op)})};
 }
 
 } // namespace fusec::gradients

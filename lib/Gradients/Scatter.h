@@ -1,4 +1,4 @@
-// Gathers and scatters, each of which is the other's transpose.
+// Gathers and scatters, each of which is the other's transpose, and scans.
 #pragma once
 
 #include "Fuse/ScatterOps.h"
@@ -16,5 +16,9 @@ bool findsExtrema(mlir::Operation *op);
 /// term gets it even if a later one takes its place.
 mlir::Value transposeScatter(fuse::ScatterOp scatter, bool byTerms, mlir::Value cotangent,
                              Builder &builder);
+
+/// The gradient of each operand, from a scan in the other direction.
+llvm::SmallVector<mlir::Value, 2> transposeScan(fuse::ScanOp scan, mlir::Value cotangent,
+                                                Builder &builder);
 
 } // namespace fusec::gradients

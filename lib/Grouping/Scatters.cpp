@@ -81,7 +81,8 @@ public:
         llvm::filter_to_vector(llvm::make_pointer_range(*program.getBody()), isFixed);
     for (Operation *op : fixed) {
       builder.setInsertionPoint(op);
-      op->setOperand(0, viewOf(op->getOperand(0), typeOf(op->getOperand(0)), op->getLoc()));
+      for (OpOperand &own : op->getOpOperands().take_front(isa<ScanOp>(op) ? 2 : 1))
+        own.set(viewOf(own.get(), typeOf(own.get()), op->getLoc()));
       if (auto scatter = dyn_cast<ScatterOp>(op))
         prepare(scatter);
     }

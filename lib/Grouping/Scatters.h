@@ -1,4 +1,4 @@
-// What grouping does for `fuse.scatter`.
+// What grouping does for `fuse.scatter` and `fuse.scan`.
 #pragma once
 
 #include "Fuse/ScatterOps.h"
@@ -6,8 +6,8 @@
 
 namespace fusec {
 
-/// Gives each scatter its sort, and views of its own for the operands that its kernels compute.
-/// Takes away the bases that it is cheaper to do without.
+/// Gives each scatter and scan views of its own for the operands that its kernels compute. Gives
+/// scatters their sorts, and takes away the bases that it is cheaper to do without.
 void prepareScatters(fuse::ProgramOp program);
 
 /// Whether some scatter writes over `value`.

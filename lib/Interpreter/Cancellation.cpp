@@ -73,8 +73,9 @@ public:
     // Integers are exact.
     if (fuse::isInteger(op->getResult(0)) || (isa<MapOp>(op) && meetsIntegers(cast<MapOp>(op))))
       return;
-    TypeSwitch<Operation *>(op).Case<ViewOp, GatherOp, ScatterOp, MapOp, ReduceOp, ContractOp>(
-        [&](auto typed) { track(typed); });
+    TypeSwitch<Operation *>(op)
+        .Case<ViewOp, GatherOp, ScatterOp, ScanOp, MapOp, ReduceOp, ContractOp>(
+            [&](auto typed) { track(typed); });
   }
 
   void release(Value value) {
@@ -153,6 +154,26 @@ private:
       });
     }
     losses[op] = LazyTensor::dense(values.extentsOf(op.getResult()), std::move(loss));
+  }
+
+  void track(ScanOp op) {
+    if (op.getMonoid() == "product" || op.getMonoid() == "logsumexp")
+      return;
+    const std::vector<double> terms = values.tensorOf(op.getTerms()).gather();
+    const std::vector<double> weights = values.tensorOf(op->getOperands().back()).gather();
+    std::vector<double> sizes = lossOf(op.getTerms()).gather();
+    values.forEachStep(op, [&](int64_t at, int64_t before) {
+      sizes[at] += std::abs(terms[at]);
+      if (before < 0)
+        return;
+      const double kept = op.getMonoid() == "sum"      ? 1
+                          : op.getMonoid() == "linear" ? weights[at]
+                                                       : std::exp(weights[before] - weights[at]);
+      sizes[at] = std::hypot(sizes[at], kept * sizes[before]);
+    });
+    for (auto [size, total] : llvm::zip_equal(sizes, values.tensorOf(op).gather()))
+      size = finiteOrZero(std::max(size - std::abs(total), 0.0));
+    losses[op] = LazyTensor::dense(values.extentsOf(op.getResult()), std::move(sizes));
   }
 
   void track(MapOp op) {

@@ -181,11 +181,11 @@ SmallVector<LazyTensor> Evaluator::operandsOf(Operation *op) const {
 void Evaluator::evaluate(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case([&](ReduceOp fold) { reduce(fold); })
-      .Case<ConstantOp, IotaOp, RandomOp, MapOp, ViewOp, GatherOp, CheckOp, ScatterOp, ContractOp>(
-          [&](auto single) {
-            LazyTensor result = compute(single);
-            tensors[single.getResult()] = std::move(result);
-          });
+      .Case<ConstantOp, IotaOp, RandomOp, MapOp, ViewOp, GatherOp, CheckOp, ScatterOp, ScanOp,
+            ContractOp>([&](auto single) {
+        LazyTensor result = compute(single);
+        tensors[single.getResult()] = std::move(result);
+      });
 }
 
 LazyTensor Evaluator::compute(ConstantOp op) const {
@@ -255,6 +255,52 @@ LazyTensor Evaluator::compute(ViewOp op) const {
   return applyView(op, tensorOf(op.getSource()),
                    fill ? narrow(fill->convertToDouble())
                         : std::numeric_limits<double>::quiet_NaN());
+}
+
+void Evaluator::forEachStep(ScanOp op, function_ref<void(int64_t, int64_t)> visit) const {
+  const Extents shape = extentsOf(op.getResult());
+  const int64_t count = countElements(shape), stride = rowMajorStrides(shape)[op.getAxis()];
+  for (int64_t step = 0; step < count; ++step) {
+    const int64_t at = op.getReversed() ? count - 1 - step : step;
+    visit(at, step / stride % shape[op.getAxis()] == 0 ? -1
+              : op.getReversed()                       ? at + stride
+                                                       : at - stride);
+  }
+}
+
+LazyTensor Evaluator::compute(ScanOp op) const {
+  std::vector<double> cells = tensorOf(op.getTerms()).gather();
+  const std::vector<double> weights =
+      op.getWeights() ? tensorOf(op.getWeights()).gather() : std::vector<double>();
+  const StringRef monoid = op.getMonoid();
+  const ElementType type = elementTypeOf(op.getType());
+  forEachStep(op, [&](int64_t at, int64_t before) {
+    if (before < 0)
+      return;
+    double &cell = cells[at];
+    const double earlier = cells[before];
+    auto ratio = [](double low, double high) { return low == high ? 1 : std::exp(low - high); };
+    // A kernel's sums are about as exact as a tree's, but each factor is rounded anew.
+    if (isInteger(type)) {
+      const int64_t pair[] = {integerIn(type, earlier), integerIn(type, cell)};
+      cell = cellOfInteger(
+          type, wrapTo(type, findIntegerFunction(findMonoid(monoid)->join)->evaluate(pair)));
+    } else if (monoid == "sum") {
+      cell += earlier;
+    } else if (monoid == "product") {
+      cell = narrow(cell * earlier);
+    } else if (monoid == "linear") {
+      cell = narrow(cell + earlier * weights[at]);
+    } else if (monoid == "decayed") {
+      cell += earlier * ratio(weights[before], weights[at]);
+    } else {
+      cell = std::isnan(cell) || cell > earlier ? cell + std::log1p(ratio(earlier, cell))
+                                                : earlier + std::log1p(ratio(cell, earlier));
+    }
+  });
+  for (double &cell : cells)
+    cell = narrow(cell, type);
+  return LazyTensor::dense(extentsOf(op.getResult()), std::move(cells));
 }
 
 LazyTensor Evaluator::liveTermsOf(ContractOp op) const {

@@ -35,6 +35,9 @@ public:
   /// Calls `visit` for each element of the terms, in order, with its position among them and in the
   /// result.
   void forEachTerm(fuse::ScatterOp op, llvm::function_ref<void(size_t, size_t)> visit) const;
+  /// Calls `visit` with the position of each element, after that of the one before it in the scan.
+  /// That is its second argument, or -1.
+  void forEachStep(fuse::ScanOp op, llvm::function_ref<void(int64_t, int64_t)> visit) const;
   /// 1 for the terms that exist, and 0 for the others.
   LazyTensor liveTermsOf(fuse::ContractOp op) const;
 
@@ -48,6 +51,7 @@ private:
   LazyTensor compute(fuse::MapOp op) const;
   LazyTensor compute(fuse::ViewOp op) const;
   LazyTensor compute(fuse::ContractOp op) const;
+  LazyTensor compute(fuse::ScanOp op) const;
   void reduce(fuse::ReduceOp op);
   // Integers.cpp has these.
   LazyTensor compute(fuse::GatherOp op) const { return applyGather(op, tensorOf(op.getSource())); }

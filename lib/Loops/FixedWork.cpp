@@ -1,7 +1,9 @@
 #include "Loops/FixedWork.h"
 
+#include "Loops/ScanLayout.h"
 #include "Loops/ScatterLayout.h"
 
+#include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -48,10 +50,21 @@ static FixedWork workOf(ScatterOp op, ProgramOp program) {
   return work;
 }
 
+static FixedWork workOf(ScanOp op, ProgramOp program) {
+  const ScanLayout layout(op);
+  const bool isSplit = layout.partLength > 0;
+  return {"scans",
+          formatv("{0} terms for their running {1}, {2} at a time{3}",
+                  program.getUsual(layout.length),
+                  op.getWeights() ? "weighted sum" : op.getMonoid(), layout.tile(),
+                  isSplit ? ", in parts whose totals are taken first" : ""),
+          isSplit ? 3 : 1, isSplit ? bytesIn(op.getTerms()) : 0, bytesIn(op)};
+}
+
 FixedWork describeWork(Operation *fixed) {
   auto program = fixed->getParentOfType<ProgramOp>();
-  return isa<SortOp>(fixed) ? workOf(cast<SortOp>(fixed), program)
-                            : workOf(cast<ScatterOp>(fixed), program);
+  return TypeSwitch<Operation *, FixedWork>(fixed).Case<SortOp, ScatterOp, ScanOp>(
+      [&](auto op) { return workOf(op, program); });
 }
 
 } // namespace fusec

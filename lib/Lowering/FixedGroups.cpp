@@ -42,6 +42,7 @@ void lowerFixedGroup(fuse::FixedGroupOp op, kernel::ProgramOp program, Memories 
   FixedGroup group(op, program, memories);
   TypeSwitch<Operation *>(op.getRoot())
       .Case([&](fuse::ScatterOp scatter) { lowerScatter(group, scatter); })
+      .Case([&](fuse::ScanOp scan) { lowerScan(group, scan); })
       .Case([&](fuse::SortOp sort) { lowerSort(group, sort); });
 }
 

@@ -24,6 +24,7 @@ struct FixedGroup {
 void lowerFixedGroup(fuse::FixedGroupOp op, kernel::ProgramOp program, Memories &memories);
 
 void lowerScatter(FixedGroup &group, fuse::ScatterOp op);
+void lowerScan(FixedGroup &group, fuse::ScanOp op);
 void lowerSort(FixedGroup &group, fuse::SortOp op);
 
 /// A variable for `value`, or for the last number below `extent` if that is less. Threads past the

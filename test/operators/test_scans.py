@@ -32,6 +32,43 @@ def test_on_the_device(runner, code):
     replace(runner, share=1).compare(sample(code, x=near_one(37, 1100)))
 
 
+@pytest.mark.parametrize(
+    ("shape", "dim"),
+    [([1, 20001], 1), ([2, 5, 128], 2), ([9000, 3], 0), ([2, 150, 3, 44], 1), ([3, 17], 1)],
+    ids=["in parts", "short rows", "few columns", "across memory", "shorter than a warp"],
+)
+def test_layouts_in_both_directions(runner, shape, dim):
+    def python(x, g):
+        results = x.requires_grad_().cumsum(dim), x.logcumsumexp(dim), (1 + x / 500).cumprod(dim)
+        slopes = [torch.autograd.grad(y, x, g)[0] for y in results]
+        return [y.detach() for y in results] + slopes
+
+    results = [f"x.cumsum({dim})", f"x.logcumsumexp({dim})", f"(1 + x / 500).cumprod({dim})"]
+    code = ", ".join(results + [f"grad({y}, x, g)" for y in results])
+    case = sample(code, x=shape, g=near_one(*shape))
+    replace(runner, share=1).compare(replace(case, python=python))
+
+
+@pytest.mark.parametrize("name", ["cumprod", "logcumsumexp"])
+def test_second_derivatives(runner, name):
+    def python(x):
+        (slope,) = torch.autograd.grad(
+            getattr(x.requires_grad_(), name)(1).sin().sum(), x, create_graph=True
+        )
+        return torch.autograd.grad(slope.square().sum(), x)
+
+    code = f"grad(grad(x.{name}(1).sin().sum(), x).square().sum(), x)"
+    replace(runner, share=1).compare(replace(sample(code, x=near_one(3, 40)), python=python))
+
+
+def test_many_rows_are_read_once(runner):
+    spec = runner.folder / "k.fuse"
+    spec.write_text("kernel k(x: f32[1000, 25000]) { return cumsum(exp(x), 1) }")
+    report = runner.call(sample(""), spec, "--explain", "-o", "k.cu")
+    assert "in 1 launch," in report
+    assert "reads 100.0 MB, writes 100.0 MB" in report
+
+
 def test_an_open_length(runner):
     case = replace(sample("x.cumsum(1)", x=[3, 700]), shapes={"x": "[3, L]"})
     replace(runner, share=1).compare(case)

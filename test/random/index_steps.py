@@ -43,6 +43,12 @@ def scatter(draft: Draft, choices: Choices) -> None:
 
 
 @step(1)
+def scan(draft: Draft, choices: Choices) -> None:
+    forms = ["cumsum({}, {})", "logcumsumexp({}, {})", "cumprod(1 + tanh({}) / 64, {})"]
+    draft.assign(choices.pick("form", forms).format(draft.x, some_axis(draft, choices)))
+
+
+@step(1)
 def write_state(draft: Draft, choices: Choices) -> None:
     """Writes the value to a part of a mut parameter, and may read that again."""
     index = some_axis(draft, choices)
