@@ -8,6 +8,10 @@ def main() -> int:
         from bench.backend.command import main as through_backend
 
         return through_backend(sys.argv[1], sys.argv[2:])
+    if sys.argv[1:2] == ["indices"]:
+        from bench.indices import main as on_indices
+
+        return on_indices(sys.argv[2:])
     from bench.command import main as as_specs
 
     return as_specs()
