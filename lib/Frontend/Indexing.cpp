@@ -100,6 +100,13 @@ Object inRange(const Call &call, Arguments arguments) {
   return checked(call, arguments[0].tensor(), call.graph.sizeOf(arguments[1]), false);
 }
 
+Object isInMemory(const Call &call, Arguments arguments) {
+  mlir::Value value = arguments[0].tensor().value;
+  for (fuse::ViewOp view; (view = value.getDefiningOp<fuse::ViewOp>()) && !view.getFill();)
+    value = view.getSource();
+  return llvm::isa<mlir::BlockArgument>(value);
+}
+
 Object scatter(const Call &call, Arguments arguments) {
   Graph &graph = call.graph;
   const Tensor &input = arguments[1].tensor(), &picks = arguments[3].tensor();
@@ -175,9 +182,10 @@ Object constant(const Call &call, Arguments arguments) {
   return call.graph.reshape(vectorOf(call.graph, items, dtype), shape);
 }
 
-constexpr Primitive kPrimitives[] = {{"_gather", gather},   {"_in_range", inRange},
-                                     {"_scatter", scatter}, {"_put", put},
-                                     {"_running", running}, {"_constant", constant}};
+constexpr Primitive kPrimitives[] = {
+    {"_gather", gather},    {"_in_range", inRange}, {"_is_in_memory", isInMemory},
+    {"_scatter", scatter},  {"_put", put},          {"_running", running},
+    {"_constant", constant}};
 
 } // namespace
 

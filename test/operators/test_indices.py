@@ -100,3 +100,11 @@ def test_einsum(agree):
     codes += ["'bij,bjk,kl->lb', x, y, z", "'ii', z", "'ii->i', z", "'ij,kl->jk', z, x[0]"]
     codes += ["'bij,bjk->ki', x[:1], y", "'...j,j->...', x, y[0, :, 0]", "'bij,bij->b', x, y"]
     agree(sample(f"torch.einsum({code})", x=[2, 3, 4], y=[2, 4, 5], z=[5, 5]) for code in codes)
+
+
+def test_a_loss_reads_logits_that_are_in_memory_once(runner):
+    spec = runner.folder / "k.fuse"
+    spec.write_text(
+        "kernel k(x: bf16[8192, 50257], t: i64[8192]) { return cross_entropy(float(x), t) }"
+    )
+    assert runner.call(sample(""), spec, "--explain", "-o", "k.cu").count("reads 823.") == 1
