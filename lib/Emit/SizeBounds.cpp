@@ -9,9 +9,9 @@ namespace {
 /// Dimensions in ascending order, each as often as it is a factor.
 using Product = std::vector<int64_t>;
 
-/// A magnitude of at most `factor` times the largest of `products`.
+/// A magnitude of at most `constant`, plus `factor` times the largest of `products`.
 struct Bound {
-  double factor = 0;
+  double constant = 0, factor = 0;
   std::vector<Product> products;
 
   /// Keeps only the products that divide no other.
@@ -29,12 +29,13 @@ struct Bound {
 static Bound bound(const Size &size, Bound &all) {
   Bound result;
   if (size.kind == Size::Kind::Constant) {
-    result = {std::abs(static_cast<double>(size.value)), {Product()}};
+    result = {std::abs(static_cast<double>(size.value)), 0, {Product()}};
   } else if (size.kind == Size::Kind::Dim) {
-    result = {1, {Product{size.value}}};
+    result = {0, 1, {Product{size.value}}};
   } else if (const Bound a = bound(size.operands[0], all), b = bound(size.operands[1], all);
              size.kind == Size::Kind::Mul) {
-    result.factor = a.factor * b.factor;
+    result.constant = a.constant * b.constant;
+    result.factor = a.factor * b.factor + a.constant * b.factor + a.factor * b.constant;
     for (const Product &first : a.products)
       for (const Product &second : b.products) {
         Product product;
@@ -42,15 +43,16 @@ static Bound bound(const Size &size, Bound &all) {
         result.include(product);
       }
   } else if (size.kind == Size::Kind::Add) {
-    result = {a.factor + b.factor, a.products};
+    result = {a.constant + b.constant, a.factor + b.factor, a.products};
     for (const Product &product : b.products)
       result.include(product);
   } else if (size.kind == Size::Kind::Mod) {
     result = b;
   } else {
-    const bool known = size.operands[1].kind == Size::Kind::Constant && b.factor >= 1;
-    result = {known ? a.factor / b.factor + 1 : a.factor, a.products};
+    const bool known = size.operands[1].kind == Size::Kind::Constant && b.constant >= 1;
+    result = known ? Bound{a.constant / b.constant + 1, a.factor / b.constant, a.products} : a;
   }
+  all.constant = std::max(all.constant, result.constant);
   all.factor = std::max(all.factor, result.factor);
   for (const Product &product : result.products)
     all.include(product);
@@ -58,7 +60,7 @@ static Bound bound(const Size &size, Bound &all) {
 }
 
 SizeBounds boundSizes(const LaunchPlan &plan) {
-  Bound all{1};
+  Bound all{0, 1};
   const Signature &signature = plan.signature;
   for (int64_t dim = 0; dim < std::ssize(signature.dims); ++dim)
     all.include({dim});
@@ -75,7 +77,7 @@ SizeBounds boundSizes(const LaunchPlan &plan) {
   bound(plan.workspaceBytes, all);
   llvm::erase(all.products, Product());
   // One bit is spare, for the sums that round a quotient up.
-  return {all.products, std::max(0, 62 - static_cast<int>(std::ceil(std::log2(all.factor))))};
+  return {all.products, std::ilogb(std::max((0x1p62 - all.constant) / all.factor, 1.0))};
 }
 
 } // namespace fusec::emit

@@ -71,11 +71,12 @@ SortLayout::SortLayout(SortOp op) {
   constexpr int64_t kIntRange = int64_t{1} << 31;
   const AffineExpr places = op.countPlaces();
   passes.push_back(getAffineConstantExpr(1, op.getContext()));
+  // The remainder shows the launcher that a grid does not grow with the places.
   for (int64_t sorted = kDigits; sorted < std::min(rangeOf(places, {}).high, kIntRange);
        sorted *= kDigits)
     passes.push_back(asConstant(places)
                          ? passes.front()
-                         : simplify((places + (kIntRange - sorted - 1)).floorDiv(kIntRange)));
+                         : simplify((places + (kIntRange - sorted - 1)).floorDiv(kIntRange) % 2));
 }
 
 } // namespace fusec

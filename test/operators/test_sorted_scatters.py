@@ -74,6 +74,18 @@ def test_monoids(device, dtype):
     device.compare(replace(case, tensors=case.tensors | {n: t.to(dtype) for n, t in real.items()}))
 
 
+def test_many_places_and_many_terms_with_open_sizes(device):
+    """Their product is past 2³¹, and the keys take four passes."""
+    spec = device.folder / "k.fuse"
+    spec.write_text("""kernel k(mut x: i8[P], i: i64[T], v: i8[T]) {
+      x[where(i % 2 == 0, i, P - 1 - i % 99)] = v
+    }""")
+    sizes = f"P={(1 << 24) + 50}", "T=2100"
+    assert "check passed" in device.call(
+        sample(""), "run", spec, *sizes, "--check", "--device", device.device
+    )
+
+
 def test_rows_that_lie_across_memory(device):
     code = "x.index_add(2, i, v.exp()), torch.zeros_like(x).index_add(2, i, v[:, :, i] * 2)"
     device.compare(device.opened(sample(code, x=[3, 8, 30], v=[3, 8, 200], i=skewed(30, 200))))
