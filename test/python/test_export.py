@@ -214,7 +214,6 @@ def test_awkward_names_stay_names():
     [
         (lambda x: x.lgamma(), "lgamma at .*test_export.py"),
         (lambda x: x if x.sum() > 0 else -x, "one graph"),
-        (lambda x: x.add_(1) * 2, "in-place"),
         (lambda x: {"y": x + 1}, "must return a tensor"),
         (lambda x: x.short(), "int16"),
         (lambda x: (x * 2, torch.tensor(2, dtype=torch.int16)), "a result is of type torch.int16"),

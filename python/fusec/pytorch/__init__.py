@@ -14,6 +14,7 @@ supports a call.
     transforms `torch.func.grad` and `checkpoint` inside a graph
     lowering   Dynamo's graph as ATen operators
     writes     in-place operators as pure ones, by PyTorch's functionalisation
+    assignments writes that stay, as statements of an exported spec
     group      the nodes of one spec, with its parameters and results
     batch      the batch size, where the graph has it as a number
     naming     the names and sizes in a spec

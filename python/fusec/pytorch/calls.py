@@ -26,7 +26,7 @@ class Call:
     """Nodes, calls and Python's values, also in lists and slices."""
     keywords: dict[str, Any] = field(default_factory=dict)
     updates: list[Node] = field(default_factory=list)
-    """The running statistics that it changes."""
+    """The parameters that it changes, such as running statistics."""
 
     def nodes(self) -> Iterator[Node]:
         """Once for each mention."""

@@ -10,11 +10,12 @@ from torch import Tensor
 from torch._dynamo.comptime import comptime
 from torch._dynamo.exc import BackendCompilerFailed, Unsupported
 from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._dynamo.variables import ConstDictVariable, ListVariable
+from torch._dynamo.variables import ConstDictVariable, ListVariable, TensorVariable
 from torch.fx import Graph, GraphModule, Node
 
 from fusec._literals import literal
 from fusec.errors import UnsupportedError
+from fusec.pytorch.assignments import is_assignment, spell_out_numbers
 from fusec.pytorch.effects import is_constant, is_counter, own_name
 from fusec.pytorch.group import Group
 from fusec.pytorch.lowering import lower
@@ -104,7 +105,11 @@ def _capture(
 def _replaced(arguments: Mapping[str, object]) -> dict[str, str]:
     """Where the model reads a tensor and puts another. Dynamo does that outside the graph."""
     output: Any = InstructionTranslator.current_tx().output
-    assigned = tuple(_assigned(output.side_effects))
+    examples = {
+        node.meta["grapharg"].source.name: value_of(node)
+        for node in output.graph.find_nodes(op="placeholder")
+    }
+    assigned = tuple(_assigned(output.side_effects, examples))
     places = {
         name: argument.source.name
         for argument, (name, value) in zip(output.graphargs, arguments.items(), strict=True)
@@ -117,19 +122,26 @@ def _replaced(arguments: Mapping[str, object]) -> dict[str, str]:
     }
 
 
-def _assigned(effects: Any) -> Iterator[str]:
+def _assigned(effects: Any, examples: Mapping[str, object]) -> Iterator[str]:
+    def is_put_back(place: str, variable: Any) -> bool:
+        """As `self.position += 1` does, after its write in place."""
+        is_tensor = isinstance(variable, TensorVariable)
+        return is_tensor and value_of(variable.as_proxy().node) is examples.get(place, False)
+
     for owner in effects._get_modified_vars():
         if owner.source is None:
             continue
         place = owner.source.name
-        yield from (f"{place}.{name}" for name in effects.store_attr_mutations.get(owner, ()))
+        for name, variable in effects.store_attr_mutations.get(owner, {}).items():
+            if not is_put_back(f"{place}.{name}", variable):
+                yield f"{place}.{name}"
         if isinstance(owner, ListVariable):
             yield place
         elif isinstance(owner, ConstDictVariable):
             items: Any = owner.items
             for key in (key for key in items if key.vt.is_python_constant()):
                 item, source = f"{place}[{key.vt.as_python_constant()!r}]", items[key].source
-                if source is None or source.name != item:
+                if (source is None or source.name != item) and not is_put_back(item, items[key]):
                     yield item
 
 
@@ -149,9 +161,10 @@ def _whole_group(graph: Graph) -> tuple[Group, list[Node]]:
         raise UnsupportedError("the model must return a tensor, or a tuple or list of tensors")
 
     with torch.no_grad():
+        spell_out_numbers(graph)
         lower(graph)
-    functionalise(graph, None)
-    refusals = find_refusals(graph, None)
+    functionalise(graph, None, assigns=True)
+    refusals = {n: why for n, why in find_refusals(graph, None).items() if not is_assignment(n)}
     # The caller counts batches, and a spec has no gradients to switch off.
     obstacles = {
         node: reason

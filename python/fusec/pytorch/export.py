@@ -1,9 +1,11 @@
 """fusec.export: a whole model as one spec."""
 
+import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import sympy
 import torch
@@ -19,7 +21,7 @@ from fusec.pytorch.dynamic import OpenAxis, as_bounds, input_names, open_axes, w
 from fusec.pytorch.generality import inputs_to_fix, other_guards
 from fusec.pytorch.naming import Open, identifier
 from fusec.pytorch.support import first_error
-from fusec.pytorch.values import example_bindings, expression_of, is_real, value_of
+from fusec.pytorch.values import example_bindings, expression_of, is_channels_last, is_real, tensors_of, value_of
 from fusec.pytorch.writer import Promises, write_spec
 
 _MOST_ELEMENTS = 1 << 26
@@ -51,7 +53,11 @@ def export_spec(
     else:
         axes = open_axes(model, given, dynamic_shapes)
     # MKLDNN's choice of an algorithm is a guard on an image's size, which the spec would check.
-    with torch.backends.mkldnn.flags(False, None, None, None):
+    # So is a pool's way to round down, which asks whether the side is a multiple of its stride.
+    with (
+        torch.backends.mkldnn.flags(False, None, None, None),
+        mock.patch("torch._meta_registrations.div_rtn", operator.floordiv),
+    ):
         traced, inputs, guards = _most_general_trace(model, given, axes)
 
     names = _names(model, inputs)
@@ -65,7 +71,7 @@ def export_spec(
         traced.group,
         example_bindings(traced.graph),
         Open.BATCH if dynamic_shapes is None else Open.SHAPES,
-        promises=_promises(traced, axes, guards, set(state.values()) if freezes else set()),
+        promises=_promises(traced, axes, guards, set(state.values()) if freezes else None),
         name=name or _kernel_name(model),
         parameters={node: names.get(tensors[node], _attribute(node)) for node in order},
     )
@@ -81,7 +87,7 @@ def export_spec(
 
 
 def _promises(
-    traced: Trace, axes: Sequence[OpenAxis], guards: Sequence[sympy.Basic], weights: set[Node]
+    traced: Trace, axes: Sequence[OpenAxis], guards: Sequence[sympy.Basic], weights: set[Node] | None
 ) -> Promises:
     example = example_bindings(traced.graph)
     bounds = [bound for guard in guards for bound in as_bounds(guard, example)]
@@ -96,7 +102,9 @@ def _promises(
         if not size.is_number:
             bounds += each.limits(size)
             names |= {size: each.name} if each.name else {}
-    return Promises(weights, names, without_implied(bounds))
+    # A C++ caller sees no strides, so a package's results take no order that its inputs lack.
+    is_plain = weights is not None and not any(map(is_channels_last, tensors_of(*traced.inputs)))
+    return Promises(weights or set(), names, without_implied(bounds), is_plain)
 
 
 def _most_general_trace(

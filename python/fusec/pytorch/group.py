@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch.fx import Node
 
+from fusec.pytorch.assignments import assignment_call, is_assignment
 from fusec.pytorch.effects import is_constant
 from fusec.pytorch.operators import product_kind, translate
 from fusec.pytorch.values import (
@@ -21,12 +22,12 @@ class Group:
     def __init__(
         self, nodes: Sequence[Node], results: Sequence[Node], dense: Sequence[Node] = ()
     ) -> None:
-        """Keeps those of `nodes` that lead to a result, or that update running statistics.
+        """Keeps those of `nodes` that lead to a result, or that update a parameter.
 
         `results` have PyTorch's strides. `dense` are further ones, which need not.
         """
         self.results, self.strided_count = [*results, *dense], len(results)
-        calls = {node: translate(node) for node in nodes}
+        calls = {n: assignment_call(n) if is_assignment(n) else translate(n) for n in nodes}
         needed = {*self.results, *(node for node, call in calls.items() if call.updates)}
         for node in reversed(nodes):
             if node in needed:

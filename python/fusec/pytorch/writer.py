@@ -12,9 +12,10 @@ from torch.fx import Node
 
 from fusec._literals import literal
 from fusec.errors import UnsupportedError
+from fusec.pytorch.assignments import ASSIGN, first_version, is_assignment
 from fusec.pytorch.batch import Batch
 from fusec.pytorch.calls import Call
-from fusec.pytorch.effects import gradient, is_constant, own_name
+from fusec.pytorch.effects import gradient, is_constant, is_view, own_name
 from fusec.pytorch.frames import NO_FRAMES, Frames
 from fusec.pytorch.group import Group
 from fusec.pytorch.naming import Names, Open, Sizes, hidden_sizes
@@ -35,6 +36,7 @@ from fusec.pytorch.values import (
 _LINE = 100
 _SHORT = 48
 """A longer expression becomes a pipeline, or gets a name."""
+_MAY_BE_VIEWS = {"", "expand_as", "flatten", "reshape", "to", "unflatten"}
 
 
 class _Binds(IntEnum):
@@ -81,6 +83,7 @@ class Promises:
     size_names: Mapping[sympy.Expr, str] = field(default_factory=dict)
     bounds: Sequence[sympy.Expr] = ()
     """None of these may be negative."""
+    has_row_major_results: bool = False
 
 
 def write_spec(
@@ -183,11 +186,22 @@ class _Writer:
         uses = Counter(node for call in group.calls.values() for node in call.nodes())
         uses.update(group.results)
         # Writing a value where it is used moves it past others, which an update could notice.
-        keeps_order = any(uses[node] > 1 for node in group.updated)
+        assignments = list(filter(is_assignment, group.calls))
+        statistics = {n for c in group.calls.values() if c.name != ASSIGN for n in c.updates}
+        keeps_order = any(uses[node] > 1 for node in statistics)
+        keeps_order |= not statistics.isdisjoint(map(first_version, assignments))
         for node, call in self.batch.calls.items():
+            if is_assignment(node):
+                self.known[node] = self._assign(node, call)
+                continue
+            if not uses[node] and is_view(node):
+                continue
             value = self._call(call, node.meta.get(VARIABLE, "y"))
-            named = keeps_order or uses[node] != 1 or (is_tuple(node) and len(node.users) > 1)
-            self.known[node] = self._named(value) if named else value
+            is_passed = any(node < each < user for each in assignments for user in node.users)
+            if assignments and self._shows_a_parameter(node):
+                value = self._call(Call("clone", [value]), node.meta.get(VARIABLE, "y"))
+            is_shared = uses[node] != 1 or (is_tuple(node) and len(node.users) > 1)
+            self.known[node] = self._named(value) if keeps_order or is_passed or is_shared else value
 
         results = list(map(self._result, group.results))
         if len(results) == 1:
@@ -195,6 +209,23 @@ class _Writer:
         elif results:
             self._statement("return", _Expression(", ".join(map(self._operand, results))))
         return self.lines
+
+    def _shows_a_parameter(self, node: Node) -> bool:
+        """Whether it is a copy of an updated one to PyTorch, but may be a view in the language."""
+        source, calls = node, self.group.calls
+        while source in calls and (is_view(source) or calls[source].name in _MAY_BE_VIEWS):
+            source = next(calls[source].nodes())
+        is_copy = source is not node and not is_view(node)
+        return is_copy and first_version(source) in self.group.updated
+
+    def _assign(self, node: Node, call: Call) -> _Expression:
+        tensor, index, value = call.arguments
+        new, name = self._value(value), self._value(tensor)
+        subscript = f"[{', '.join(map(self._index, index))}]" if index else ""
+        if not call.updates:
+            name = self._named(self._call(Call("clone", [name]), node.meta.get(VARIABLE, "y")))
+        self._statement(f"{name.nested}{subscript} =", new)
+        return name
 
     def _write_bounds(self) -> None:
         limits: dict[sympy.Expr, list[str]] = {}
@@ -213,7 +244,7 @@ class _Writer:
     def _result(self, node: Node) -> _Expression:
         if frame := self.frames.results.get(node):
             return self._call(Call("permute", [node, frame.order]))
-        if is_channels_last(value_of(node)):
+        if is_channels_last(value_of(node)) and not self.promises.has_row_major_results:
             return self._call(Call("channels_last", [node]))
         return self._value(node)
 

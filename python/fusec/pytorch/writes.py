@@ -3,6 +3,8 @@
 A write to memory that only known operators have seen disappears: later calls read the new value,
 and take their views of it anew. Of any other write only the arithmetic becomes pure, and PyTorch
 copies the result into place. A write that no spec could compute stays as it is.
+
+An exported spec has no PyTorch beside it, so there those other writes become assignments.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node, map_arg
 
+from fusec.pytorch.assignments import assigned, first_version, subscript_of
+from fusec.pytorch.calls import arguments_of
 from fusec.pytorch.effects import (
     ATEN,
     VIEW,
@@ -19,6 +23,7 @@ from fusec.pytorch.effects import (
     is_arithmetic,
     is_aten,
     is_barrier,
+    is_counter,
     is_item,
     is_view,
     overwritten,
@@ -32,6 +37,7 @@ from fusec.pytorch.values import (
     VARIABLE,
     example_bindings,
     is_tensor,
+    memory_of,
     needs_gradient,
     value_of,
     with_value,
@@ -39,9 +45,10 @@ from fusec.pytorch.values import (
 
 # Views that cannot be undone, or that part a value from its gradient.
 _ONE_WAY = {"broadcast_to", "detach", "expand", "expand_as"}
+_INDEX_TYPES = (torch.int32, torch.int64)
 
 
-def functionalise(graph: Graph, device_type: str | None) -> None:
+def functionalise(graph: Graph, device_type: str | None, assigns: bool = False) -> None:
     bindings, barrier = example_bindings(graph), None
 
     def are_supported(nodes: Sequence[Node]) -> bool:
@@ -51,17 +58,24 @@ def functionalise(graph: Graph, device_type: str | None) -> None:
         if is_barrier(node):
             barrier = node
         elif is_aten(node) and writes_first_argument(node.target) and is_tensor(node.args[0]):
-            is_removed = _remove(node, barrier, are_supported)
+            is_removed = _remove(node, barrier, are_supported) or (
+                assigns and _assign(node, are_supported)
+            )
             if not is_removed and is_arithmetic(node):
                 _split(node, are_supported)
     erase_unused(graph)
 
 
-def _remove(write: Node, barrier: Node | None, are_supported: Callable[..., bool]) -> bool:
+def _path_to(write: Node) -> list[Node]:
+    """A tensor, and the views that lead from it to the one that is written."""
     path = [write.all_input_nodes[0]]
     while is_aten(path[0]) and is_view(path[0]):
         path.insert(0, path[0].all_input_nodes[0])
-    base, *views = path
+    return path
+
+
+def _remove(write: Node, barrier: Node | None, are_supported: Callable[..., bool]) -> bool:
+    base, *views = _path_to(write)
     aliases = _aliases(base, write)
     is_private = (
         _is_known(base)
@@ -76,14 +90,70 @@ def _remove(write: Node, barrier: Node | None, are_supported: Callable[..., bool
         return False
     if VARIABLE in base.meta:
         value.meta[VARIABLE] = base.meta[VARIABLE]
-    renewed = {base: value}
+    _renew(write, aliases, value)
+    return True
+
+
+def _assign(write: Node, are_supported: Callable[..., bool]) -> bool:
+    base, *views = _path_to(write)
+    first, aliases = first_version(base), _aliases(base, write)
+    others = (node for node in write.graph.find_nodes(op="placeholder") if node is not first)
+    if is_view(base) or (first.op == "placeholder" and memory_of(first) & memory_of(*others)):
+        return False
+    # A count of batches that nothing reads is the caller's.
+    if is_counter(value_of(base)) and base is first and len(base.users) == 1:
+        return False
+    given = arguments_of(write)
+    picks = own_name(write) == "index_put_" and not given["accumulate"]
+    picks = picks and all(value_of(i).dtype in _INDEX_TYPES for i in given["indices"] if i)
+    if picks and (index := subscript_of(base, views, given["indices"])) is not None:
+        value = _fitted(given["values"], given["self"], given["indices"])
+    elif any(own_name(each) in _ONE_WAY - {"detach"} for each in views):
+        return False
+    elif (index := subscript_of(base, views, ())) is not None:
+        if own_name(write) == "copy_" and is_tensor(given["src"]):
+            write.update_arg(1, _fitted(given["src"], given["self"], []))
+        value = _new_value(write, write.all_input_nodes[0], [], are_supported)
+    else:
+        index, value = (), _new_value(write, base, views, are_supported)
+    if value is None:
+        return False
+    with write.graph.inserting_before(write):
+        made = write.graph.call_function(assigned, (base, index, value))
+    if VARIABLE in base.meta:
+        made.meta[VARIABLE] = base.meta[VARIABLE]
+    _renew(write, aliases, with_value(made, value_of(base)))
+    return True
+
+
+def _fitted(value: Node, target: Node, picks: Sequence[Node | None]) -> Node:
+    """Ties its open sizes to the target's, which Dynamo leaves to the real call.
+
+    PyTorch views away leading axes of size 1. That is undone, so a batch of 1 traces as others do.
+    """
+    part = value_of(target)
+    with part.fake_mode:
+        if picks:
+            part = torch.ops.aten.index(part, [each and value_of(each) for each in picks])
+        if own_name(value) == "view":
+            whole, shape = value_of(value.all_input_nodes[0]), [*value_of(value).shape]
+            if whole.ndim <= part.ndim and str([*whole.shape]) == str(
+                [1] * (whole.ndim - len(shape)) + shape
+            ):
+                value = value.all_input_nodes[0]
+        value_of(value).expand(part.shape)
+    return value
+
+
+def _renew(write: Node, aliases: Sequence[Node], value: Node) -> None:
+    """Later calls read `value` for the first of `aliases`, and views of it for the rest."""
+    renewed = {aliases[0]: value}
     with write.graph.inserting_before(write):
         for view in aliases[1:]:
             renewed[view] = write.graph.node_copy(view, lambda each: renewed.get(each, each))
     for old, new in renewed.items():
         old.replace_all_uses_with(new, lambda user: user > write)
     write.graph.erase_node(write)
-    return True
 
 
 def _split(write: Node, are_supported: Callable[..., bool]) -> None:
