@@ -147,10 +147,12 @@ class Stepping(nn.Module):
         return x * self.step
 
 
-@pytest.mark.parametrize("in_place", [False, True])
-def test_export_refuses_to_lose_a_count_that_the_result_reads(in_place):
-    with pytest.raises(fusec.UnsupportedError, match=r"replaces model\S*step|in-place"):
-        fusec.export(Stepping(in_place), torch.randn(2, 3))
+def test_export_does_not_lose_a_count_that_the_result_reads():
+    with pytest.raises(fusec.UnsupportedError, match=r"replaces model\S*step"):
+        fusec.export(Stepping(in_place=False), torch.randn(2, 3))
+    spec = fusec.export(Stepping(in_place=True), torch.randn(2, 3))
+    kernel, step = fusec.compile(spec, device="reference"), torch.tensor(1)
+    assert [kernel(torch.ones(1, 3), step).sum() for _ in range(2)] == [6, 9]
 
 
 @pytest.mark.parametrize("trained", ["q", "k", "v", "b", "qkvb"])

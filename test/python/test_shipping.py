@@ -56,7 +56,9 @@ target_link_libraries(app net)
 
 
 def ship(shipment, folder, **options):
-    fusec.package(shipment.model, shipment.example, folder, "net", shipment.dynamic_shapes, **options)
+    fusec.package(
+        shipment.model, shipment.example, folder, "net", shipment.dynamic_shapes, **options
+    )
 
 
 def expected(shipment):
@@ -83,7 +85,9 @@ def build_program(shipment, root):
     sizes = [f"std::stol(call[{3 + i}])" for i in range(len(shipment.calls[0][1]))]
     parameters = [re.findall(r"(.*?)\s*\*?(\w+)$", each.strip())[0] for each in declared.split(",")]
     (kind, _), *others, (result, _) = parameters[: -2 - len(sizes)]
-    state = ("weights.prepared()" if n == "prepared" else f'weights.state<{t}>("{n}")' for t, n in others)
+    state = (
+        "weights.prepared()" if n == "prepared" else f'weights.state<{t}>("{n}")' for t, n in others
+    )
     arguments = [f"static_cast<{kind} *>(in)", *state, f"static_cast<{result} *>(out)", *sizes]
     text = MAIN.replace("SIZE_COUNT", str(len(sizes))).replace("SIZES", ", ".join(sizes))
     (root / "main.cpp").write_text(

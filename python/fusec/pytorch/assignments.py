@@ -55,7 +55,7 @@ def spell_out_numbers(graph: Graph) -> None:
 
 
 def subscript_of(base: Node, views: Sequence[Node], picks: Sequence[Node | None]) -> Any:
-    """One index for these views of `base`, followed by `index_put`'s tensors. None if there is none."""
+    """One index for these views of `base` and then `index_put`'s tensors, or else None."""
     parts: list[Any] = [_ALL] * value_of(base).ndim
     left = list(range(len(parts)))
 

@@ -21,7 +21,14 @@ from fusec.pytorch.dynamic import OpenAxis, as_bounds, input_names, open_axes, w
 from fusec.pytorch.generality import inputs_to_fix, other_guards
 from fusec.pytorch.naming import Open, identifier
 from fusec.pytorch.support import first_error
-from fusec.pytorch.values import example_bindings, expression_of, is_channels_last, is_real, tensors_of, value_of
+from fusec.pytorch.values import (
+    example_bindings,
+    expression_of,
+    is_channels_last,
+    is_real,
+    tensors_of,
+    value_of,
+)
 from fusec.pytorch.writer import Promises, write_spec
 
 _MOST_ELEMENTS = 1 << 26
@@ -87,7 +94,10 @@ def export_spec(
 
 
 def _promises(
-    traced: Trace, axes: Sequence[OpenAxis], guards: Sequence[sympy.Basic], weights: set[Node] | None
+    traced: Trace,
+    axes: Sequence[OpenAxis],
+    guards: Sequence[sympy.Basic],
+    weights: set[Node] | None,
 ) -> Promises:
     example = example_bindings(traced.graph)
     bounds = [bound for guard in guards for bound in as_bounds(guard, example)]

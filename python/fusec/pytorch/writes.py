@@ -103,7 +103,7 @@ def _assign(write: Node, are_supported: Callable[..., bool]) -> bool:
     # A count of batches that nothing reads is the caller's.
     if is_counter(value_of(base)) and base is first and len(base.users) == 1:
         return False
-    given = arguments_of(write)
+    given, value = arguments_of(write), None
     picks = own_name(write) == "index_put_" and not given["accumulate"]
     picks = picks and all(value_of(i).dtype in _INDEX_TYPES for i in given["indices"] if i)
     if picks and (index := subscript_of(base, views, given["indices"])) is not None:
