@@ -18,6 +18,7 @@ supports a call.
     group      the nodes of one spec, with its parameters and results
     batch      the batch size, where the graph has it as a number
     naming     the names and sizes in a spec
+    stores     results that their own spec reads back
     writer     a group of nodes as a spec
     plans      plans for a group, made before it has any tensors
     support    why a node cannot go into a spec
@@ -33,6 +34,8 @@ supports a call.
     fallback   a group as PyTorch's calls
     region     a group as a function of tensors, with its gradient
     options    the options of the backend
+    recording  one call as a CUDA graph, with its backward pass
+    replay     which calls such a graph may serve
     backend    torch.compile(backend="fusec")
     capture    a whole model as one graph, without running it
     generality whether that graph holds at every batch size

@@ -3,15 +3,24 @@
 import operator
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import torch
 from torch.fx import Graph, GraphModule, Node
 
 from fusec.errors import ArgumentError, UnsupportedError
-from fusec.pytorch.effects import broadcast_operand, erase_unused, is_arithmetic
+from fusec.pytorch.effects import (
+    broadcast_operand,
+    erase_unused,
+    is_arithmetic,
+    is_counter,
+    is_view,
+)
 from fusec.pytorch.group import Group
 from fusec.pytorch.heads import Heads, find_heads
 from fusec.pytorch.integers import pass_integers_by_value
@@ -20,10 +29,19 @@ from fusec.pytorch.lowering import lower
 from fusec.pytorch.options import Options
 from fusec.pytorch.partition import partition
 from fusec.pytorch.region import Launch, Region
+from fusec.pytorch.replay import with_replays
 from fusec.pytorch.support import faster_in_pytorch, find_refusals, first_error, list_refusals
 from fusec.pytorch.tape import choose_tape
 from fusec.pytorch.transforms import BODY, checkpointed, copy_graph, only_directs
-from fusec.pytorch.values import Bindings, example_bindings, needs_gradient, size_inputs
+from fusec.pytorch.values import (
+    Bindings,
+    example_bindings,
+    is_tensor,
+    memory_of,
+    needs_gradient,
+    size_inputs,
+    value_of,
+)
 from fusec.pytorch.writes import functionalise
 
 
@@ -35,9 +53,9 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """The entry point that PyTorch calls with each graph."""
-    if mode not in (None, "default"):
-        raise ArgumentError(f"fusec has no mode {mode!r}; it takes only options")
-    settings = Options.parse(options or {})
+    if mode not in (None, "default", "reduce-overhead"):
+        raise ArgumentError(f"fusec has no mode {mode!r}; it has 'default' and 'reduce-overhead'")
+    settings = Options.parse({"cuda_graphs": mode == "reduce-overhead", **(options or {})})
     graph = copy_graph(module)
     lower(graph)
     return _compile(module, graph, settings)
@@ -47,7 +65,7 @@ def _compile(module: GraphModule, graph: Graph, settings: Options) -> Callable[.
     for node in graph.nodes:
         if BODY in node.meta:
             inner, body = node.meta[BODY]
-            node.target = checkpointed(_compile(inner, body, settings))
+            node.target = checkpointed(_compile(inner, body, replace(settings, cuda_graphs=False)))
     functionalise(graph, settings.device_type)
     pass_integers_by_value(graph)
     refusals, heads = find_refusals(graph, settings.device_type), find_heads(graph)
@@ -73,7 +91,8 @@ def _compile(module: GraphModule, graph: Graph, settings: Options) -> Callable[.
         region.before_backward = compile_backward
     if settings.explain:
         print(_explanation(launches, compile_backward(), left), file=sys.stderr)
-    return GraphModule(module, _assemble(graph, steps)).forward
+    function = GraphModule(module, _assemble(graph, steps)).forward
+    return with_replays(function, graph, parts, settings) if settings.cuda_graphs else function
 
 
 def _left_to_pytorch(steps: Sequence[Node | Group], refusals: Mapping[Node, str]) -> list[str]:
@@ -81,11 +100,17 @@ def _left_to_pytorch(steps: Sequence[Node | Group], refusals: Mapping[Node, str]
     for node in (step for step in steps if isinstance(step, Node)):
         if node in refusals and is_arithmetic(node) and not only_directs(node):
             reasons[node] = refusals[node]
-        elif (
-            (source := broadcast_operand(node)) and needs_gradient(source) and needs_gradient(node)
-        ):
+        elif (source := broadcast_operand(node)) and needs_gradient(source) and _is_summed(node):
             reasons[node] = "its gradient is a sum, and it is not inside a spec"
     return list_refusals(reasons)
+
+
+def _is_summed(node: Node) -> bool:
+    """Under `no_grad` a weight's view still claims a gradient, which nothing gives it."""
+    if not is_view(node):
+        return needs_gradient(node)
+    users = (user.op == "output" or _is_summed(user) for user in node.users)
+    return needs_gradient(node) and any(users)
 
 
 def _with_regions(
@@ -163,4 +188,25 @@ def _assemble(old: Graph, steps: Sequence[Node | Region]) -> Graph:
                 operator.getitem, (results, position)
             )
     erase_unused(graph)
+    _count_at_once(graph)
     return graph
+
+
+def _count_at_once(graph: Graph) -> None:
+    """Each norm in training counts its batches, which would take a launch for each."""
+    inputs = graph.find_nodes(op="placeholder")
+    owners = Counter(memory for node in inputs for memory in memory_of(node))
+    steps = [
+        step
+        for node in inputs
+        if is_tensor(node) and is_counter(value_of(node)) and len(node.users) == 1
+        if all(owners[memory] == 1 for memory in memory_of(node))
+        for step in node.users
+        if step.target is torch.ops.aten.add_.Tensor and not (step.kwargs or step.users)
+        if step.args == (node, 1)
+    ]
+    if len(steps) > 1:
+        with graph.inserting_before(max(steps)):
+            graph.call_function(torch._foreach_add_, ([step.args[0] for step in steps], 1))
+        for step in steps:
+            graph.erase_node(step)

@@ -18,6 +18,12 @@ from fusec.pytorch.values import (
 )
 
 
+def switch_of(node: Node) -> str | None:
+    """The TF32 switch that a product follows. One of 16 bits follows none."""
+    kind = product_kind(node)
+    return kind if kind and value_of(node).dtype == torch.float32 else None
+
+
 class Group:
     def __init__(
         self, nodes: Sequence[Node], results: Sequence[Node], dense: Sequence[Node] = ()
@@ -48,7 +54,8 @@ class Group:
         # The JIT looks for the batch in the first tensor, so weights go last.
         self.parameters.sort(key=lambda node: bool(state_name(node)))
         self.device = next((t.device for t in tensors_of(*self.calls)), torch.device("cpu"))
-        self.product_kind = next(filter(None, map(product_kind, self.calls)), None)
+        kinds = (kind(node) for kind in (switch_of, product_kind) for node in self.calls)
+        self.product_kind = next(filter(None, kinds), None)
 
     def with_results(self, dense: Sequence[Node]) -> "Group":
         return Group(list(self.calls), self.results, dense)

@@ -39,7 +39,7 @@ class Lifetimes:
         self._last_writes = {
             memory: node
             for node in graph.nodes
-            for memory in _memory(*_may_write_to(node)) & written
+            for memory in _memory(*may_write_to(node)) & written
         }
 
     def is_unchanged(self, value: Node, after: Node) -> bool:
@@ -63,7 +63,7 @@ def _memory(*nodes: Node) -> set[torch.UntypedStorage]:
     return memory_of(*nodes) | (_memory(*sources) if sources else set())
 
 
-def _may_write_to(node: Node) -> list[Node]:
+def may_write_to(node: Node) -> list[Node]:
     schema = getattr(node.target, "_schema", None)
     is_pure = is_item(node) or (is_aten(node) and not (schema and schema.is_mutable))
     return node.all_input_nodes if is_call(node) and not is_pure else []

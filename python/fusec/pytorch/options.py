@@ -13,6 +13,7 @@ _CHOICES = {
     "precision": (None, "f32", "tf32", "ieee"),
     "strict": (False, True),
     "explain": (False, True),
+    "cuda_graphs": (False, True),
 }
 
 
@@ -23,6 +24,7 @@ class Options:
     """None follows PyTorch's TF32 switches."""
     strict: bool = False
     explain: bool = False
+    cuda_graphs: bool = False
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> "Options":

@@ -15,15 +15,25 @@ from fusec.pytorch.effects import (
     is_view,
     may_draw,
 )
-from fusec.pytorch.group import Group
+from fusec.pytorch.group import Group, switch_of
 from fusec.pytorch.heads import Heads, split_by_heads
 from fusec.pytorch.operators import product_kind
 from fusec.pytorch.statistics import expose_statistics
-from fusec.pytorch.values import bytes_of, is_call, is_tuple, memory_of, tensors_of, value_of
+from fusec.pytorch.values import (
+    bytes_of,
+    is_call,
+    is_tuple,
+    memory_of,
+    needs_gradient,
+    tensors_of,
+    value_of,
+)
 
 # Fusion seldom reaches across several products, and short specs compile side by side.
-_MOST_PRODUCTS = 4
-_MOST_CALLS = 100
+_MOST_PRODUCTS = 8
+_MOST_CALLS = 200
+# A backward pass holds all that its spec has saved until it ends, so those specs are shorter.
+_SHORTER_WITH_GRADIENTS = 2
 
 
 def partition(
@@ -34,7 +44,7 @@ def partition(
         if isinstance(step, Node):
             steps.append(step)
         else:
-            for piece in _pieces(step):
+            for piece in _pieces(_with_late_views(step)):
                 for part in split_by_heads(piece, heads):
                     steps += _close(part)
     return steps
@@ -83,34 +93,63 @@ def _is_number(item: Node) -> bool:
     return bool(value_of(item.all_input_nodes[0]).dtype == torch.float64)
 
 
+def _with_late_views(run: Sequence[Node]) -> list[Node]:
+    """Each view goes just before its first user, so that no cut need part them."""
+    inside, order = set(run), dict[Node, None]()
+    waiting = {n for n in run if _is_single_view(n) and not inside.isdisjoint(n.users)}
+
+    def place(node: Node) -> None:
+        for source in node.all_input_nodes:
+            if source in waiting and source not in order:
+                place(source)
+        order[node] = None
+
+    for node in run:
+        if node not in waiting:
+            place(node)
+    return list(order)
+
+
+def _is_single_view(node: Node) -> bool:
+    return is_view(node) and not (is_item(node) or is_tuple(node))
+
+
 def _pieces(run: Sequence[Node]) -> Iterator[Sequence[Node]]:
     """Cuts a run that is too long, or whose products follow different TF32 switches.
 
     Each dropout gets a spec, and so a seed, of its own. Its mask then does not depend on the cuts,
     which may differ when checkpointing runs the same code again with gradients.
     """
+    divisor = _SHORTER_WITH_GRADIENTS if any(map(_is_differentiated, run)) else 1
+    most_products, most_calls = _MOST_PRODUCTS // divisor, _MOST_CALLS // divisor
     while run:
-        products = [(index, kind) for index, n in enumerate(run) if (kind := product_kind(n))]
+        products = [index for index, node in enumerate(run) if product_kind(node)]
+        switch = next(filter(None, map(switch_of, run)), None)
         excess = (
             index
-            for count, (index, kind) in enumerate(products)
-            if count == _MOST_PRODUCTS or kind != products[0][1]
+            for count, index in enumerate(products)
+            if count == most_products or switch_of(run[index]) not in (None, switch)
         )
         end = next(excess, len(run))
-        first = max((index + 1 for index, _ in products[:2] if index < end), default=1)
+        first = max((index + 1 for index in products[:2] if index < end), default=1)
         dropouts = [index for index, node in enumerate(run[:end]) if is_dropout(node)]
         if len(dropouts) > 1:
             first, end = dropouts[0] + 1, dropouts[1]
-        if end > _MOST_CALLS:
-            first, end = _MOST_CALLS // 2, _MOST_CALLS
+        if end > most_calls:
+            first, end = most_calls // 2, most_calls
         if end < len(run):
             # The items of a tuple follow it directly, and stay with it.
             while end < len(run) and is_item(run[end]):
                 end += 1
             cuts = [cut for cut in range(end, first - 1, -1) if cut == end or not is_item(run[cut])]
-            end = min(cuts, key=lambda cut: _bytes_leaving(run[:cut]))
+            end = min(cuts, key=lambda cut: _cost_of_cut(run, cut))
         yield run[:end]
         run = run[end:]
+
+
+def _is_differentiated(node: Node) -> bool:
+    """Under `no_grad` a weight's view still claims a gradient."""
+    return needs_gradient(node) and not is_view(node)
 
 
 def _exits(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
@@ -127,8 +166,10 @@ def _exits(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
     return [n for n in leaving if not is_view(n)], [n for n in leaving if is_view(n)]
 
 
-def _bytes_leaving(nodes: Sequence[Node]) -> int:
-    return bytes_of(*(node for node in _exits(nodes)[0] if not is_tuple(node)))
+def _cost_of_cut(run: Sequence[Node], cut: int) -> tuple[int, int]:
+    """The bytes that cross it, and then the views that PyTorch must take."""
+    results, views = _exits(run[:cut])
+    return bytes_of(*(node for node in results if not is_tuple(node))), len(views)
 
 
 def _close(nodes: Sequence[Node]) -> list[Node | Group]:

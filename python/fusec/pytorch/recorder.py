@@ -29,6 +29,9 @@ from fusec.pytorch.values import (
 
 aten = torch.ops.aten
 
+# A longer definition, such as that of `lstm`, is not what PyTorch runs on a GPU.
+_MOST_STEPS = 8
+
 
 class Untraceable(Exception):
     """The code does something that a list of ATen operators would not."""
@@ -64,7 +67,7 @@ def _memory(tree: object) -> set[torch.UntypedStorage]:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, excluded: Any, is_trial: bool = False) -> None:
-        """A trial gives up at a second computation, or at an operator that the table lacks."""
+        """A trial gives up after a few computations, or at an operator that the table lacks."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.excluded = excluded.add(torch._C.DispatchKey.Functionalize)
         self.is_trial = is_trial
@@ -90,7 +93,7 @@ class _Recorder(TorchDispatchMode):
         return self._run(op, *args, **kwargs)
 
     def _by_definition(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
-        """Sees through other names for the table's operators, such as `mT` and `special_expit`."""
+        """Sees through what PyTorch defines by the table's operators, such as `mT` and `diff`."""
         if not op._can_decompose() or _is_dropout(op):
             return NotImplemented
         trial = _Recorder(self.excluded, is_trial=True)
@@ -123,7 +126,7 @@ class _Recorder(TorchDispatchMode):
 
     def _add(self, steps: Iterable[Step]) -> None:
         self.steps += steps
-        if self.is_trial and sum(not step.is_view for step in self.steps) > 1:
+        if self.is_trial and sum(not step.is_view for step in self.steps) > _MOST_STEPS:
             raise Untraceable
 
 

@@ -22,7 +22,7 @@ from fusec.pytorch.batch import find_batch, leading_size
 from fusec.pytorch.effects import is_dropout
 from fusec.pytorch.fallback import in_pytorch
 from fusec.pytorch.frames import Frame, Frames
-from fusec.pytorch.group import Group
+from fusec.pytorch.group import Group, switch_of
 from fusec.pytorch.naming import Open, hidden_sizes
 from fusec.pytorch.options import Options
 from fusec.pytorch.plans import describe, make_plan
@@ -89,6 +89,7 @@ class Region:
             self.symbols, self.magnitude = parent.symbols, parent.magnitude
         # A saved result is dense, whatever strides were predicted for it.
         self.frames = Frames.of(group, may_cut=parent is None)
+        self.fixed_precision = None if any(map(switch_of, group.calls)) else self._precision()
         self.launches: dict[tuple[object, ...], Launch | Exception] = {}
 
         self.tape, self.passed = tape, list(passed)
@@ -122,7 +123,7 @@ class Region:
     def launch_for(self, sizes: Sizes) -> Launch | Exception:
         """Compiles if need be. A spec that the compiler refuses gives its error."""
         # Dynamo does not notice a change of every TF32 switch, so each call reads it.
-        key = sizes, self.options.precision_for(self.group.device, self.group.product_kind)
+        key = sizes, self.fixed_precision or self._precision()
         launch = self.launches.get(key)
         if launch is None:
             if len(self.launches) >= _MOST_LAUNCHES:
@@ -130,6 +131,9 @@ class Region:
             bindings = dict(zip(self.symbols, sizes, strict=True))
             launch = self.launches[key] = self._compile(bindings, key[1])
         return launch
+
+    def _precision(self) -> str:
+        return self.options.precision_for(self.group.device, self.group.product_kind)
 
     def _compile(self, bindings: Bindings, precision: str) -> Launch | Exception:
         # An operator may need to know a size, or treat an open one unlike PyTorch.
