@@ -15,10 +15,12 @@ from pathlib import Path
 import torch
 
 import fusec
+from bench import shipped
 from bench.accuracy import PRECISIONS, pytorch_at, relative_error
 from bench.case import Case
 from bench.chains import CHAINS, ROOT, select
 from bench.device import find_gpu
+from bench.host_time import wall_ms
 from bench.peers import compile_module
 from bench.pool import Failure, Limits, Turn, run_all
 from bench.timing import Work, captured, median_ms
@@ -26,21 +28,6 @@ from fusec.pytorch.plans import make_plan
 
 MODELS = ["densenet121", "mobilenet_v2", "resnet18"]
 BATCH = 32
-
-
-def wall_ms(work: Work, calls: int) -> tuple[float, float]:
-    """Per call, in the best of five rounds: until it is queued, and until it is done."""
-    rounds = []
-    for _ in range(5):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            work()
-        queued = time.perf_counter()
-        torch.cuda.synchronize()
-        rounds.append((queued - start, time.perf_counter() - start))
-    queued, done = (1000 * min(times) / calls for times in zip(*rounds, strict=True))
-    return queued, done
 
 
 def time_calls(caller: str, precision: str, turn: Turn) -> str:
@@ -112,6 +99,7 @@ Timer = Callable[[str, str, Turn], str]
 TIMERS: dict[str, Timer] = {
     "host time": time_calls,
     "chain": time_chain,
+    **shipped.TIMERS,
     **{name: partial(time_model, backend=name) for name in ["inductor", "fusec", "eager"]},
 }
 
@@ -133,6 +121,8 @@ def jobs_for(word: str, precision: str) -> Iterator[tuple[str, str, str]]:
         for caller in ["torch", "torch.compile", "cupy", "jax", "jax.jit"]:
             if importlib.util.find_spec(caller.partition(".")[0]):
                 yield "host time", caller, precision
+    elif word == "shipped":
+        yield from ((timer, "resnet18 at batch 1", precision) for timer in shipped.TIMERS)
     elif word in ("models", *MODELS):
         for name in MODELS if word == "models" else [word]:
             yield from ((backend, name, precision) for backend in ["inductor", "fusec", "eager"])
@@ -142,7 +132,7 @@ def jobs_for(word: str, precision: str) -> Iterator[tuple[str, str, str]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.package", description=__doc__)
-    parser.add_argument("what", nargs="+", help="calls, models, a model's name, or chains")
+    parser.add_argument("what", nargs="+", help="calls, shipped, models, a model's name, or chains")
     parser.add_argument("-p", "--precision", choices=["f32", "tf32"], default="tf32")
     parser.add_argument(
         "-j", "--workers", type=int, default=max(1, len(os.sched_getaffinity(0)) * 3 // 4)

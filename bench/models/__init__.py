@@ -1,0 +1,1 @@
+"""Whole networks from timm and transformers, through the backend."""
