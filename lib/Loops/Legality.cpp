@@ -128,8 +128,7 @@ static bool flushesInTime(const Variables &variables, const MatrixLayout &matrix
       !isSplit(wordFormOf(variables.graph)) &&
       !Target::of(variables.graph.program().getArch()).warpgroups)
     run.push_back(matrix.loops.back());
-  return fuse::asConstant(variables.total(run)).value_or(INT64_MAX) <=
-         maxRunOf(wordFormOf(variables.graph));
+  return fuse::asConstant(variables.total(run)).value_or(INT64_MAX) <= maxRunOf(variables.graph);
 }
 
 /// The shared memory that the main loop keeps to itself.

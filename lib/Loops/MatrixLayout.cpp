@@ -65,8 +65,9 @@ llvm::Expected<MatrixLayout> MatrixLayout::of(const Variables &variables) {
   const WordForm form = wordFormOf(variables.graph);
   const AffineExpr terms = variables.total(
       variables.select(summedDigits, {Level::Register, Level::Depth, Level::Pass, Level::Serial}));
-  layout.flushes = !layout.loops.empty() &&
-                   (isSplit(form) || fuse::asConstant(terms).value_or(INT64_MAX) > maxRunOf(form));
+  layout.flushes =
+      !layout.loops.empty() &&
+      (isSplit(form) || fuse::asConstant(terms).value_or(INT64_MAX) > maxRunOf(variables.graph));
   return layout;
 }
 

@@ -1,5 +1,6 @@
 #include "Loops/Words.h"
 
+#include "Fuse/Accuracy.h"
 #include "Fuse/Elements.h"
 
 using namespace mlir;
@@ -59,9 +60,22 @@ WordForm wordFormOf(const LoopGraph &graph) {
     return WordForm::Exact;
   if (hasCoarseProduct(graph))
     return WordForm::Rounded;
-  return fewestTerms(graph) > kFewestPaired ? WordForm::Paired : WordForm::Triple;
+  Operation *product = graph.contraction()->op();
+  if (product->hasAttr(fuse::kFinest))
+    return WordForm::Triple;
+  return product->hasAttr(fuse::kKeepsFloat32) || fewestTerms(graph) > kFewestPaired
+             ? WordForm::Paired
+             : WordForm::Triple;
 }
 
-bool mayTruncateColumns(const LoopGraph &graph) { return fewestTerms(graph) > kFewestTruncated; }
+int64_t maxRunOf(const LoopGraph &graph) {
+  if (!isSplit(wordFormOf(graph)))
+    return 1 << 15;
+  return graph.contraction()->op()->hasAttr(fuse::kFinest) ? 72 : 256;
+}
+
+bool mayTruncateColumns(const LoopGraph &graph) {
+  return wordFormOf(graph) == WordForm::Paired && fewestTerms(graph) > kFewestTruncated;
+}
 
 } // namespace fusec

@@ -46,6 +46,6 @@ mlir::Type narrowTypeOf(const LoopGraph &graph);
 bool mayTruncateColumns(const LoopGraph &graph);
 
 /// The tensor core truncates as it sums. After this many terms its total must move to registers.
-constexpr int64_t maxRunOf(WordForm form) { return isSplit(form) ? 256 : 1 << 15; }
+int64_t maxRunOf(const LoopGraph &graph);
 
 } // namespace fusec

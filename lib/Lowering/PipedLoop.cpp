@@ -243,7 +243,7 @@ void PipedLoop::consume(const Accumulators &sums) {
     thread.call("wgmmaWait", {}, 0);
     sums.pin();
   };
-  const int64_t run = maxRunOf(wordFormOf(variables.graph)) / ring.width;
+  const int64_t run = maxRunOf(variables.graph) / ring.width;
   std::optional<Accumulators> aside;
   if (matrix.flushes)
     aside.emplace(thread, matrix, "_aside", false);

@@ -79,7 +79,7 @@ std::optional<SummedProduct> SummedProduct::of(const Window &window, ArrayRef<un
     for (std::optional<Window> deeper;
          (deeper = read.throughView()) && deeper->fill.value_or(0) == 0;)
       read = *deeper;
-    side = {read.source, read.index};
+    side = {.source = read.source, .index = read.index, .count = zero + 1};
   }
   if (std::optional<IntegerSet> set = op.getLive()) {
     for (auto [constraint, isEquality] : llvm::zip(set->getConstraints(), set->getEqFlags())) {
@@ -205,8 +205,12 @@ bool SummedProduct::sumAxes(Side &side, const Axes &axes, double limit, Rewriter
   for (const Crop &crop : llvm::make_filter_range(crops, isAbsorbed))
     margins.push_back(crop.condition.replaceDims(renamed));
   llvm::erase_if(crops, isAbsorbed);
+  AffineExpr count = margins.empty() ? side.count : AffineExpr();
+  for (unsigned variable : summed)
+    count = count ? simplify(count * extents[variable]) : count;
   work += rewriter.usualCount(terms.extents);
-  side = {sumTerms(terms, folded, margins, std::exchange(share, 1), rewriter), index, true, pads};
+  side = {sumTerms(terms, folded, margins, std::exchange(share, 1), rewriter), index, true, pads,
+          count};
   for (unsigned variable : summed)
     extents[variable] = zero + 1;
   return true;
@@ -244,7 +248,7 @@ bool SummedProduct::sumSides(double smallSize, Rewriter &rewriter) {
   return true;
 }
 
-Value SummedProduct::build(bool keepsFloat32, Rewriter &rewriter) const {
+Value SummedProduct::build(ArrayRef<StringLiteral> marks, Rewriter &rewriter) const {
   AffineExpr zero = getAffineConstantExpr(0, context());
   Exprs shape, renamed(extents.size(), zero);
   Axes folded;
@@ -285,8 +289,8 @@ Value SummedProduct::build(bool keepsFloat32, Rewriter &rewriter) const {
   }
   Value left = rewriter.view(lhs), right = rewriter.view(rhs);
   Value product = rewriter.contract(left, right, folded, rename(conditions));
-  if (keepsFloat32)
-    product.getDefiningOp()->setAttr(kKeepsFloat32, UnitAttr::get(context()));
+  for (StringRef mark : marks)
+    product.getDefiningOp()->setAttr(mark, UnitAttr::get(context()));
   product = multiply(product, share, rewriter);
   Window result{guardsProduct ? rewriter.infinityToNaN(product) : product, resultShape,
                 resultIndex};

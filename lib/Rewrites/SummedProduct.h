@@ -28,17 +28,18 @@ public:
   /// half of what it reads and `smallSize` elements.
   bool sumSides(double smallSize, Rewriter &rewriter);
 
-  /// Whether an infinity in an operand may become NaN where it would have stayed infinite.
-  bool losesInfinities() const {
-    return llvm::any_of(sides, [](const Side &side) { return side.isSummed && !side.alwaysPads; });
-  }
+  /// By how many times `keepInfinities` multiplies the products, or 0 if it cannot keep them.
+  int64_t halvesForInfinities() const;
+  /// After `sumSides`, makes an infinite factor give what it gave with each term. `unsummed` is
+  /// this before that call.
+  void keepInfinities(const SummedProduct &unsummed, double smallSize, Rewriter &rewriter);
 
   /// How many products are left, and how many of those and of additions, at the usual sizes.
   double countTerms(const Rewriter &rewriter) const { return rewriter.usualCount(extents); }
   double countWork(const Rewriter &rewriter) const { return work + countTerms(rewriter); }
 
-  /// The result, in the shape of the reduction's. `keepsFloat32` marks the product so.
-  mlir::Value build(bool keepsFloat32, Rewriter &rewriter) const;
+  /// The result, in the shape of the reduction's. The product gets each of `marks`.
+  mlir::Value build(llvm::ArrayRef<llvm::StringLiteral> marks, Rewriter &rewriter) const;
 
 private:
   enum class Role : uint8_t {
@@ -54,6 +55,8 @@ private:
     bool isSummed = false;
     /// Whether each of its sums takes in padding, of which an infinite factor makes NaN anyway.
     bool alwaysPads = false;
+    /// How many terms each of its sums has; null if they differ.
+    mlir::AffineExpr count;
   };
 
   /// The last, partial run of a variable that was split: terms exist where `condition >= 0`.

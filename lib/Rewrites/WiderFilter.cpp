@@ -73,6 +73,7 @@ void SummedProduct::widenFilter(Side &data, unsigned axis, Side &filter) {
     return;
   extents = widened;
   filter.index = wide->index;
+  filter.count = {};
   data.index[axis] = simplify(data.index[axis] - offset + reached, extents);
   llvm::erase_if(live, usesSmall);
 }

@@ -107,7 +107,7 @@ private:
     int64_t size = spreads ? point.at(axis, Slot::Serial) : left(axis), inner = 1;
     if (space.loop == MainLoop::Piped && has(work.steps[work.product.value_or(0)].folded, axis)) {
       // On mma.sync, a product that is not split is flushed after its innermost loop.
-      const int64_t stages = maxRunOf(work.form) / weights[axis];
+      const int64_t stages = work.maxRun / weights[axis];
       if (!work.target.warpgroups && !isSplit(work.form) &&
           (size > stages || (has(work.open, axis) && !spreads)))
         inner = llvm::divideCeilSigned(size, llvm::divideCeilSigned(size, stages));

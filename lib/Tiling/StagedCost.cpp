@@ -22,7 +22,7 @@ bool Estimator::isFlushed(const Step &product) const {
   });
   const double terms = size(product.folded, kBlock | kRolled);
   return isOpen || (isSplit(work.form) ? size(product.folded, kRolled) > 1
-                                       : terms > static_cast<double>(maxRunOf(work.form)));
+                                       : terms > static_cast<double>(work.maxRun));
 }
 
 double Estimator::instructionCycles() const {
@@ -216,8 +216,8 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   const double batch = written * live.unrolled;
   const unsigned liveLoop = within(batchLoop, live.trips);
   const bool flushes = isFlushed(product);
-  feasible &= size(product.folded, kThread | levels(Level::Depth)) <=
-              static_cast<double>(maxRunOf(work.form));
+  feasible &=
+      size(product.folded, kThread | levels(Level::Depth)) <= static_cast<double>(work.maxRun);
   tensorCycles += loops[liveLoop].trips * batch * instructionCycles() * warpgroups;
   auto columns = static_cast<double>(schedule.columns);
   // With mma.sync a warp reads its columns for itself, once for all its rows.

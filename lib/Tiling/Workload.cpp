@@ -180,6 +180,7 @@ Workload::Workload(const LoopGraph &graph)
   if (const Node *node = graph.contraction()) {
     product = numbers[node];
     form = wordFormOf(graph);
+    maxRun = maxRunOf(graph);
     isPlain = hasPlainOperands(graph);
     for (auto [operand, rows, columns] : llvm::zip(node->operands, asRows, asColumns)) {
       rows = majorOf(graph, *operand.node, true);
