@@ -140,6 +140,9 @@ private:
     if (!hasCopyEngine && (schedule.cluster > 1 || schedule.split != 0 || schedule.residency > 1 ||
                            schedule.columns % 16 != 0))
       return llvm::createStringError("mma.sync takes 16 columns at a time, from no other warp");
+    // The assembler holds one instruction to the registers that a block starts with, 128 for two.
+    if (hasCopyEngine && schedule.residency > 1 && schedule.columns > 192)
+      return llvm::createStringError("two blocks have no registers for so wide an instruction");
     if (schedule.split != 0 && (feed.isRagged() || !isSplit(wordFormOf(graph))))
       return llvm::createStringError("the columns cannot be split as they land");
     for (const fuse::Digit &digit : schedule.digits)

@@ -4,7 +4,7 @@
 // two are the planes 0 and 1 of an operand. Low parts are scaled up by a power of two, which keeps
 // them from underflowing before their values do. So a run of terms is summed in two phases: the
 // small terms, whose sum is then scaled back, and the large ones. That order also spares the large
-// sum half of the tensor core's truncations.
+// sum half of the tensor core's truncations. The piped loop gives each phase its own sums instead.
 #pragma once
 
 #include "Loops/LoopGraph.h"

@@ -14,6 +14,8 @@ using fuse::Level;
 static constexpr int64_t kRowUnits = kTileRowBytes / kUnitBytes;
 /// What a producing warpgroup has beside the warp that drives the copy engine.
 static constexpr int64_t kSpareWarps = 3, kSplitters = 32 * kSpareWarps;
+/// The stages whose high parts the tensor cores sum, before those go on in registers.
+static constexpr int64_t kStagesOfRun = 2;
 
 static bool tradesRegisters(const fuse::Schedule &schedule) {
   return schedule.threads() * schedule.residency > kWarpgroup;
@@ -170,16 +172,24 @@ void PipedLoop::release(AffineExpr stage) {
 }
 
 Value PipedLoop::loadRows(AffineExpr stage) {
-  SmallVector<unsigned> nest = ring.partsOf(pipe.rows);
+  const SmallVector<unsigned> nest = ring.partsOf(pipe.rows);
   const AffineExpr part = variables.count(nest);
   thread.comment(ring.planes > 1 ? "Split the rows in registers."
                                  : "Take the rows into registers.");
   Value words =
       thread.array("rows", {variables.fixedTotal(nest), TileRing::kSteps, ring.planes, 4});
-  const unsigned step = nest.emplace_back(variables.add("step", TileRing::kSteps, Level::Register));
+  const unsigned step = variables.add("step", TileRing::kSteps, Level::Register);
   thread.loop(nest, [&] {
-    ring.loadRows(thread.slice(words, {part, variables[step]}), stage, variables[step]);
+    // The copy engine has rounded what is not split.
+    thread.loop(step, [&] {
+      ring.loadRaw(thread.slice(words, {part, variables[step], variables.constant(0)}), stage,
+                   variables[step]);
+    });
+    if (ring.planes > 1)
+      thread.call("splitRows", thread.slice(words, part), termsOf(wordFormOf(variables.graph)));
   });
+  if (ring.planes > 1)
+    thread.call("__syncwarp");
   thread.call("pinRegisters", words);
   return words;
 }
@@ -192,8 +202,8 @@ Value PipedLoop::describe(Value tiles, const PipeLayout::Operand &operand, Strin
   return descriptor;
 }
 
-void PipedLoop::multiplyStage(const Accumulators &sums, AffineExpr stage, bool starts) {
-  const Value words = rows ? Value() : loadRows(stage);
+void PipedLoop::issue(const Accumulators &sums, Value words, AffineExpr stage, Term term,
+                      AffineExpr earlier) {
   const unsigned step = variables.add("step", TileRing::kSteps, Level::Register);
   SmallVector<unsigned> nest{step};
   llvm::append_range(nest, llvm::reverse(matrix.accumulators));
@@ -203,23 +213,48 @@ void PipedLoop::multiplyStage(const Accumulators &sums, AffineExpr stage, bool s
     return thread.advance(descriptor, (tile * operand.rows + operand.first) * kRowUnits +
                                           variables[step] * (units / TileRing::kSteps));
   };
-  auto issue = [&](Term term) {
-    thread.loop(nest, [&] {
-      const Value a = words ? thread.slice(words, {variables.count(ring.partsOf(pipe.rows)),
-                                                   variables[step], variables.constant(term.rows)})
-                            : at(rows, stage, pipe.rows);
-      const Value b = at(columns, stage * ring.planes + term.columns, pipe.columns);
-      const Value accumulate =
-          starts ? thread.compare(CmpIPredicate::sgt, variables[step], variables.constant(0))
-                 : thread.truth(true);
-      kernel::WgmmaOp::create(thread.builder, thread.named(), ring.elementOf(term), sums.operand(),
-                              a, b, accumulate, rows && pipe.rows.major == Major::Across,
-                              pipe.columns.major == Major::Across);
-    });
-    starts = false;
+  thread.loop(nest, [&] {
+    const Value a = words ? thread.slice(words, {variables.count(ring.partsOf(pipe.rows)),
+                                                 variables[step], variables.constant(term.rows)})
+                          : at(rows, stage, pipe.rows);
+    const Value b = at(columns, stage * ring.planes + term.columns, pipe.columns);
+    const Value accumulate = earlier ? thread.compare(CmpIPredicate::sgt, earlier + variables[step],
+                                                      variables.constant(0))
+                                     : thread.truth(true);
+    kernel::WgmmaOp::create(thread.builder, thread.named(), ring.elementOf(term), sums.operand(), a,
+                            b, accumulate, rows && pipe.rows.major == Major::Across,
+                            pipe.columns.major == Major::Across);
+  });
+}
+
+void PipedLoop::consumeSplit(const Accumulators &total) {
+  thread.comment("The small cross terms have sums of their own, so that no stage waits twice.");
+  const Accumulators cross(thread, matrix, "_cross", true), part(thread, matrix, "_part", true);
+  const Value taken = thread.array("stages_taken", {}, true, thread.builder.getI32Type());
+  auto count = [&] {
+    return variables[thread.define("taken", variables.constant(kStagesOfRun), thread.load(taken))];
   };
-  // Instructions that read no registers may go on while the next stage's are started.
-  sums.inPhases(issue, [] {}, words ? 0 : 1);
+  const ArrayRef<ArrayRef<Term>> phases = phasesOf(wordFormOf(variables.graph));
+  forEachStage(matrix.loops, ready, [&](AffineExpr stage) {
+    const Value words = loadRows(stage);
+    cross.pin();
+    part.pin();
+    thread.call("wgmmaFence");
+    for (Term term : phases.front())
+      issue(cross, words, stage, term, nullptr);
+    issue(part, words, stage, phases.back().front(), count());
+    thread.call("wgmmaCommit");
+    thread.call("wgmmaWait", {}, 0);
+    cross.pin();
+    part.pin();
+    release(stage);
+    thread.store(thread.index((count() + 1) % kStagesOfRun), taken);
+    thread.when(thread.holds(Bound{count(), variables.constant(1)}), [&] { total.add(part); });
+  });
+  if (!pipe.live.empty() || variables.total(matrix.loops) % kStagesOfRun != 0)
+    thread.when(thread.compare(CmpIPredicate::sgt, count(), variables.constant(0)),
+                [&] { total.add(part); });
+  total.with(cross, "addCross");
 }
 
 void PipedLoop::consume(const Accumulators &sums) {
@@ -248,7 +283,10 @@ void PipedLoop::consume(const Accumulators &sums) {
   if (matrix.flushes)
     aside.emplace(thread, matrix, "_aside", false);
   forEachStage(matrix.loops, ready, [&](AffineExpr stage) {
-    multiplyStage(sums, stage, false);
+    const Value words = rows ? Value() : loadRows(stage);
+    // Instructions that read no registers may go on while the next stage's are started.
+    sums.inPhases([&](Term term) { issue(sums, words, stage, term, nullptr); }, [] {},
+                  words ? 0 : 1);
     rows ? releaseBefore(stage) : release(stage);
     thread.store(thread.index(count() + 1), taken);
     if (!aside)
@@ -274,16 +312,10 @@ Held PipedLoop::multiply() {
   rows = ring.loadsRows() ? Value() : describe(ring.rowTiles, pipe.rows, "rows");
   thread.comment("Multiply each stage as it comes in.");
   const Accumulators total(thread, matrix, "", true);
-  if (matrix.flushes && ring.planes > 1) {
-    const Accumulators part(thread, matrix, "_part", true);
-    forEachStage(matrix.loops, ready, [&](AffineExpr stage) {
-      multiplyStage(part, stage, true);
-      release(stage);
-      total.add(part);
-    });
-  } else {
+  if (matrix.flushes && ring.planes > 1)
+    consumeSplit(total);
+  else
     consume(total);
-  }
   return total.held;
 }
 

@@ -28,8 +28,10 @@ private:
   void produce();
   void splitColumns(mlir::AffineExpr stage);
   mlir::Value describe(mlir::Value tiles, const PipeLayout::Operand &operand, llvm::StringRef name);
-  /// Multiplies one stage. With `starts`, the sums' earlier values do not count.
-  void multiplyStage(const Accumulators &sums, mlir::AffineExpr stage, bool starts);
+  /// Starts one term's instructions on a stage. The sums' values do not count if `earlier` is 0.
+  void issue(const Accumulators &sums, mlir::Value words, mlir::AffineExpr stage, Term term,
+             mlir::AffineExpr earlier);
+  void consumeSplit(const Accumulators &total);
   void consume(const Accumulators &sums);
   mlir::Value loadRows(mlir::AffineExpr stage);
   void release(mlir::AffineExpr stage);

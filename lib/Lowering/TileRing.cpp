@@ -99,11 +99,7 @@ void TileRing::loadRagged(Value words, AffineExpr stage, AffineExpr step) const 
   });
 }
 
-void TileRing::loadRows(Value words, AffineExpr stage, AffineExpr step) const {
-  // The copy engine rounds on the way.
-  const bool converts = element.isF32() &&
-                        (planes > 1 || !Target::of(variables.graph.program().getArch()).warpgroups);
-  const Value raw = converts ? thread.array("raw", 4) : thread.slice(words, variables.constant(0));
+void TileRing::loadRaw(Value raw, AffineExpr stage, AffineExpr step) const {
   if (pipe.feed.isRagged()) {
     loadRagged(raw, stage, step);
   } else if (pipe.rows.major == Major::Across) {
@@ -113,8 +109,13 @@ void TileRing::loadRows(Value words, AffineExpr stage, AffineExpr step) const {
     thread.call("loadFragment",
                 {raw, thread.address(rowTiles, {stage, first * rowPitch}), thread.index(step)});
   }
-  if (!converts)
-    return;
+}
+
+void TileRing::loadRows(Value words, AffineExpr stage, AffineExpr step) const {
+  if (!element.isF32())
+    return loadRaw(thread.slice(words, variables.constant(0)), stage, step);
+  const Value raw = thread.array("raw", 4);
+  loadRaw(raw, stage, step);
   const unsigned word = variables.add("word", 4, Level::Register);
   thread.loop(word, [&] {
     auto convert = [&](int64_t plane, StringRef function) {

@@ -37,7 +37,9 @@ struct TileRing {
   }
   /// The register digits that tell a thread's parts of the operand's tile apart.
   llvm::SmallVector<unsigned> partsOf(const PipeLayout::Operand &operand) const;
-  /// Loads a thread's words of the rows for one instruction, as `words[plane][4]`.
+  /// Loads a thread's four words of the rows for one instruction, as they lie in the tile.
+  void loadRaw(mlir::Value raw, mlir::AffineExpr stage, mlir::AffineExpr step) const;
+  /// The same, rounded or split, as `words[plane][4]`.
   void loadRows(mlir::Value words, mlir::AffineExpr stage, mlir::AffineExpr step) const;
 
   Thread &thread;

@@ -108,6 +108,9 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
   copyBytes = copies * columns.stream.bytes + (from.padsRows ? rows.stream.bytes : 0);
   const bool keepsTwo = isFlushed(product) && (planes > 1 || !work.target.warpgroups);
   pipeRegisters = sums * (keepsTwo ? 2 : 1) + registers;
+  // The cross terms have sums of their own, in a loop that keeps little else in registers.
+  if (keepsTwo && work.target.warpgroups)
+    pipeRegisters += sums - 20;
   // Beside more sums than these, a reduction makes the assembler spill within the loop.
   if (llvm::count_if(work.steps, [](const Step &step) { return step.folds(); }) > 1)
     feasible &= sums <= (work.summary ? 96 : 128);

@@ -193,8 +193,12 @@ private:
     if (schedule.loop == MainLoop::Direct ||
         (schedule.loop == MainLoop::Staged && schedule.halo == 0))
       return true;
-    std::vector<int64_t> key = {static_cast<int64_t>(schedule.loop), schedule.swap,
-                                schedule.cluster, schedule.boxes, schedule.pack};
+    std::vector<int64_t> key = {static_cast<int64_t>(schedule.loop),
+                                schedule.swap,
+                                schedule.cluster,
+                                schedule.boxes,
+                                schedule.pack,
+                                schedule.loop == MainLoop::Piped ? schedule.residency : 0};
     int64_t registers = 1;
     for (const fuse::Digit &digit : schedule.digits) {
       bool inInstruction =

@@ -31,8 +31,6 @@ double Estimator::fitRing(double registers) {
   schedule.stages = static_cast<int64_t>(std::min(8.0, room / stageBytes));
   sharedBytes = static_cast<double>(schedule.stages) * stageBytes + boxBytes + kBarrierBytes;
   pipeCycles *= schedule.stages == 3 ? 1 + rates.shallowShare : 1;
-  // The assembler holds one instruction to the registers that a block starts with, 128 for two.
-  feasible &= !work.target.warpgroups || schedule.residency == 1 || schedule.columns <= 192;
   // What follows the loop may spill.
   feasible &= schedule.stages >= 3 && pipeRegisters + 28 <= most;
   waits += std::max(0.0, registers - most) * rates.spillWait;

@@ -44,12 +44,45 @@ __device__ inline float crossOfTruncated(float value) {
   return fabsf(value) > 0x1.fffffep127f ? 0.f : packBFloat16(low, value);
 }
 
+// Splits the values in plane 0 of each instruction's words, for a product of `Terms` instructions.
+// Most are far from the end of float's range, and one sum shows that for all.
+template <int Terms, int Steps>
+__device__ inline void splitRows(float (&words)[Steps][2][4]) {
+  float sizes[2] = {};
+#pragma unroll
+  for (int i = 0; i < 4 * Steps; ++i)
+    sizes[i % 2] += fabsf(words[i / 4][0][i % 4]);
+  if (sizes[0] + sizes[1] < 0x1p127f) {
+#pragma unroll
+    for (int i = 0; i < 4 * Steps; ++i) {
+      const float value = words[i / 4][0][i % 4], high = nearestTf32(value);
+      const float low = (value - high) * kLowScale;
+      words[i / 4][0][i % 4] = high;
+      words[i / 4][1][i % 4] = Terms == 3 ? nearestTf32(low) : packBFloat16(high, low);
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < 4 * Steps; ++i) {
+      const float value = words[i / 4][0][i % 4];
+      words[i / 4][0][i % 4] = Terms == 3 ? highPart(value) : roundTf32(value);
+      words[i / 4][1][i % 4] = Terms == 3 ? lowPart(value) : crossHighLow(value);
+    }
+  }
+}
+
 // Scales a sum of cross terms back, for the high parts to be added to it.
 template <int Count>
 __device__ inline void unscale(float (&sums)[Count]) {
 #pragma unroll
   for (int i = 0; i < Count; ++i)
     sums[i] *= 1 / kLowScale;
+}
+
+template <int Count>
+__device__ inline void addCross(float (&sums)[Count], const float (&cross)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i)
+    sums[i] = fmaf(cross[i], 1 / kLowScale, sums[i]);
 }
 
 // Moves the sums to `aside`, or with `adds` onto it. It is seldom used, so it stays in memory.
