@@ -82,7 +82,7 @@ class Runner:
         *rest, sender, receiver = (x.detach() for x in molecules(atoms, degree, width))
         order = torch.randperm(len(sender))
         crowded = torch.where(torch.rand(len(sender)) < 0.1, atoms // 2, receiver)
-        cases = {
+        cases: dict[str, Callable[[], list[Tensor]]] = {
             "sorted": lambda: [*rest, sender, receiver],
             "shuffled": lambda: [*rest, sender[order], receiver[order]],
             "a tenth on one node": lambda: [*rest, sender, crowded],
@@ -156,10 +156,10 @@ class Runner:
 def _in_pieces(*inputs: Tensor) -> Tensor:
     """The sum over the edges would not fit at once."""
     *rest, sender, receiver = inputs
-    pieces = zip(sender.split(EDGES_AT_ONCE), receiver.split(EDGES_AT_ONCE), strict=True)
+    pieces = torch.split(torch.stack([sender, receiver]), EDGES_AT_ONCE, 1)
     torch.set_default_dtype(rest[0].dtype)
     try:
-        return sum((continuous_filter(*rest, *edges) for edges in pieces), torch.zeros(()))
+        return sum((continuous_filter(*[*rest, *edges]) for edges in pieces), torch.zeros(()))
     finally:
         torch.set_default_dtype(torch.float32)
 

@@ -26,7 +26,8 @@ def envelope(d: Tensor) -> Tensor:
 
 
 def lengths(positions: Tensor, sender: Tensor, receiver: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(positions[sender] - positions[receiver], dim=-1, keepdim=True)
+    d: Tensor = torch.linalg.vector_norm(positions[sender] - positions[receiver], dim=-1)
+    return d[:, None]
 
 
 class SchNet(nn.Module):

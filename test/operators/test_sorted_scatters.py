@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from samples import sample
+from samples import RefusedError, sample
 
 from bench.spec import build_strictly
 
@@ -84,6 +84,29 @@ def test_many_places_and_many_terms_with_open_sizes(device):
     assert "check passed" in device.call(
         sample(""), "run", spec, *sizes, "--check", "--device", device.device
     )
+
+
+@pytest.mark.parametrize("code", [ADD, "x.index_copy(0, i[-1] + torch.arange(20), v)"])
+@pytest.mark.parametrize("bad", [-1, 30])
+def test_an_index_out_of_range_stops_the_kernels(device, code, bad):
+    case = sample(code, x=[30, 4], i=draw(30, 20), v=[20, 4])
+    case.tensors["i"][-1] = bad
+    with pytest.raises(RefusedError, match=f"line 2 of the spec.*found {bad} "):
+        device.run(case, 1, "emulator")
+
+
+@pytest.mark.parametrize("includes", [True, False])
+@pytest.mark.parametrize("kind", ["amax", "prod"])
+def test_gradients_at_ties_and_zeros(device, kind, includes):
+    y = f"x.scatter_reduce(0, i, v * 1.5, '{kind}', include_self={includes})"
+
+    def python(x, v, i, g):
+        leaves = [x.requires_grad_(), v.requires_grad_()]
+        return torch.autograd.grad(eval(y), leaves, g)
+
+    tensors = {"x": (draw(3, 20, 4) - 1) * 1.5, "v": draw(4, 50, 4) - 2.0, "i": draw(18, 50, 4)}
+    case = sample(f"grad({y}, [x, v], [g])", **tensors, g=[20, 4])
+    device.compare(replace(case, python=python))
 
 
 def test_rows_that_lie_across_memory(device):
