@@ -12,6 +12,10 @@ def main() -> int:
         from bench.indices import main as on_indices
 
         return on_indices(sys.argv[2:])
+    if sys.argv[1:2] == ["models"]:
+        from bench.models.command import main as on_models
+
+        return on_models(sys.argv[2:])
     from bench.command import main as as_specs
 
     return as_specs()

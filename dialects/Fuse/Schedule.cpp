@@ -82,7 +82,7 @@ llvm::Expected<Schedule> Schedule::parse(llvm::StringRef text) {
   auto number = [&](auto &value) { return !(text = text.ltrim()).consumeInteger(10, value); };
   const auto *loop = llvm::find_if(kMainLoopNames, take);
   if (loop == std::end(kMainLoopNames))
-    return llvm::createStringError("expected a main loop: direct, staged or piped");
+    return llvm::createStringError("expected a main loop: direct, staged, piped or chained");
   Schedule schedule{.loop = static_cast<MainLoop>(loop - kMainLoopNames)};
   bool reads = true;
   for (auto [name, setting] : kScheduleSettings)

@@ -67,12 +67,13 @@ struct Digit {
 
 /// How the group's contraction, if any, gets its operands and multiplies them.
 enum class MainLoop : uint8_t {
-  Direct, ///< Each thread loads what it needs, and uses FMA.
-  Staged, ///< Tensor cores; rows come straight into registers, columns through shared memory.
-  Piped,  ///< Tensor cores; both operands are copied, as they are, through a ring of stages.
+  Direct,  ///< Each thread loads what it needs, and uses FMA.
+  Staged,  ///< Tensor cores; rows come straight into registers, columns through shared memory.
+  Piped,   ///< Tensor cores; both operands are copied, as they are, through a ring of stages.
+  Chained, ///< Tensor cores; products in a row, whose first results stay in registers.
 };
 
-inline constexpr llvm::StringLiteral kMainLoopNames[] = {"direct", "staged", "piped"};
+inline constexpr llvm::StringLiteral kMainLoopNames[] = {"direct", "staged", "piped", "chained"};
 
 struct Schedule {
   MainLoop loop = MainLoop::Direct;
@@ -102,8 +103,10 @@ struct Schedule {
   int64_t cluster = 1;
   /// Piped: spare warps split each tile of columns as it lands, so that memory holds no copy.
   int64_t split = 0;
-  /// Piped: the copy engine stores the results.
+  /// Piped, chained: the copy engine stores the results.
   int64_t boxes = 0;
+  /// Chained: the warpgroups take turns on the tensor cores.
+  int64_t turns = 0;
 
   /// The positions in `digits` of one level's digits, fastest first.
   llvm::SmallVector<unsigned> at(Level level) const;
@@ -127,7 +130,8 @@ inline constexpr std::pair<llvm::StringLiteral, int64_t Schedule::*> kScheduleSe
     {"halo", &Schedule::halo},           {"pack", &Schedule::pack},
     {"stages", &Schedule::stages},       {"cluster", &Schedule::cluster},
     {"residency", &Schedule::residency}, {"relayout", &Schedule::relayout},
-    {"split", &Schedule::split},         {"boxes", &Schedule::boxes}};
+    {"split", &Schedule::split},         {"boxes", &Schedule::boxes},
+    {"turns", &Schedule::turns}};
 
 // NOLINTNEXTLINE(readability-identifier-naming): LLVM looks for this name.
 llvm::hash_code hash_value(const Schedule &schedule);

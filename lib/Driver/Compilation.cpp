@@ -155,7 +155,8 @@ static Expected<OwningOpRef<ModuleOp>> runStages(Compilation::State &state, Stri
     const size_t proposed = tuned.hasEntry() && stored != choices[0] ? 1 : 0;
     return (hooks.choose ? hooks.choose(kStoresChoice, choices, proposed) : proposed) == 0;
   };
-  if (Error error = runPass(state, *module, createFormGroupsPass(mayTakeBack)))
+  if (Error error =
+          runPass(state, *module, createFormGroupsPass(mayTakeBack, state.options.rewrites)))
     return error;
   if (hooks.warn)
     llvm::for_each(findUnmetHints(*module->getOps<fuse::ProgramOp>().begin()), hooks.warn);

@@ -2,6 +2,7 @@
 
 #include "Gradients/Saving.h"
 
+#include "Fuse/ScatterOps.h"
 #include "Gradients/Builder.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -92,6 +93,8 @@ std::string whyDear(Value value, ProgramOp program, bool onlyLost) {
     return llvm::formatv("the product '{0}' is dear to compute again", name);
   if (isa<ReduceOp>(op))
     return llvm::formatv("the reduction '{0}' would take another pass over its elements", name);
+  if (isFixed(op))
+    return llvm::formatv("'{0}' takes kernels of its own", name);
   // Elements that are computed again need not equal an extremum that was saved.
   if (auto map = dyn_cast<MapOp>(op); map && map.getScalarFunction().jumps)
     for (Value operand : llvm::map_range(op->getOperands(), skipViews))

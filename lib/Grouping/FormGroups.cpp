@@ -1,6 +1,7 @@
 // Wraps each part of a program in a group, and makes the updates of `mut` parameters safe.
 
 #include "Fuse/Elements.h"
+#include "Grouping/Chains.h"
 #include "Grouping/Partition.h"
 #include "Grouping/Passes.h"
 #include "Grouping/Scatters.h"
@@ -40,11 +41,12 @@ public:
         destinations.emplace_back(port, argument);
   }
 
-  void run(function_ref<bool()> mayTakeBack) {
-    prepareScatters(program);
-    separateResults();
+  void run(function_ref<bool()> mayTakeBack, bool rewrites) {
     std::optional<bool> answer;
     auto mayEconomise = [&] { return answer ? *answer : answer.emplace(mayTakeBack()); };
+    formChains(program, rewrites, mayEconomise);
+    prepareScatters(program);
+    separateResults();
     SmallVector<Part> parts = partition(program, mayEconomise);
     if (const SmallVector<Siblings> families = findSiblings(parts);
         !families.empty() && mayEconomise()) {
@@ -107,7 +109,7 @@ private:
       TensorType type = typeOf(value);
       // A scatter's base and its result are one tensor, and its stores wrap integers around.
       auto scatter = value.getDefiningOp<ScatterOp>();
-      bool narrow = results.contains(value) || isBase(value) ||
+      bool narrow = results.contains(value) || isBase(value) || feedsChain(value) ||
                     (scatter && (scatter.getBase() || fuse::isInteger(value))) ||
                     program.getUsual(type.getNumElements()) >= kMinNarrowElements;
       types.push_back(narrow ? type : TensorType::get(type.getShape(), registerTypeOf(value)));
@@ -156,6 +158,8 @@ private:
                      [&](Operation *user) { return writer->isBeforeInBlock(user); }))
       return false;
     LoopGraph graph(writer);
+    if (cast<OpResult>(value).getResultNumber() >= graph.stores.size())
+      return false;
     const Store &store = graph.stores[cast<OpResult>(value).getResultNumber()];
     return llvm::all_of(writer.getBody()->getArguments(), [&](BlockArgument input) {
       return writer.getInputs()[input.getArgNumber()] != parameter ||
@@ -212,8 +216,8 @@ private:
 struct FormGroupsPass : PassWrapper<FormGroupsPass, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(FormGroupsPass)
 
-  explicit FormGroupsPass(std::function<bool()> mayTakeBack = {})
-      : mayTakeBack(std::move(mayTakeBack)) {}
+  explicit FormGroupsPass(std::function<bool()> mayTakeBack = {}, bool rewrites = true)
+      : mayTakeBack(std::move(mayTakeBack)), rewrites(rewrites) {}
 
   StringRef getArgument() const override { return "fuse-form-groups"; }
   StringRef getDescription() const override { return "Fuse ops into groups, one for each kernel"; }
@@ -221,16 +225,17 @@ struct FormGroupsPass : PassWrapper<FormGroupsPass, OperationPass<ModuleOp>> {
   void runOnOperation() override {
     for (ProgramOp program : getOperation().getOps<ProgramOp>())
       if (program.getOps<GroupOp>().empty() && program.getOps<FixedGroupOp>().empty())
-        Outliner(program).run([&] { return !mayTakeBack || mayTakeBack(); });
+        Outliner(program).run([&] { return !mayTakeBack || mayTakeBack(); }, rewrites);
   }
 
   std::function<bool()> mayTakeBack;
+  bool rewrites;
 };
 
 } // namespace
 
-std::unique_ptr<Pass> createFormGroupsPass(std::function<bool()> mayTakeBack) {
-  return std::make_unique<FormGroupsPass>(std::move(mayTakeBack));
+std::unique_ptr<Pass> createFormGroupsPass(std::function<bool()> mayTakeBack, bool rewrites) {
+  return std::make_unique<FormGroupsPass>(std::move(mayTakeBack), rewrites);
 }
 
 void registerGroupingPasses() { PassRegistration<FormGroupsPass>(); }

@@ -1,7 +1,9 @@
 #include "Grouping/Objection.h"
 
 #include "Fuse/Elements.h"
+#include "Grouping/Chains.h"
 #include "Grouping/Hints.h"
+#include "Loops/Chain.h"
 #include "Loops/Legality.h"
 #include "Loops/PipeLayout.h"
 
@@ -265,6 +267,8 @@ private:
 
 std::optional<Objection> findObjection(const LoopGraph &graph, function_ref<bool(Value)> isStored,
                                        bool allowsRepeats) {
+  if (hasChain(graph))
+    return findChainObjection(graph, isStored);
   return Review(graph, isStored, allowsRepeats).run();
 }
 

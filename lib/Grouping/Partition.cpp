@@ -5,11 +5,14 @@
 #include "Grouping/Partition.h"
 
 #include "Fuse/Constants.h"
+#include "Fuse/Marks.h"
+#include "Grouping/Chains.h"
 #include "Grouping/Hints.h"
 #include "Grouping/Objection.h"
 #include "Grouping/Prepared.h"
 #include "Grouping/RoughCost.h"
 #include "Grouping/Scatters.h"
+#include "Loops/ChainCost.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -38,6 +41,13 @@ constexpr size_t kMaxRepeaters = 4;
 
 bool isFold(Operation *op) { return isa<ReduceOp, ContractOp>(op); }
 
+std::string whyApart(Operation *product) {
+  const auto reason = product->getAttrOfType<StringAttr>(kUnchained);
+  return reason ? reason.str() : "a kernel has one main loop, and its user has another";
+}
+
+bool hasChain(const Part &part) { return llvm::any_of(part.ops, chainOf); }
+
 bool isFixed(const Part &part) { return fuse::isFixed(part.stored.front().getDefiningOp()); }
 
 double countTensors(const Part &part) {
@@ -47,7 +57,8 @@ double countTensors(const Part &part) {
 /// The largest share of any bound that `part` takes.
 double fullness(const Part &part) {
   double ops = 0, folds = 0, instructions = 0;
-  for (Operation *op : part.ops) {
+  // A chain has been found to fit.
+  for (Operation *op : llvm::make_filter_range(part.ops, std::not_fn(chainOf))) {
     ++ops;
     folds += isFold(op);
     if (auto map = dyn_cast<MapOp>(op))
@@ -71,6 +82,7 @@ public:
       store(value, "it depends only on const parameters, and is prepared once");
     for (Value value : llvm::make_filter_range(program.getOps<MapOp>(), isPinned))
       store(value, kStoreReason.str());
+    findChainInputs(program, [&](Value value, StringRef reason) { store(value, reason.str()); });
     markRecomputed(program);
     separateProducts();
     do {
@@ -128,20 +140,24 @@ private:
   /// One pass in program order, which leaves no value with two products or too many ops above it.
   void separateProducts() {
     DenseMap<Value, Operation *> productAbove;
+    // The products of a chain count as one.
+    DenseMap<Attribute, Operation *> leaders;
     for (Operation &op : program.getBody()->without_terminator()) {
       Operation *product = isa<ContractOp>(op) ? &op : nullptr;
+      if (chainOf(&op))
+        product = leaders.try_emplace(chainOf(&op), &op).first->second;
       // What a gather reads will be in memory.
       for (Value operand : op.getOperands().drop_front(isa<GatherOp>(op))) {
         Value source = skipViews(operand);
         Operation *above = inMemory(source) ? nullptr : productAbove.lookup(source);
         if (above && product && above != product)
-          store(source, "a kernel has one main loop, and its user has another");
+          store(source, whyApart(above));
         else if (above)
           product = above;
       }
       for (Value result : op.getResults())
         productAbove[result] = product;
-      if (isa<ViewOp>(op))
+      if (isa<ViewOp>(op) || chainOf(&op))
         continue;
       Part above = gather(op.getResult(0));
       if (fullness(above) <= 1)
@@ -239,15 +255,26 @@ private:
 
   bool tryJoin(size_t target, Value value) {
     Part &part = parts[target];
-    if (isFixed(part) || squeezedShape(part.stored.front()) != squeezedShape(value) ||
+    const bool isAlike = squeezedShape(part.stored.front()) == squeezedShape(value);
+    if (isFixed(part) || (!isAlike && !hasChain(part)) ||
         constants.contains(part.stored.front()) != constants.contains(value))
       return false;
     SmallVector<Value> stored = part.stored;
     stored.push_back(value);
+    // A chain's statistics come after its results.
+    std::ranges::stable_sort(stored, std::greater(), usualElementsOf);
+    if (!hasChain(gather(value)) && !isAlike)
+      return false;
+    if (llvm::any_of(stored, [&](Value one) {
+          return squeezedShape(one) != squeezedShape(stored.front()) &&
+                 usualElementsOf(one) == usualElementsOf(stored.front());
+        }))
+      return false;
     Part joined = gather(stored);
     // Staying apart meets any objection, also one to a stored value.
     if (fullness(joined) > 2 || needs(joined, target) || bypassesStore(stored, joined.ops) ||
-        findObjection(graphOf(stored), [](Value) { return false; }))
+        findObjection(graphOf(stored), [](Value) { return false; }) ||
+        (hasChain(joined) && rankChain(graphOf(stored)).empty()))
       return false;
     part = std::move(joined);
     partOf[value] = target;
@@ -329,7 +356,7 @@ private:
     for (auto &[fold, users] : llvm::reverse(holders)) {
       auto product = dyn_cast<ContractOp>(fold);
       const bool isHinted = isRecomputed(fold->getResult(0));
-      if (users.size() < 2 || (product && prefersRecomputing(product, users)) ||
+      if (users.size() < 2 || isInner(fold) || (product && prefersRecomputing(product, users)) ||
           (isHinted && !exposesExtreme(fold, users)) ||
           llvm::any_of(users, [&](size_t user) { return touched.contains(user); }))
         continue;
@@ -341,7 +368,7 @@ private:
         if (!isa<ViewOp>(op) &&
             usualElementsOf(op->getResult(0)) > usualElementsOf(fold->getResult(0)))
           break;
-        if (!isHinted && isRecomputed(op->getResult(0)))
+        if (chainOf(op) || (!isHinted && isRecomputed(op->getResult(0))))
           break;
         last = isa<ViewOp>(op) ? last : op;
       }
@@ -357,7 +384,8 @@ private:
   /// Has `users` compute the values of `part` for themselves, if that is faster.
   bool tryTakeBack(const Part &part, ArrayRef<Part *> users) {
     auto isProduct = llvm::IsaPred<ContractOp>;
-    if (isFixed(part) || llvm::any_of(users, [](const Part *user) { return isFixed(*user); }))
+    auto isSettled = [](const Part *one) { return isFixed(*one) || hasChain(*one); };
+    if (isSettled(&part) || llvm::any_of(users, isSettled))
       return false;
     if (llvm::any_of(part.stored, [&](Value value) { return reasons.lookup(value).empty(); }) ||
         llvm::any_of(part.stored, isPinned) ||

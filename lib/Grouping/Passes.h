@@ -11,7 +11,9 @@ namespace fusec {
 /// `fuse-form-groups`: chooses the values that reach memory, and wraps the ops between them in
 /// `fuse.group`s. It never fails: at worst every op gets a group of its own. Where it could do with
 /// fewer kernels than its rules first ask for, it does, unless `mayTakeBack` is set and says no.
-std::unique_ptr<mlir::Pass> createFormGroupsPass(std::function<bool()> mayTakeBack = {});
+/// With `rewrites`, factors may leave the sums of a chain of products.
+std::unique_ptr<mlir::Pass> createFormGroupsPass(std::function<bool()> mayTakeBack = {},
+                                                 bool rewrites = true);
 
 void registerGroupingPasses();
 

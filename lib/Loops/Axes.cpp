@@ -39,7 +39,7 @@ void LoopGraph::mergeAxes() {
   SmallVector<std::pair<Access *, bool>> all;
   for (Node &node : nodes)
     all.emplace_back(&node.bounds, node.kind == Node::Kind::Load || node.kind == Node::Kind::Check);
-  for (Store &store : llvm::concat<Store>(stores, summaries))
+  for (Store &store : llvm::concat<Store>(stores, summaries, riders))
     all.emplace_back(&store.access, true);
 
   auto tryMerge = [&](unsigned outer, unsigned inner) {

@@ -2,6 +2,7 @@
 
 #include "Fuse/Elements.h"
 #include "Loops/BoxStore.h"
+#include "Loops/ChainLayout.h"
 #include "Loops/RelayLayout.h"
 #include "Loops/StageLayout.h"
 #include "Loops/Target.h"
@@ -115,7 +116,8 @@ static bool hasSettingsInRange(const fuse::Schedule &schedule) {
          within(schedule.relayout, 0, 2) && within(schedule.swap, 0, 1) &&
          within(schedule.halo, 0, 1) && within(schedule.pack, 0, staged || piped ? 2 : 0) &&
          within(schedule.stages, 1, piped ? 16 : 2) && within(schedule.cluster, 1, piped ? 2 : 1) &&
-         within(schedule.split, 0, piped ? 1 : 0) && within(schedule.boxes, 0, piped ? 1 : 0);
+         within(schedule.split, 0, piped ? 1 : 0) && within(schedule.boxes, 0, piped ? 1 : 0) &&
+         schedule.turns == 0;
 }
 
 /// Whether no more terms than the precision allows are summed in the tensor core's accumulator.
@@ -191,6 +193,11 @@ int64_t scratchBytes(Variables &variables) {
 llvm::Error checkSchedule(const LoopGraph &graph, const fuse::Schedule &schedule) {
   if (std::string flaw = schedule.findFlaw(); !flaw.empty())
     return createStringError(flaw);
+  if (schedule.loop == fuse::MainLoop::Chained || hasChain(graph)) {
+    const std::optional<Chain> chain = Chain::of(graph);
+    return chain ? ChainLayout::of(graph, *chain, schedule).takeError()
+                 : createStringError("its products are no chain");
+  }
   if (!hasSettingsInRange(schedule))
     return createStringError("a setting is out of range");
   if (llvm::Error flaw = checkDigits(graph, schedule))

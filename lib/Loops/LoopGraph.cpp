@@ -2,6 +2,7 @@
 
 #include "Loops/LoopGraph.h"
 
+#include "Fuse/Marks.h"
 #include "Loops/IndexedRead.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -61,6 +62,13 @@ public:
       graph.stores = storeAlike(stored);
       return;
     }
+    if (!stored.back().getDefiningOp<ReduceOp>() || chainOf(stored.back().getDefiningOp())) {
+      const ArrayRef<Value> alike = stored.take_while(
+          [&](Value value) { return squeezedShape(value) == squeezedShape(stored.front()); });
+      graph.stores = storeAlike(alike);
+      llvm::for_each(stored.drop_front(alike.size()), [&](Value value) { addRider(value); });
+      return;
+    }
     // The reduction decides the axes, and the value is stored wherever that takes it.
     graph.summaries = storeAlike(stored.drop_front());
     const Node &summary = *graph.summary();
@@ -113,6 +121,24 @@ private:
         index.push_back(size == 1 ? constant(0) : next++->index);
       return Store{instantiate(value, index), value, access};
     });
+  }
+
+  /// Stores `value` where the other stores need it, if they take each element once.
+  void addRider(Value value) {
+    const auto &instances = visited[value.getDefiningOp()];
+    if (instances.empty()) {
+      graph.overused = value;
+      return;
+    }
+    const Index index = exact(value, instances.front().first);
+    const Store &rider =
+        graph.riders.emplace_back(Store{instantiate(value, index), value, accessOf(value, index)});
+    IndexSet left = graph.storeAxes;
+    for (const Bound &bound : rider.access) {
+      if (!countsThrough(bound.index, bound.size) || !left.contains(setOf(bound.index)))
+        graph.overused = value;
+      left = left - setOf(bound.index);
+    }
   }
 
   void split(unsigned axis, int64_t low, DenseSet<Origin> &changed) {
@@ -298,12 +324,15 @@ private:
     Node node{.kind = contract ? Node::Kind::Contract : Node::Kind::Reduce,
               .value = op->getResult(0)};
     Index index = exact(node.value, hinted);
+    // The folds of a chain share their axis.
+    const Attribute chain = isInner(op) ? nullptr : chainOf(op);
     // Users that broadcast the result differently still share one instance, if it has no hint.
     IndexSet taken = setOf(index);
     Index key = index;
     for (int64_t axis : axes) {
       AffineExpr hint = hinted[axis];
-      if (!contract && countsThrough(hint, shape[axis]) && !taken.intersects(setOf(hint))) {
+      if (!contract && !chain && countsThrough(hint, shape[axis]) &&
+          !taken.intersects(setOf(hint))) {
         key[axis] = hint;
         taken |= setOf(hint);
         node.broadcastsBack = true;
@@ -315,7 +344,12 @@ private:
     for (int64_t axis : axes) {
       if (shape[axis] == 1)
         continue;
-      index[axis] = key[axis] != 0 ? key[axis] : addAxes({op, axis}, shape[axis]);
+      if (chain && node.folded.empty() && streams.contains({chain, shape[axis]}))
+        index[axis] = streams[{chain, shape[axis]}];
+      else
+        index[axis] = key[axis] != 0 ? key[axis] : addAxes({op, axis}, shape[axis]);
+      if (chain)
+        streams.try_emplace({chain, shape[axis]}, index[axis]);
       llvm::append_range(node.folded, variablesOf(index[axis]));
       addBound(node.bounds, {index[axis], shape[axis]});
     }
@@ -350,6 +384,7 @@ private:
   Index extents;
   SmallVector<std::pair<Origin, size_t>> origins;
   DenseMap<Value, SmallVector<Node *>> instances;
+  DenseMap<std::pair<Attribute, AffineExpr>, AffineExpr> streams;
   DenseMap<Operation *, SmallVector<std::pair<Index, Ref>, 1>> visited, folds;
 };
 
@@ -391,6 +426,7 @@ LoopGraph::LoopGraph(ArrayRef<Value> stored, function_ref<bool(Value)> inMemory)
     axes.clear();
     nodes.clear();
     stores.clear();
+    riders.clear();
     overused = indexed = {};
     Builder builder(*this, splits, inMemory);
     builder.build(stored);
@@ -404,7 +440,7 @@ LoopGraph::LoopGraph(ArrayRef<Value> stored, function_ref<bool(Value)> inMemory)
 LoopGraph::LoopGraph(GroupOp group)
     : LoopGraph(llvm::to_vector(group.getBody()->getTerminator()->getOperands()),
                 [](Value) { return false; }) {
-  for (auto [store, result] : llvm::zip(stores, group.getResults()))
+  for (auto [store, result] : llvm::zip(llvm::concat<Store>(stores, riders), group.getResults()))
     store.element = typeOf(result).getElementType();
 }
 
@@ -413,9 +449,9 @@ SmallVector<AffineExpr> LoopGraph::extents() const {
 }
 
 const Node *LoopGraph::contraction() const {
-  auto found =
-      llvm::find_if(nodes, [](const Node &node) { return node.kind == Node::Kind::Contract; });
-  return found == nodes.end() ? nullptr : &*found;
+  auto found = llvm::find_if(llvm::reverse(nodes),
+                             [](const Node &node) { return node.kind == Node::Kind::Contract; });
+  return found == nodes.rend() ? nullptr : &*found;
 }
 
 const Node *LoopGraph::crossing() const {

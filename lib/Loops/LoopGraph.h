@@ -108,7 +108,8 @@ struct Store {
 class LoopGraph {
 public:
   /// The graph that computes `stored`, whose shapes differ only in axes of size 1, from the values
-  /// for which `inMemory` holds. The results of a reduction of the first may follow it instead.
+  /// for which `inMemory` holds. The results of a reduction of the first may follow it instead,
+  /// and so may the statistics of a chain.
   LoopGraph(llvm::ArrayRef<mlir::Value> stored, llvm::function_ref<bool(mlir::Value)> inMemory);
   explicit LoopGraph(fuse::GroupOp group);
   LoopGraph(const LoopGraph &) = delete;
@@ -121,6 +122,8 @@ public:
   /// has at hand at one time, and each such tile stores a partial state. Empty too if that
   /// reduction does not take each element once.
   llvm::SmallVector<Store> summaries;
+  /// Beside the results of a chain, its statistics: values that it computes once for each row.
+  llvm::SmallVector<Store> riders;
   /// The axes of the stores. The others belong to reductions.
   IndexSet storeAxes;
   /// If set, the graph is incomplete: this value is needed at too many different indices.
@@ -130,7 +133,7 @@ public:
 
   mlir::MLIRContext *context() const { return stores.front().value.getContext(); }
   llvm::SmallVector<mlir::AffineExpr> extents() const;
-  /// The contraction, of which a group has at most one; or null.
+  /// The contraction, of which only a chain has several, and then the last; or null.
   const Node *contraction() const;
   /// The reduction of `summaries`, or null.
   const Node *summary() const {

@@ -71,4 +71,18 @@ llvm::Expected<MatrixLayout> MatrixLayout::of(const Variables &variables) {
   return layout;
 }
 
+MatrixLayout MatrixLayout::ofChain(const Variables &variables) {
+  const Digits registers = variables.schedule.at(Level::Register);
+  const Digits lanes = variables.schedule.at(Level::Lane),
+               warps = variables.schedule.at(Level::Warp);
+  return {.product = variables.graph.contraction(),
+          .r = {registers[0]},
+          .t = {lanes[0]},
+          .j = Digits(llvm::drop_begin(registers, 2)),
+          .h = {registers[1]},
+          .g = {lanes[1]},
+          .w = {warps[0]},
+          .warpgroups = Digits(llvm::drop_begin(warps))};
+}
+
 } // namespace fusec

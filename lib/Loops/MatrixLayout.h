@@ -36,6 +36,8 @@ struct MatrixLayout {
   bool flushes = false;
 
   static llvm::Expected<MatrixLayout> of(const Variables &variables);
+  /// Of the results of a chain, whose schedule has the digits of one instruction for them.
+  static MatrixLayout ofChain(const Variables &variables);
 
   Digits rowDigits() const { return llvm::to_vector(llvm::concat<const unsigned>(g, h, w)); }
   Digits columnDigits() const { return llvm::to_vector(llvm::concat<const unsigned>(r, t, j)); }

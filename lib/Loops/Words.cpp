@@ -1,7 +1,7 @@
 #include "Loops/Words.h"
 
-#include "Fuse/Accuracy.h"
 #include "Fuse/Elements.h"
+#include "Fuse/Marks.h"
 
 using namespace mlir;
 

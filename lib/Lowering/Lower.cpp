@@ -4,6 +4,7 @@
 #include "Loops/Legality.h"
 #include "Loops/Target.h"
 #include "Loops/Tiles.h"
+#include "Lowering/ChainLoop.h"
 #include "Lowering/FixedGroups.h"
 #include "Lowering/Memories.h"
 #include "Lowering/Passes.h"
@@ -50,6 +51,8 @@ public:
       finish(thread, nullptr);
       return;
     }
+    if (const std::optional<Chain> chain = Chain::of(variables.graph))
+      return lowerChain(*chain);
     MatrixLayout matrix = llvm::cantFail(MatrixLayout::of(variables));
     if (schedule.loop == MainLoop::Staged)
       lowerStaged(matrix);
@@ -185,6 +188,48 @@ private:
     const TileRing ring(thread, matrix, pipe, sources);
     PipedLoop loop(ring);
     loop.run([&] { finish(thread, [&] { return loop.multiply(); }, boxes ? &*boxes : nullptr); });
+  }
+
+  /// The tensors that the tiles of `source` come from: itself, or its 16-bit parts.
+  SmallVector<Memory, 3> prepareParts(const Memory &source, const Chain &chain) {
+    if (chain.planes == 1)
+      return {source};
+    const auto type = fuse::TensorType::get(source.type.getShape(), chain.element);
+    const auto parts = llvm::map_to_vector<3>(llvm::seq(chain.planes), [&](int64_t plane) {
+      return memories.allocateForGroup(source.name + "_part" + Twine(plane), type);
+    });
+    Thread thread(program, group.getName() + "_split_" + source.name,
+                  "Splits " + source.name + " into bfloat16 parts.", variables, kPackThreads);
+    splitIntoParts(thread, source, parts);
+    return parts;
+  }
+
+  void lowerChain(const Chain &chain) {
+    const ChainLayout layout = llvm::cantFail(ChainLayout::of(variables.graph, chain, schedule));
+    DenseMap<Value, SmallVector<Memory, 3>> parts;
+    SmallVector<SmallVector<Memory, 3>> sources;
+    for (const ChainLayout::Tile &tile : layout.tiles) {
+      if (!parts.contains(tile.load->value))
+        parts[tile.load->value] = prepareParts(inputs.at(tile.load->value), chain);
+      sources.push_back(parts[tile.load->value]);
+      for (const Side &side : tile.box.all)
+        limitRows(side.size);
+    }
+    Thread thread = start(schedule.threads() + (layout.producerRegisters() ? kWarpgroup : 32));
+    ChainRing ring(thread, inputs, chain, layout, sources);
+    const MatrixLayout matrix = MatrixLayout::ofChain(variables);
+    std::optional<BoxStore> boxLayout;
+    std::optional<TileStore> boxes;
+    if (schedule.boxes != 0) {
+      boxLayout = llvm::cantFail(BoxStore::of(variables, matrix, layout.room));
+      boxes.emplace(thread, matrix, *boxLayout, outputs.front().type.getElementType());
+    }
+    ring.run([&] {
+      Evaluator results(thread, inputs, variables.scheduled);
+      walkStream(ring, results);
+      storeRiders(results, ArrayRef(outputs).drop_front(variables.graph.stores.size()));
+      boxes ? boxes->run(results, outputs) : storeResults(results, outputs);
+    });
   }
 
   GroupOp group;

@@ -99,7 +99,8 @@ void Memories::enter(fuse::FixedGroupOp group) {
 
 void Memories::enter(GroupOp group, const LoopGraph &graph) {
   for (auto [output, store] :
-       llvm::zip(group.getOutputs(), llvm::concat<const Store>(graph.stores, graph.summaries)))
+       llvm::zip(group.getOutputs(),
+                 llvm::concat<const Store>(graph.stores, graph.summaries, graph.riders)))
     if (!memories.contains(output))
       place(output, bufferName(graph, group, store.source));
   for (Value input : group.getInputs())

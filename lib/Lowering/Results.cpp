@@ -115,6 +115,20 @@ void storeSummary(Evaluator &evaluator, ArrayRef<Memory> outputs) {
               [&] { return thread.load(part, state.subscripts); });
 }
 
+void storeRiders(Evaluator &evaluator, ArrayRef<Memory> outputs) {
+  const Variables &variables = evaluator.thread.variables;
+  for (auto [rider, output] : llvm::zip_equal(variables.graph.riders, outputs)) {
+    const IndexSet axes = rider.source.node->axes, digits = variables.digitsOf(axes);
+    const SmallVector<unsigned> registers = variables.select(digits, {Level::Register});
+    SmallVector<Bound> bounds = variables.holes(axes, evaluator.placement);
+    llvm::append_range(bounds, variables.firstCopy(digits));
+    evaluator.prepare(*rider.source.node, registers);
+    evaluator.thread.comment("Store " + output.name + ".");
+    storeEach(evaluator.thread, output, positionOf(variables, rider, evaluator.placement), bounds,
+              registers, [&] { return evaluator.element(rider.source); });
+  }
+}
+
 void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {
   Thread &thread = evaluator.thread;
   const Variables &variables = thread.variables;

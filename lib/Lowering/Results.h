@@ -8,6 +8,9 @@ namespace fusec::lowering {
 /// Computes the graph's stores for the current block, and writes each to its one of `outputs`.
 void storeResults(Evaluator &evaluator, llvm::ArrayRef<Memory> outputs);
 
+/// Stores the graph's riders.
+void storeRiders(Evaluator &evaluator, llvm::ArrayRef<Memory> outputs);
+
 /// Stores only the current tile's partial state of the graph's summary.
 void storeSummary(Evaluator &evaluator, llvm::ArrayRef<Memory> outputs);
 

@@ -20,12 +20,13 @@ int64_t SummedProduct::halvesForInfinities() const {
 
 void SummedProduct::keepInfinities(const SummedProduct &unsummed, double smallSize,
                                    Rewriter &rewriter) {
+  const Type real = Float32Type::get(context());
   for (auto [number, side] : llvm::enumerate(sides)) {
     if (!side.isSummed || side.alwaysPads)
       continue;
     SummedProduct signs = unsummed;
     Side &counted = signs.sides[number];
-    counted.source = rewriter.map("sign", counted.source);
+    counted.source = rewriter.map("sign", counted.source, real);
     signs.sumSides(smallSize, rewriter);
 
     const unsigned rank = side.index.size();
@@ -41,11 +42,12 @@ void SummedProduct::keepInfinities(const SummedProduct &unsummed, double smallSi
           "where", {condition, rewriter.constant(yes, rank + 1), rewriter.constant(no, rank + 1)});
     };
     const Value sum = widened(side.source);
+    const Value balance = widened(counted.source), count = rewriter.iota(side.count, unit);
     const Value isMixed = rewriter.map(
-        "lt", {rewriter.map("abs", widened(counted.source)), rewriter.iota(side.count, unit)});
+        "lt", {rewriter.map("mul", {balance, balance}), rewriter.map("mul", {count, count})}, real);
     // An infinite sum is all in the first half, and its sign stands in for the second.
-    const Value finite =
-        rewriter.map("where", {rewriter.map("isinf", sum), rewriter.map("sign", sum), sum});
+    const Value isFinite = rewriter.map("eq", {rewriter.infinityToNaN(sum), sum}, real);
+    const Value finite = rewriter.map("where", {isFinite, sum, rewriter.map("sign", sum, real)});
     // Both are halved once more, so that neither overflows.
     side.source = rewriter.map("where", {rewriter.iota(getAffineDimExpr(rank, context()), pair),
                                          rewriter.map("mul", {finite, choose(isMixed, -0.5, 0.25)}),

@@ -4,7 +4,7 @@
 // Where the result cancels, a product with n times fewer terms errs up to the root of n times as
 // much. So it must be more precise than the one that it replaces, unless n is very small.
 
-#include "Fuse/Accuracy.h"
+#include "Fuse/Marks.h"
 #include "Rewrites/Fold.h"
 #include "Rewrites/SummedProduct.h"
 

@@ -48,6 +48,18 @@ std::optional<double> foldNumbers(MapOp op, MutableArrayRef<double> numbers) {
   return fitsDouble(value) ? std::optional(static_cast<double>(value)) : std::nullopt;
 }
 
+/// A map broadcasts its operands, so a view need not repeat one beside another that is that large.
+void dropExpansions(MapOp op, Rewriter &rewriter) {
+  for (OpOperand &operand : op->getOpOperands()) {
+    auto view = operand.get().getDefiningOp<ViewOp>();
+    if (!view || Window::of(view).narrowed().extents == shapeOf(view))
+      continue;
+    operand.set(rewriter.view(Window::of(view).narrowed(), view.getType().getElementType()));
+    if (joinShapes(op.getInputs()) != shapeOf(op))
+      operand.set(view);
+  }
+}
+
 void tidyOp(MapOp op, Rewriter &rewriter) {
   SmallVector<double> numbers;
   for (Value operand : op.getInputs())
@@ -63,6 +75,8 @@ void tidyOp(MapOp op, Rewriter &rewriter) {
     simpler = rewriter.iota(counter.getIndex().getResult(0), shapeOf(op));
   if (simpler)
     rewriter.replaceOp(simpler);
+  else
+    dropExpansions(op, rewriter);
 }
 
 void tidyOp(ReduceOp op, Rewriter &rewriter) {

@@ -1,5 +1,7 @@
 #include "Tiling/Explain.h"
 
+#include "Loops/ChainCost.h"
+#include "Loops/ChainMasks.h"
 #include "Loops/FixedWork.h"
 #include "Loops/Tiles.h"
 #include "Tiling/Cost.h"
@@ -157,11 +159,40 @@ static std::string mainLoopText(const Workload &work, const fuse::Schedule &sche
                  schedule.pack != 0 ? ", rows packed by a kernel of their own" : "");
 }
 
+static std::string chainText(const Chain &chain, const ChainLayout &layout) {
+  return formatv("wgmma on {0}: {1} inner and {2} outer products, in steps of {3}{4}{5}",
+                 chain.planes == 1 ? "16-bit values"
+                                   : formatv("{0} bfloat16 parts", chain.planes).str(),
+                 chain.inner.size(), llvm::range_size(chain.products()), layout.shape.step,
+                 chain.top ? ", with a running maximum" : "",
+                 ChainMasks(chain).dead.empty() ? "" : "; masked steps are skipped");
+}
+
+/// What the group's schedule takes, and the words for its main loop.
+static std::pair<Estimate, std::string> weigh(const LoopGraph &graph, fuse::Schedule schedule) {
+  if (const std::optional<Chain> chain = Chain::of(graph)) {
+    const ChainLayout layout = llvm::cantFail(ChainLayout::of(graph, *chain, schedule));
+    const ChainEstimate own = estimateChain(graph, *chain, layout);
+    return {{.cycles = own.cycles,
+             .issue = own.issue,
+             .tensor = own.tensor,
+             .level2 = own.level2,
+             .memory = own.memory,
+             .latency = own.latency,
+             .blocks = own.tiles,
+             .registers = layout.registers,
+             .sharedBytes = layout.bytes},
+            chainText(*chain, layout)};
+  }
+  const Workload work(graph);
+  std::string text = mainLoopText(work, schedule);
+  return {estimate(work, schedule), text};
+}
+
 static GroupAccount explainGroup(fuse::GroupOp group) {
-  LoopGraph graph(group);
-  Workload work(graph);
-  fuse::Schedule schedule = group.getScheduleAttr().getValue(), scratch = schedule;
-  const Estimate estimated = estimate(work, scratch);
+  const LoopGraph graph(group);
+  const fuse::Schedule &schedule = group.getScheduleAttr().getValue();
+  const auto [estimated, mainLoop] = weigh(graph, schedule);
   std::string details;
   auto line = [&](StringRef label, const Twine &text) { details += explainLine(label, text); };
   line("fuses", describe(group));
@@ -170,7 +201,7 @@ static GroupAccount explainGroup(fuse::GroupOp group) {
   if (graph.summary())
     line("gathers",
          "each tile's " + graph.summary()->monoid().name + ", for a later kernel to merge");
-  line("main loop", mainLoopText(work, schedule));
+  line("main loop", mainLoop);
   for (auto [number, tiles] : llvm::enumerate(describeTiles(graph, schedule)))
     line(number == 0 ? "tiles" : "", tiles);
   line("launch", formatv("{0:F0} blocks of {1} threads; about {2} registers, {3} of shared memory",

@@ -2,6 +2,8 @@
 // chosen one.
 
 #include "Fuse/Elements.h"
+#include "Fuse/Marks.h"
+#include "Loops/ChainCost.h"
 #include "Loops/Legality.h"
 #include "Tiling/Gather.h"
 #include "Tiling/Operands.h"
@@ -46,6 +48,10 @@ struct Memo {
   DenseMap<llvm::hash_code, std::string> schedules;
   DenseMap<llvm::hash_code, SmallVector<Layouts>> layouts;
 };
+
+bool isChain(GroupOp group) {
+  return llvm::any_of(group.getOps<fuse::ContractOp>(), fuse::chainOf);
+}
 
 /// The same for groups that differ only in their names.
 llvm::hash_code hashOf(GroupOp group) {
@@ -125,6 +131,12 @@ private:
   /// The best legal options, at most `count` of them.
   SmallVector<Option, 0> rank(size_t count, double best = HUGE_VAL, bool isRough = false) {
     SmallVector<Option, 0> ranked, legal;
+    if (hasChain(graphs.front())) {
+      for (auto &[cycles, schedule] : rankChain(graphs.front()))
+        if (ranked.size() < count)
+          ranked.push_back({{std::move(schedule), cycles}, &graphs.front(), nullptr});
+      return ranked;
+    }
     // Without gathering, a later kernel has to read the result.
     const double reading = gather ? gather->saving() : 0;
     auto consider = [&](const Workload &work, const Cut *cut) {
@@ -198,6 +210,10 @@ private:
       return flaw;
     if (llvm::Error flaw = checkSchedule(*option.graph, schedule))
       return flaw;
+    if (hasChain(graphs.front()))
+      return option.graph == &graphs.front()
+                 ? llvm::Expected<Option>(option)
+                 : llvm::createStringError("a chain of products is not cut");
     fuse::Schedule fitted = schedule;
     if (!option.cut && !Variables(*option.graph, schedule).partialDigits().empty())
       return llvm::createStringError("it spreads a reduction over blocks without a cut");
@@ -318,8 +334,13 @@ struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
       DenseSet<Value> settled;
       Memo memo;
       const auto groups = llvm::to_vector(program.getOps<GroupOp>());
+      // A chain has been found to suit its tensors as they lie.
+      for (GroupOp group : llvm::make_filter_range(groups, isChain)) {
+        settled.insert_range(group.getInputs());
+        settled.insert_range(group.getResults());
+      }
       for (GroupOp group : llvm::reverse(groups))
-        if (!group.getSchedule())
+        if (!group.getSchedule() && !isChain(group))
           layOutOperands(group, options, settled, memo);
       for (GroupOp group : llvm::to_vector(program.getOps<GroupOp>()))
         if (!group.getSchedule() && failed(tile(group, memo)))
@@ -331,7 +352,8 @@ struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
     constexpr int kMaxCutsInARow = 3;
     for (int cuts = 0;; ++cuts)
       if (FailureOr<bool> wasCut =
-              Tiler(group, cuts < kMaxCutsInARow, Gather::find(group)).run(options, memo);
+              Tiler(group, cuts < kMaxCutsInARow, isChain(group) ? nullptr : Gather::find(group))
+                  .run(options, memo);
           failed(wasCut) || !*wasCut)
         return wasCut;
   }

@@ -234,9 +234,10 @@ __device__ inline unsigned long long swizzledDescriptor(const void *start) {
   return (sharedAddress(start) & 0x3ffff) >> 4 | 1 << 16 | 64ull << 32 | 1ull << 62;
 }
 
-// The same where each line holds 64 rows at one depth. The next 64 rows lie 64 lines on.
+// The same where each line holds 64 rows at one depth. The next 64 rows lie `Lines` on.
+template <int Lines = 64>
 __device__ inline unsigned long long transposedDescriptor(const void *start) {
-  return (sharedAddress(start) & 0x3ffff) >> 4 | 512 << 16 | 64ull << 32 | 1ull << 62;
+  return (sharedAddress(start) & 0x3ffff) >> 4 | Lines << 19 | 64ull << 32 | 1ull << 62;
 }
 
 // The same matrix, starting `units` times 16 bytes further on.

@@ -177,8 +177,9 @@ inline unsigned long long swizzledDescriptor(const void *start, FUSEC_LINE) {
   return fusec::emulator::descriptorStart(start) | 1 << 16 | 64ull << 32 | 1ull << 62;
 }
 
-inline unsigned long long transposedDescriptor(const void *start, FUSEC_LINE) {
-  return fusec::emulator::descriptorStart(start) | 512 << 16 | 64ull << 32 | 1ull << 62;
+template <int Lines = 64>
+unsigned long long transposedDescriptor(const void *start, FUSEC_LINE) {
+  return fusec::emulator::descriptorStart(start) | Lines << 19 | 64ull << 32 | 1ull << 62;
 }
 
 FUSEC_INLINE unsigned long long advance(unsigned long long descriptor, int units) {

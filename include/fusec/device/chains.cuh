@@ -1,0 +1,62 @@
+// The steps of a chain of products, between its matrix instructions.
+
+// The four lanes that hold one row of a matrix instruction's results all get its maximum.
+__device__ inline float maxOfRow(float value) {
+  value = maxNaN(value, __shfl_xor_sync(~0u, value, 1));
+  return maxNaN(value, __shfl_xor_sync(~0u, value, 2));
+}
+
+__device__ inline float sumOfRow(float value) {
+  value += __shfl_xor_sync(~0u, value, 1);
+  return value + __shfl_xor_sync(~0u, value, 2);
+}
+
+// What a row's values are measured from. While all are -infinity, their exponentials are zeros.
+__device__ inline float originOf(float top) { return top < -0x1.fffffep127f ? 0.f : top; }
+
+// 2 ** ((x - origin) * rate).
+__device__ inline float exp2From(float x, float origin, float rate) {
+  return exp2Approx(__fsub_rn(x, origin) * rate);
+}
+
+// The same in one instruction fewer, for an origin so near that its product is as good as exact.
+__device__ inline float exp2Near(float x, float origin, float rate) {
+  return exp2Approx(fmaf(x, rate, __fmul_rn(-origin, rate)));
+}
+
+__device__ inline bool isFar(float origin, float rate) { return fabsf(origin) * rate > 256; }
+
+__device__ inline bool isNoNumber(float top) { return !(fabsf(top) <= 0x1.fffffep127f); }
+
+// A float is the sum of `Parts` bfloat16. Each is scaled by this over the one before, so that it
+// underflows no sooner.
+constexpr float kPartScale = 256;
+
+// An infinity or NaN is all in the last part. Its sign stands in for the first, so that no zero
+// meets another infinity.
+template <int Part, int Parts>
+__device__ inline float partOf(float value) {
+  const bool isFinite = fabsf(value) <= 0x1.fffffep127f;
+  const float first = packBFloat16(0, isFinite ? value : copysignf(1, value));
+  const float rest = (value - first) * kPartScale;
+  if constexpr (Part == 0 || Parts == 2)
+    return Part == 0 ? first : rest;
+  const float second = packBFloat16(0, isFinite ? rest : 0);
+  return Part == 1 ? second : (rest - second) * kPartScale;
+}
+
+// Scales a sum of small parts back, for that of the next larger ones to be added.
+template <int Count>
+__device__ inline void unscaleParts(float (&sums)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i)
+    sums[i] *= 1 / kPartScale;
+}
+
+// The tensor cores truncate as they sum, so a long sum goes on in registers.
+template <int Count>
+__device__ inline void addSums(float (&sums)[Count], const float (&part)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i)
+    sums[i] += part[i];
+}

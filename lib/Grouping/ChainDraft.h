@@ -1,0 +1,85 @@
+// Copies of the ops that one chain's loop runs, made beside the originals and taken back if they
+// turn out to be no chain.
+#pragma once
+
+#include "Fuse/Fuse.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace fusec {
+
+/// Products, the values of their size that are made from them, and the folds that take those.
+struct Family {
+  llvm::SetVector<mlir::Value> values;
+  /// In program order.
+  llvm::SmallVector<mlir::Operation *> inner, folds;
+};
+
+class ChainDraft {
+public:
+  /// With `copiesOperands`, kernels of their own first lay the products' operands out. Without
+  /// `movesFactors`, no fold can need another of the chain.
+  ChainDraft(const Family &family, int64_t number, bool copiesOperands, bool movesFactors);
+  ChainDraft(const ChainDraft &) = delete;
+  /// Erases the copies that nothing uses.
+  ~ChainDraft();
+
+  /// Adds one of the family's folds, if it can run in this loop.
+  bool tryAdd(mlir::Operation *fold);
+  /// Has the program use the copies.
+  void commit();
+
+  /// About how long the kernel takes.
+  double cycles() const;
+
+private:
+  /// All that a failed attempt changes.
+  struct State {
+    mlir::IRMapping copies;
+    /// The originals outside the loop that have copies, folds included.
+    llvm::SmallVector<mlir::Value> replaced;
+    /// For each inner product, the operand that moves along the stream.
+    llvm::DenseMap<mlir::Operation *, unsigned> streamed;
+    double longest = 0, others = 0;
+  };
+
+  /// A factor that has left a sum: the sum is multiplied or divided by it.
+  struct Factor {
+    llvm::StringRef function;
+    mlir::Value value;
+  };
+
+  template <class Op, class... Arguments>
+  Op create(mlir::Location location, Arguments &&...arguments) {
+    auto op = Op::create(builder, location, std::forward<Arguments>(arguments)...);
+    made.push_back(op);
+    return op;
+  }
+  mlir::Operation *clone(mlir::Operation *op, mlir::ValueRange operands, bool isInLoop);
+  mlir::Value retyped(mlir::Value operand, mlir::Type element);
+  mlir::Value tileOperand(mlir::Value operand, unsigned depth);
+  bool needsOwnFold(mlir::Value value);
+  mlir::Value copyOf(mlir::Value value);
+  mlir::Value withoutFactors(mlir::Value value, mlir::AffineMap index);
+  mlir::Value applyFactors(mlir::Value sum, mlir::Type element);
+  mlir::Operation *copyFold(mlir::Operation *fold);
+  bool review(mlir::Operation *copy);
+  void eraseFrom(size_t count);
+
+  const Family &family;
+  mlir::Attribute number;
+  const bool copiesOperands, movesFactors;
+  mlir::OpBuilder builder;
+  State state;
+  llvm::SmallVector<mlir::Operation *> made;
+
+  // Of the fold that is being added.
+  llvm::DenseMap<mlir::Value, bool> needs;
+  llvm::SmallVector<mlir::AffineExpr> terms;
+  unsigned stream = 0;
+  llvm::SmallVector<Factor> factors;
+};
+
+} // namespace fusec

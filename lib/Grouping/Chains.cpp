@@ -1,0 +1,246 @@
+#include "Grouping/Chains.h"
+
+#include "Fuse/Elements.h"
+#include "Fuse/Marks.h"
+#include "Grouping/ChainDraft.h"
+#include "Grouping/Hints.h"
+#include "Loops/ChainCost.h"
+#include "Loops/Target.h"
+#include "Loops/Work.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+using namespace fuse;
+
+namespace {
+
+/// No chain has a deeper inner product, nor a family more values.
+constexpr double kMaxDepth = 512;
+constexpr size_t kMaxValues = 96;
+/// The 16-bit terms that a multiprocessor's tensor cores get through in a cycle, in a plain
+/// product.
+constexpr double kTermsPerCycle = 1700;
+
+double depthOf(ContractOp product) {
+  auto program = product->getParentOfType<ProgramOp>();
+  double depth = 1;
+  for (int64_t axis : product.getAxes())
+    depth *= static_cast<double>(program.getUsual(product.getTermShape()[axis]));
+  return depth;
+}
+
+bool mayBeInner(Operation *op) {
+  auto product = dyn_cast_if_present<ContractOp>(op);
+  return product && !chainOf(op) && !product.getLive() && suitsTensorCores(product) &&
+         !op->hasAttr(kKeepsFloat32) && depthOf(product) <= kMaxDepth;
+}
+
+/// Whether `op` makes a value like its operand `from`, element by element.
+bool keepsSize(Operation *op, Value from) {
+  auto view = dyn_cast<ViewOp>(op);
+  return (view ? !view.getFill() : isa<MapOp>(op) && !isPinned(op->getResult(0))) && !chainOf(op) &&
+         simplify(typeOf(op->getResult(0)).getNumElements() - typeOf(from).getNumElements()) == 0;
+}
+
+/// Adds the products of its size that `value` is made from.
+void addProductsAbove(Value value, Family &family) {
+  SetVector<Value> above;
+  above.insert(value);
+  for (size_t next = 0; next < std::min(above.size(), kMaxValues); ++next) {
+    Operation *op = above[next].getDefiningOp();
+    if (mayBeInner(op))
+      family.values.insert(above[next]);
+    else if (op && (next == 0 || !family.values.contains(above[next])))
+      for (Value operand : op->getOperands())
+        if (keepsSize(op, operand))
+          above.insert(operand);
+  }
+}
+
+/// Returns whether nothing but folds needs the family of `first`, and one of them is a product.
+bool gatherFamily(Operation *first, Family &family) {
+  SetVector<Operation *> folds;
+  family.values.insert(first->getResult(0));
+  for (size_t next = 0; next < family.values.size(); ++next) {
+    const Value value = family.values[next];
+    if (isa<ContractOp>(value.getDefiningOp()))
+      family.inner.push_back(value.getDefiningOp());
+    else
+      addProductsAbove(value, family);
+    for (Operation *user : value.getUsers())
+      if (isa<ReduceOp, ContractOp>(user) && !chainOf(user))
+        folds.insert(user);
+      else if (keepsSize(user, value) && family.values.size() < kMaxValues)
+        family.values.insert(user->getResult(0));
+      else
+        return false;
+  }
+  family.folds.assign(folds.begin(), folds.end());
+  llvm::sort(family.folds, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  auto isOwn = [&](Value value) { return family.values.contains(value); };
+  return llvm::any_of(folds, llvm::IsaPred<ContractOp>) && llvm::all_of(folds, [&](Operation *op) {
+           auto product = dyn_cast<ContractOp>(op);
+           return llvm::count_if(op->getOperands(), isOwn) == 1 && !isOwn(op->getResult(0)) &&
+                  (product ? !product.getLive() && suitsTensorCores(product) &&
+                                 !op->hasAttr(kKeepsFloat32)
+                           : op->getNumOperands() == 1);
+         });
+}
+
+/// About how long the family takes if each inner product, and the terms of each outer one, are
+/// stored.
+double cyclesApart(const Family &family, ProgramOp program) {
+  const Value scores = family.inner.front()->getResult(0);
+  const bool isNarrow =
+      typeOf(skipViews(family.inner.front()->getOperand(0))).getElementBytes() == 2;
+  const double stored = usualElementsOf(scores) * (isNarrow ? 2 : 4);
+  const double rate = kTermsPerCycle *
+                      static_cast<double>(Target::of(program.getArch()).multiprocessors) /
+                      (isNarrow                                    ? 1
+                       : program.getPrecision() == Precision::TF32 ? 2
+                                                                   : 5);
+  double cycles = 0;
+  for (Operation *op : llvm::concat<Operation *const>(family.inner, family.folds)) {
+    double bytes = stored, terms = 0;
+    if (auto product = dyn_cast<ContractOp>(op)) {
+      terms = usualElementsOf(product) * depthOf(product);
+      bytes = 0;
+      for (Value tensor : {Value(product.getLhs()), Value(product.getRhs()), Value(product)})
+        bytes += usualElementsOf(skipViews(tensor)) * (isNarrow ? 2 : 4);
+    }
+    cycles += kLaunchCycles + std::hypot(bytes / kMemoryBytesPerCycle, terms / rate);
+  }
+  return cycles;
+}
+
+class Chainer {
+public:
+  Chainer(ProgramOp program, bool rewrites, function_ref<bool()> mayChain)
+      : program(program), rewrites(rewrites), mayChain(mayChain) {}
+
+  void run() {
+    DenseSet<Operation *> seen;
+    const auto products = llvm::to_vector(program.getOps<ContractOp>());
+    for (Operation *product : products) {
+      if (seen.contains(product) || !mayBeInner(product))
+        continue;
+      Family family;
+      const bool isClosed = gatherFamily(product, family);
+      seen.insert_range(family.inner);
+      if (isClosed && (tryChain(family, false) || tryChain(family, true)))
+        seen.insert_range(family.folds);
+    }
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*program.getBody())))
+      if (chains > 0 && op.use_empty() && !op.hasTrait<OpTrait::IsTerminator>())
+        op.erase();
+  }
+
+private:
+  bool tryChain(const Family &family, bool copiesOperands) {
+    std::deque<ChainDraft> drafts;
+    for (Operation *fold : family.folds)
+      if (llvm::none_of(llvm::reverse(drafts), [&](ChainDraft &one) { return one.tryAdd(fold); }) &&
+          !drafts.emplace_back(family, chains + std::ssize(drafts), copiesOperands, rewrites)
+               .tryAdd(fold))
+        return false;
+    const double together = llvm::sum_of(llvm::map_range(drafts, std::mem_fn(&ChainDraft::cycles)));
+    const double apart = cyclesApart(family, program);
+    const StringRef name = nameOf(family.inner.front()->getResult(0));
+    if (together > apart) {
+      family.inner.front()->setAttr(
+          kUnchained, StringAttr::get(program.getContext(),
+                                      llvm::formatv("one loop with the next product would take "
+                                                    "{0:F0} us, against {1:F0}",
+                                                    together / kCyclesPerMicrosecond,
+                                                    apart / kCyclesPerMicrosecond)));
+      return false;
+    }
+    if (!mayChain())
+      return false;
+    for (ChainDraft &draft : drafts)
+      draft.commit();
+    chains += std::ssize(drafts);
+    if (rewrites && llvm::any_of(family.folds, llvm::IsaPred<ReduceOp>))
+      program.noteRewrite("sums are linear: the statistics of " +
+                          (name.empty() ? "a product" : name) +
+                          " apply after the sums that take it");
+    return true;
+  }
+
+  ProgramOp program;
+  const bool rewrites;
+  function_ref<bool()> mayChain;
+  int64_t chains = 0;
+};
+
+} // namespace
+
+void formChains(ProgramOp program, bool rewrites, function_ref<bool()> mayChain) {
+  if (Target::of(program.getArch()).warpgroups)
+    Chainer(program, rewrites, mayChain).run();
+}
+
+void findChainInputs(ProgramOp program, function_ref<void(Value, StringRef)> store) {
+  DenseSet<Value> dear;
+  for (Operation &op : program.getBody()->without_terminator()) {
+    if (!isa<MapOp, ViewOp, GatherOp, IotaOp, ConstantOp, RandomOp>(op) ||
+        llvm::any_of(op.getOperands(), [&](Value operand) { return dear.contains(operand); }))
+      dear.insert_range(op.getResults());
+    if (!chainOf(&op))
+      continue;
+    for (Value source : llvm::map_range(op.getOperands(), skipViews))
+      if (chainOf(source.getDefiningOp()) == chainOf(&op))
+        continue;
+      else if (isa<ContractOp>(op))
+        store(source, "the copy engine fetches it for a chain of products");
+      else if (dear.contains(source))
+        store(source, "each step of a chain of products would compute it again");
+  }
+}
+
+bool feedsChain(Value value) {
+  return llvm::any_of(value.getUsers(), [](Operation *user) {
+    return isa<ViewOp>(user) ? feedsChain(user->getResult(0))
+                             : isa<ContractOp>(user) && chainOf(user);
+  });
+}
+
+std::optional<Objection> findChainObjection(const LoopGraph &graph,
+                                            function_ref<bool(Value)> isStored) {
+  if (graph.indexed)
+    return Objection{graph.indexed, "it is read at indices that are data"};
+  if (!rankChain(graph).empty())
+    return std::nullopt;
+  auto isCandidate = [&](Value value) { return !value.use_empty() && !isStored(value); };
+  const Attribute chain = chainOf(llvm::find_if(llvm::reverse(graph.nodes), isOuter)->op());
+  for (const Node &node : graph.nodes)
+    if ((node.folds() || node.kind == Node::Kind::Check) && chainOf(node.op()) != chain &&
+        !isInner(node.op()))
+      for (Value result : llvm::make_filter_range(node.op()->getResults(), isCandidate))
+        return Objection{result, "a kernel has one main loop, and it is taken"};
+  // The finished value in its own type is best, and the bare sum is always possible.
+  for (const Node &node : llvm::reverse(graph.nodes))
+    if (isOuter(node))
+      for (Value result : node.op()->getResults()) {
+        Value last = result;
+        while (last.hasOneUse() && isa<MapOp>(*last.user_begin()) && !chainOf(*last.user_begin()) &&
+               !isStored(last))
+          last = last.user_begin()->getResult(0);
+        for (Value value : {last, result})
+          if (isCandidate(value))
+            return Objection{value, "its users do not suit the tiles of a chain of products"};
+      }
+  for (const Node &node : graph.nodes)
+    if (chainOf(node.op()))
+      for (Value source : llvm::map_range(node.op()->getOperands(), skipViews))
+        if (isCandidate(source) && !chainOf(source.getDefiningOp()) &&
+            source.getDefiningOp()->getNumOperands() > 0)
+          return Objection{source, "it does not suit the tiles of a chain of products"};
+  return std::nullopt;
+}
+
+} // namespace fusec

@@ -1,0 +1,171 @@
+#include "Loops/ChainCost.h"
+
+#include "Loops/Budgets.h"
+#include "Loops/ChainMasks.h"
+#include "Loops/Target.h"
+#include "Loops/Work.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+using Kind = Node::Kind;
+
+/// The cycles that a warp on its own takes for an instruction, and the unit of special functions.
+constexpr double kAloneCycles = 1.4, kSpecialCycles = 8;
+/// From the end of a batch of products to the next instruction, for a load that is not started
+/// early, and from one tile's last step to the next one's first.
+constexpr double kBatchWait = 150, kLoadWait = 300, kTileWait = 900;
+/// What a multiprocessor gets from L2.
+constexpr double kLevel2BytesPerCycle = 45;
+/// Resources that are nearly as busy as the busiest still get in its way.
+constexpr double kOverlap = 4;
+
+/// What one warpgroup does in one step.
+struct Step {
+  double tensor = 0, issue = 40, special = 0;
+  bool loads = false;
+};
+
+Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &layout,
+               const ChainMasks &masks) {
+  const auto length = static_cast<double>(layout.shape.step);
+  const auto columns = static_cast<double>(layout.schedule.columns);
+  const auto planes = static_cast<double>(chain.planes);
+  const double terms = planes * (planes + 1) / 2;
+  Step step;
+  // An inner product reads both operands from shared memory, which may be the limit.
+  for (const Chain::Inner &inner : chain.inner) {
+    step.tensor += terms * static_cast<double>(paddedExtent(graph, inner.depth)) / 16 *
+                   std::max(length / 2, 1.1 * (length / 4 + 16));
+    step.issue += (planes - 1) * length / 2;
+  }
+  for (const Chain::Outer &outer : chain.outer) {
+    const double sums = outer.values ? columns / 2 : 0;
+    step.tensor += outer.values ? terms * length / 16 * std::max(sums, 16.0) : 0;
+    step.issue += length / 2 *
+                      (!outer.values ? 1
+                       : planes > 1  ? 4 * planes
+                                     : 1) +
+                  sums * ((outer.isRepaired ? 1 : 0) + (planes > 1 ? planes : 0));
+  }
+  if (chain.top) {
+    step.issue += 40 + 5 * length / 2;
+    step.special += length / 2;
+  }
+  for (const Node *node : chain.inside) {
+    if (!node->axes.test(chain.stream) || node->folds() || node == chain.exponential ||
+        masks.hasEnds(*node) || masks.maskOf(*node))
+      continue;
+    const double elements = node->axes.test(chain.row) ? length / 2 : length / 4;
+    const bool loads = node->kind == Kind::Load || node->kind == Kind::Gather;
+    step.loads |= loads;
+    step.issue += elements * (loads ? 2 : costOf(*node) / 2);
+    step.special += costOf(*node) > 4 ? elements : 0;
+  }
+  return step;
+}
+
+double memoryBytesOf(const LoopGraph &graph) {
+  double bytes = 0;
+  for (const Node &node : graph.nodes)
+    bytes += node.kind == Kind::Load ? newBytesOf(graph, node) : 0;
+  for (const Store &store : graph.stores)
+    bytes += graph.points(graph.storeAxes) * store.element.getIntOrFloatBitWidth() / 8;
+  return bytes;
+}
+
+} // namespace
+
+ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const ChainLayout &layout) {
+  const ChainShape &shape = layout.shape;
+  const ChainMasks masks(chain);
+  const Step step = countStep(graph, chain, layout, masks);
+  auto parts = [&](unsigned axis, int64_t size) {
+    return static_cast<double>(
+        llvm::divideCeilSigned(std::max<int64_t>(graph.usualExtent(axis), 1), size));
+  };
+  double steps = parts(chain.stream, shape.step);
+  // A mask is taken to leave half of the steps, and those that its edge crosses.
+  if (!masks.dead.empty())
+    steps = std::min(
+        steps,
+        (steps + 1 + static_cast<double>(layout.rows()) / static_cast<double>(shape.step)) / 2);
+  ChainEstimate estimate;
+  estimate.tiles =
+      parts(chain.row, layout.rows()) *
+      graph.points(graph.storeAxes - setOf({chain.row, chain.column.value_or(chain.row)}));
+  double fetched = 0, extra = kLaunchCycles;
+  for (const ChainLayout::Tile &tile : layout.tiles) {
+    fetched += static_cast<double>(2 * chain.planes * tile.elements()) * (tile.stays ? 1 : steps);
+    if (chain.planes > 1)
+      extra += kLaunchCycles + graph.bytesReached(tile.load->value, tile.load->axes) *
+                                   static_cast<double>(2 + chain.planes) / 2 / kMemoryBytesPerCycle;
+  }
+  const auto multiprocessors =
+      static_cast<double>(Target::of(graph.program().getArch()).multiprocessors);
+  // Where steps are skipped, a block takes its tiles in pairs.
+  const double together = masks.dead.empty() || parts(chain.row, layout.rows()) == 1 ? 1 : 2;
+  const double each = together * std::ceil(estimate.tiles / together / multiprocessors);
+  const double waves = together * std::ceil(each / together / static_cast<double>(shape.residency));
+  const auto warpgroups = static_cast<double>(shape.warpgroups);
+  const double finish = static_cast<double>(chain.column ? layout.schedule.columns : 0) *
+                        static_cast<double>(graph.stores.size()) * (shape.boxes != 0 ? 2 : 5);
+  const double waits = kBatchWait * static_cast<double>(chain.planes * (layout.overlaps ? 1 : 2)) +
+                       (step.loads && !layout.loadsEarly ? kLoadWait : 0);
+  estimate.tensor = each * warpgroups * steps * step.tensor;
+  estimate.issue =
+      each * warpgroups * (steps * std::max(step.issue, step.special * kSpecialCycles) + finish);
+  estimate.latency =
+      waves * (steps * (step.tensor + waits +
+                        std::max(step.issue * kAloneCycles, step.special * kSpecialCycles)) +
+               kTileWait + finish * kAloneCycles);
+  estimate.level2 = each * fetched / kLevel2BytesPerCycle;
+  estimate.memory = memoryBytesOf(graph) / kMemoryBytesPerCycle;
+  double sum = 0;
+  for (double part :
+       {estimate.tensor, estimate.issue, estimate.latency, estimate.level2, estimate.memory})
+    sum += std::pow(part, kOverlap);
+  // Two stages hide little of memory's latency, and a ring that frees its stages late even less.
+  const bool isLate = layout.overlaps && llvm::any_of(layout.tiles, [](const auto &tile) {
+                        return tile.feedsInner && tile.feedsOuter;
+                      });
+  const double shallow = (isLate ? 0.3 : 0.03) / std::pow(static_cast<double>(shape.stages - 1), 2);
+  estimate.cycles = extra + std::pow(sum, 1 / kOverlap) * (1 + shallow) *
+                                (shape.warpgroups > 1 && shape.turns == 0 ? 1.02 : 1);
+  return estimate;
+}
+
+SmallVector<std::pair<double, fuse::Schedule>, 0> rankChain(const LoopGraph &graph) {
+  constexpr std::pair<int64_t, int64_t> kTeams[] = {{2, 1}, {3, 1}, {1, 1}, {1, 2}, {1, 3}};
+  constexpr int64_t kMostStages = 4;
+  SmallVector<std::pair<double, fuse::Schedule>, 0> ranked;
+  const std::optional<Chain> chain = Chain::of(graph);
+  if (!chain)
+    return ranked;
+  // Adds the shape with as many stages as fit.
+  auto add = [&](ChainShape shape) {
+    for (shape.stages = kMostStages; shape.stages >= 2; --shape.stages)
+      if (const auto layout = llvm::expectedToOptional(ChainLayout::of(graph, *chain, shape))) {
+        ranked.emplace_back(estimateChain(graph, *chain, *layout).cycles, layout->schedule);
+        return true;
+      }
+    return false;
+  };
+  const int64_t longest = std::clamp<int64_t>(paddedExtent(graph, chain->stream), 32, 256);
+  for (auto [warpgroups, residency] : kTeams)
+    for (int64_t step = 16; step <= longest; step += 16) {
+      ChainShape shape{warpgroups, step, 0, residency, 0, warpgroups > 1 ? 1 : 0};
+      if (!add(shape))
+        break;
+      shape.boxes = 1;
+      shape.boxes = chain->column && add(shape) ? 1 : 0;
+      if (std::exchange(shape.turns, 0) != 0)
+        add(shape);
+    }
+  std::ranges::stable_sort(ranked, llvm::less_first());
+  return ranked;
+}
+
+} // namespace fusec

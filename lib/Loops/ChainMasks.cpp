@@ -1,0 +1,140 @@
+#include "Loops/ChainMasks.h"
+
+#include "Fuse/Elements.h"
+
+#include "llvm/ADT/StringSwitch.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+using Kind = Node::Kind;
+
+static Type elementOf(const Node &node) { return fuse::typeOf(node.value).getElementType(); }
+
+SmallVector<Trend, 2> trendsOf(const Node &map) {
+  using Trends = SmallVector<Trend, 2>;
+  constexpr Trend kUp = Trend::Rising, kDown = Trend::Falling;
+  const bool onTruths =
+      llvm::all_of(map.operands, [](Ref ref) { return elementOf(*ref.node).isInteger(1); });
+  auto isPositive = [&](unsigned operand) {
+    return operand < map.operands.size() && constantOf(*map.operands[operand].node) > 0.0;
+  };
+  auto where = [](bool holds, const Trends &trends) { return holds ? trends : Trends(); };
+  return llvm::StringSwitch<Trends>(functionOf(map))
+      .Cases({"add", "add_apart", "minimum", "maximum"}, {kUp, kUp})
+      .Cases({"sub", "sub_apart", "gt", "ge"}, {kUp, kDown})
+      .Cases({"lt", "le"}, {kDown, kUp})
+      .Case("neg", {kDown})
+      .Case("cast", where(onTruths || !elementOf(map).isInteger(1), {kUp}))
+      .Case("mul", where(isPositive(0) || isPositive(1), {kUp, kUp}))
+      .Cases({"floor_divide", "trunc_divide"}, where(isPositive(1), {kUp, kUp}))
+      .Cases({"logical_and", "logical_or", "bitwise_and", "bitwise_or"},
+             where(onTruths, {kUp, kUp}))
+      .Case("logical_not", where(onTruths, {kDown}))
+      .Default({});
+}
+
+ChainMasks::ChainMasks(const Chain &chain) : chain(chain) {
+  for (const Node *node : chain.inside)
+    if (findsEnds(*node))
+      bounded.insert(node);
+  // The conditions that something other than a larger condition takes.
+  SetVector<const Node *> conditions;
+  for (const Node *node : chain.inside)
+    for (Ref operand : node->operands)
+      if (bounded.contains(operand.node) && elementOf(*operand.node).isInteger(1) &&
+          operand.node->axes.test(chain.stream) &&
+          !(bounded.contains(node) && elementOf(*node).isInteger(1)))
+        conditions.insert(operand.node);
+  for (const Node *condition : conditions)
+    for (bool value : {false, true})
+      if (absorbsAll({condition, value}))
+        dead.push_back({condition, value});
+}
+
+bool ChainMasks::isUniform(const Node &node) const {
+  return !node.axes.test(chain.row) && !node.axes.test(chain.stream);
+}
+
+bool ChainMasks::findsEnds(const Node &node) const {
+  // A real number from memory may be NaN, which has no place in an order.
+  if (isUniform(node))
+    return node.kind == Kind::Constant || node.kind == Kind::Iota || fuse::isInteger(node.value);
+  // Narrower integers wrap around.
+  const Type type = elementOf(node);
+  if (type.isInteger() && !type.isInteger(64) && !type.isInteger(1))
+    return false;
+  if (node.kind == Kind::Iota)
+    return llvm::all_of(fuse::LinearForm::of(node.bounds.front().index).terms, [&](auto term) {
+      return isa<AffineDimExpr>(term.atom) ||
+             (!term.atom.isFunctionOfDim(chain.row) && !term.atom.isFunctionOfDim(chain.stream));
+    });
+  auto isBounded = [&](Ref operand) { return bounded.contains(operand.node); };
+  const StringRef function = functionOf(node);
+  // A condition that is only partly known may still decide.
+  if (type.isInteger(1) && (function.ends_with("_and") || function.ends_with("_or")))
+    return !trendsOf(node).empty() && llvm::any_of(node.operands, isBounded);
+  return node.kind == Kind::Map && llvm::all_of(node.operands, isBounded) &&
+         (!trendsOf(node).empty() || function == "abs" || function == "eq" || function == "ne" ||
+          (function == "where" && elementOf(*node.operands.front().node).isInteger(1)));
+}
+
+std::optional<ChainMasks::Mask> ChainMasks::maskOf(const Node &node) const {
+  if (functionOf(node) != "where" || !node.axes.test(chain.stream) ||
+      !fuse::registerTypeOf(node.value).isF32())
+    return std::nullopt;
+  const Node *condition = node.operands.front().node;
+  if (!bounded.contains(condition) || !elementOf(*condition).isInteger(1))
+    return std::nullopt;
+  // Of two constants, the one that is not 0 is what a mask adds.
+  const bool removesIfTrue = constantOf(*node.operands[1].node) &&
+                             (constantOf(*node.operands[2].node)
+                                  ? node.operands[1].node->fill < node.operands[2].node->fill
+                                  : true);
+  const std::optional<double> fill = constantOf(*node.operands[removesIfTrue ? 1 : 2].node);
+  if (!fill)
+    return std::nullopt;
+  return Mask{{condition, removesIfTrue}, *fill, node.operands[removesIfTrue ? 2 : 1]};
+}
+
+/// The value of a map, where only some of its operands may be known.
+static std::optional<double> propagate(const Node &map, ArrayRef<std::optional<double>> operands) {
+  const StringRef function = functionOf(map);
+  if (function == "where")
+    return operands[0]                  ? operands[*operands[0] != 0 ? 1 : 2]
+           : operands[1] == operands[2] ? operands[1]
+                                        : std::nullopt;
+  const ScalarFunction &scalar = cast<fuse::MapOp>(map.op()).getScalarFunction();
+  if (!llvm::is_contained(operands, std::nullopt)) {
+    const auto known = llvm::map_to_vector(operands, [](auto one) { return one.value_or(0); });
+    return scalar.evaluate(known.data());
+  }
+  if ((function == "mul" && llvm::is_contained(operands, 0.0)) ||
+      ((function == "div" || function == "quotient") && operands[0] == 0.0))
+    return 0;
+  if ((function.starts_with("add") && llvm::is_contained(operands, -HUGE_VAL)) ||
+      (function.starts_with("sub") && operands[0] == -HUGE_VAL))
+    return -HUGE_VAL;
+  return std::nullopt;
+}
+
+bool ChainMasks::absorbsAll(Case assumed) const {
+  DenseMap<const Node *, std::optional<double>> known;
+  for (const Node *node : chain.inside) {
+    const auto operands =
+        llvm::map_to_vector(node->operands, [&](Ref ref) { return known.lookup(ref.node); });
+    if (node == assumed.condition)
+      known[node] = assumed.value ? 1 : 0;
+    else if (node->kind == Kind::Map &&
+             (!fuse::isInteger(node->value) || functionOf(*node).starts_with("logical_")))
+      known[node] = propagate(*node, operands);
+    else
+      known[node] = constantOf(*node);
+  }
+  return (!chain.top || known.lookup(chain.top->operands.front().node) == -HUGE_VAL) &&
+         llvm::all_of(chain.outer,
+                      [&](const Chain::Outer &one) { return known.lookup(one.terms.node) == 0.0; });
+}
+
+} // namespace fusec

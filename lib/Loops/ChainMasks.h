@@ -1,0 +1,52 @@
+// What a chain's conditions on positions say about a whole tile.
+//
+// A value that is made of positions by monotone steps has a least and a greatest over a tile, which
+// follow from the tile's corners. So a few integer instructions tell whether a mask holds for all
+// of a tile, or for none of it. Where that makes each term one that its fold absorbs, the step is
+// skipped.
+#pragma once
+
+#include "Loops/Chain.h"
+
+namespace fusec {
+
+class ChainMasks {
+public:
+  explicit ChainMasks(const Chain &chain);
+
+  /// A condition, and one of its values.
+  struct Case {
+    const Node *condition;
+    bool value;
+  };
+
+  /// A `where` on such a condition: in this case it is `fill`, and otherwise `kept`.
+  struct Mask {
+    Case removes;
+    double fill;
+    Ref kept;
+  };
+
+  /// Whether the value is the same for a whole tile.
+  bool isUniform(const Node &node) const;
+  /// Whether its least and greatest value over a tile can be found.
+  bool hasEnds(const Node &node) const { return bounded.contains(&node); }
+  std::optional<Mask> maskOf(const Node &node) const;
+
+  /// A step has no terms if one of these holds for all of it.
+  llvm::SmallVector<Case> dead;
+
+private:
+  bool findsEnds(const Node &node) const;
+  bool absorbsAll(Case assumed) const;
+
+  const Chain &chain;
+  /// The nodes whose ends over a tile can be found.
+  llvm::DenseSet<const Node *> bounded;
+};
+
+/// How a map's ends follow from those of each operand; empty if they do not, or by a rule of its
+/// own.
+llvm::SmallVector<Trend, 2> trendsOf(const Node &map);
+
+} // namespace fusec

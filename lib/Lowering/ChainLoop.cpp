@@ -1,0 +1,217 @@
+#include "Lowering/ChainLoop.h"
+
+#include "Lowering/ChainTerms.h"
+
+using namespace mlir;
+
+namespace fusec::lowering {
+namespace {
+
+using fuse::Level;
+using Tile = ChainLayout::Tile;
+
+bool stays(const Tile &tile) { return tile.stays; }
+bool feedsOuter(const Tile &tile) { return tile.feedsOuter; }
+
+class ChainLoop {
+public:
+  explicit ChainLoop(ChainRing &ring)
+      : ring(ring), thread(ring.thread), variables(ring.variables), chain(ring.chain),
+        layout(ring.layout), sums(declareSums()), terms(ring, sums) {
+    for (const Chain::Outer &product : chain.products())
+      words[product.fold] = thread.array(nameOf(*product.terms.node) + "_words",
+                                         {chain.planes, layout.shape.step / 16, 4});
+  }
+
+  void run(Evaluator &results) {
+    if (layout.overlaps)
+      isPending = thread.array("is_pending", {}, true, thread.builder.getI1Type());
+    ring.await(stays);
+    ring.takeTurn();
+    ring.forEachStep([&] { step(); });
+    ring.giveTurn();
+    ring.release(stays);
+    if (layout.overlaps) {
+      thread.call("wgmmaWait", {}, 0);
+      pinSums();
+      thread.when(thread.load(isPending), [&] { ring.release(feedsOuter, 1); });
+    }
+    terms.finish(results);
+  }
+
+private:
+  /// One product's instructions for a pair of planes. The sums' values count only if `adds`.
+  struct Product {
+    Value sums;
+    int64_t depth;
+    std::function<void(int64_t left, int64_t right, AffineExpr depth, Value adds)> issue;
+  };
+
+  DenseMap<const Node *, Held> declareSums() {
+    DenseMap<const Node *, Held> all;
+    for (const Chain::Outer &product : chain.products())
+      all[product.fold] = {{thread.array(nameOf(*product.fold), layout.schedule.columns / 2, true)},
+                           {variables.count(layout.schedule.at(Level::Register))}};
+    return all;
+  }
+
+  void pinSums() {
+    for (const Chain::Outer &product : chain.products())
+      thread.call("pinRegisters", sums[product.fold].parts);
+  }
+
+  /// Starts the products. Values in several parts are multiplied in phases, from the smallest terms
+  /// on, and only the last phase is left running.
+  void multiply(ArrayRef<Product> products, bool addsOn) {
+    for (int64_t order = chain.planes - 1; order >= 0; --order) {
+      const bool isFirst = order + 1 == chain.planes;
+      if (!isFirst)
+        thread.call("wgmmaWait", {}, 0);
+      for (const Product &product : products) {
+        if (!isFirst) {
+          thread.call("pinRegisters", product.sums);
+          thread.call("unscaleParts", product.sums);
+        }
+        thread.call("pinRegisters", product.sums);
+      }
+      thread.call("wgmmaFence");
+      for (const Product &product : products)
+        for (int64_t left = 0; left <= order; ++left) {
+          const unsigned counter = variables.add("depth", product.depth / 16, Level::Register);
+          const AffineExpr depth = variables.simplify(variables[counter]);
+          thread.loop(counter, [&] {
+            product.issue(
+                left, order - left, depth,
+                addsOn || !isFirst || left > 0
+                    ? thread.truth(true)
+                    : thread.compare(arith::CmpIPredicate::sgt, depth, variables.constant(0)));
+          });
+        }
+      thread.call("wgmmaCommit");
+    }
+  }
+
+  void multiplyInner() {
+    SmallVector<Product> products;
+    for (const Chain::Inner &inner : chain.inner) {
+      const Held scores = terms.declareScores(nameOf(*inner.product));
+      terms.evaluator.assume(*inner.product, scores);
+      const Value array = scores.parts.front();
+      products.push_back({array, paddedExtent(variables.graph, inner.depth),
+                          [&, array](int64_t left, int64_t right, AffineExpr depth, Value adds) {
+                            kernel::WgmmaOp::create(thread.builder, thread.named(), chain.element,
+                                                    array, ring.describe(*inner.rows, left, depth),
+                                                    ring.describe(*inner.columns, right, depth),
+                                                    adds, ring.isTransposed(*inner.rows),
+                                                    ring.isTransposed(*inner.columns));
+                          }});
+    }
+    ring.await([](const Tile &tile) { return tile.feedsInner; });
+    multiply(products, false);
+    ring.giveTurn();
+    if (layout.loadsEarly)
+      terms.load();
+    thread.call("wgmmaWait", {}, 0);
+    for (const Product &product : products)
+      thread.call("pinRegisters", product.sums);
+    ring.release([](const Tile &tile) { return tile.feedsInner && !tile.feedsOuter; });
+  }
+
+  /// The results of one instruction lie in a thread as the rows of the next one have to.
+  void makeWords(const Chain::Outer &product) {
+    const AffineExpr group = variables[terms.digits.group];
+    terms.forEachPair(product, [&](Value first, Value second) {
+      for (int64_t plane = 0; plane < chain.planes; ++plane) {
+        auto part = [&](Value value) {
+          return chain.planes > 1 ? thread.apply("partOf", value, {plane, chain.planes}) : value;
+        };
+        thread.store(thread.apply(chain.element.isBF16() ? "nearestBFloat16s" : "nearestHalves",
+                                  {part(first), part(second)}),
+                     words[product.fold],
+                     {variables.constant(plane), group.floorDiv(2),
+                      group % 2 * 2 + variables[terms.digits.row]});
+      }
+    });
+    thread.call("pinRegisters", words[product.fold]);
+  }
+
+  void multiplyOuter() {
+    const bool isSplit = chain.planes > 1;
+    SmallVector<Product> products;
+    for (const Chain::Outer &outer : chain.products()) {
+      makeWords(outer);
+      const Value array =
+          isSplit ? thread.array(nameOf(*outer.fold) + "_part", layout.schedule.columns / 2)
+                  : sums[outer.fold].parts.front();
+      products.push_back({array, layout.shape.step,
+                          [&, array](int64_t left, int64_t right, AffineExpr depth, Value adds) {
+                            kernel::WgmmaOp::create(
+                                thread.builder, thread.named(), chain.element, array,
+                                thread.slice(words[outer.fold], {variables.constant(left), depth}),
+                                ring.describe(*outer.values, right, depth), adds, false,
+                                ring.isTransposed(*outer.values));
+                          }});
+    }
+    ring.await([](const Tile &tile) { return tile.feedsOuter && !tile.feedsInner; });
+    ring.takeTurn();
+    if (products.empty())
+      return;
+    multiply(products, !isSplit);
+    if (layout.overlaps)
+      return;
+    thread.call("wgmmaWait", {}, 0);
+    ring.release(feedsOuter);
+    for (auto [product, outer] : llvm::zip_equal(products, chain.products())) {
+      thread.call("pinRegisters", product.sums);
+      if (isSplit)
+        thread.call("addSums", {sums[outer.fold].parts.front(), product.sums});
+    }
+  }
+
+  void step() {
+    thread.comment(layout.overlaps ? "These products follow those of the step before, with no wait."
+                                   : "The products whose results stay in registers.");
+    multiplyInner();
+    if (layout.overlaps) {
+      pinSums();
+      thread.when(thread.load(isPending), [&] { ring.release(feedsOuter, 2); });
+      thread.store(thread.truth(true), isPending);
+    }
+    terms.reduce();
+    multiplyOuter();
+  }
+
+  ChainRing &ring;
+  Thread &thread;
+  Variables &variables;
+  const Chain &chain;
+  const ChainLayout &layout;
+  DenseMap<const Node *, Held> sums;
+  ChainTerms terms;
+  /// The terms of each outer product, as `[plane][instruction][word]`.
+  DenseMap<const Node *, Value> words;
+  /// Whether outer products may be running.
+  Value isPending;
+};
+
+} // namespace
+
+void walkStream(ChainRing &ring, Evaluator &results) { ChainLoop(ring).run(results); }
+
+void splitIntoParts(Thread &thread, const Memory &source, ArrayRef<Memory> parts) {
+  Variables &variables = thread.variables;
+  const AffineExpr size = fuse::simplify(source.type.getNumElements());
+  const unsigned lane = variables.add("i", 8, Level::Register);
+  const unsigned block =
+      variables.add("run", fuse::simplify(size.ceilDiv(8 * thread.workers)), Level::Grid);
+  thread.bindGrid(block);
+  const Bound place{variables.count({lane, thread.number, block}), size};
+  const Held held = loadHeld(thread, source, {place}, 0);
+  for (auto [number, part] : llvm::enumerate(parts))
+    storeEach(thread, part, place.index, place, lane, [&] {
+      return thread.apply("partOf", thread.load(held.parts.front(), held.subscripts),
+                          {static_cast<int64_t>(number), std::ssize(parts)});
+    });
+}
+
+} // namespace fusec::lowering

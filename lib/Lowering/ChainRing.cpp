@@ -1,0 +1,255 @@
+#include "Lowering/ChainRing.h"
+
+#include "Loops/Target.h"
+#include "Lowering/TileFeed.h"
+
+using namespace mlir;
+
+namespace fusec::lowering {
+
+using arith::CmpIPredicate;
+using fuse::Level;
+
+static constexpr int64_t kLineUnits = kTileRowBytes / kUnitBytes;
+
+ChainRing::ChainRing(Thread &thread, const MemoryMap &inputs, const Chain &chain,
+                     const ChainLayout &layout, SmallVector<SmallVector<Memory, 3>> sources)
+    : thread(thread), variables(thread.variables), inputs(inputs), chain(chain), layout(layout),
+      masks(chain), sources(std::move(sources)), rowDigit(layout.schedule.at(Level::Grid).front()),
+      stepDigit(layout.schedule.at(Level::Serial).front()) {
+  thread.workers = layout.schedule.threads();
+  for (const Tile &tile : layout.tiles) {
+    rings.push_back(thread.shared(inputs.at(tile.load->value).name + "_tiles",
+                                  {tile.stages, chain.planes, tile.elements()}, chain.element));
+    (tile.stays ? kept : streamed).stages = tile.stages;
+  }
+}
+
+Value ChainRing::barrierOf(Value barriers, const Tile &tile, AffineExpr stage) {
+  return thread.slice(barriers, {variables.constant(&tile - layout.tiles.begin()), stage});
+}
+
+void ChainRing::initBarriers() {
+  const Type barrier = thread.builder.getIntegerType(64, false);
+  const int64_t shape[] = {std::ssize(layout.tiles), layout.shape.stages};
+  full = thread.shared("full", shape, barrier);
+  empty = thread.shared("empty", shape, barrier);
+  if (layout.shape.turns != 0)
+    turns = thread.shared("turns", layout.shape.warpgroups, barrier);
+  thread.comment("A tile is full when its bytes are in, and empty when each warp is done with it.");
+  thread.when(thread.holds(Bound{variables[thread.number], variables.constant(1)}), [&] {
+    const unsigned tile = variables.add("ring", shape[0], Level::Register);
+    const unsigned stage = variables.add("stage", shape[1], Level::Register);
+    thread.loop({tile, stage}, [&] {
+      for (auto [barriers, count] : {std::pair(full, int64_t{1}), {empty, thread.workers / 32}})
+        thread.call("barrierInit", {thread.slice(barriers, {variables[tile], variables[stage]}),
+                                    thread.integer(count)});
+    });
+    const unsigned group = variables.add("group", layout.shape.warpgroups, Level::Register);
+    if (turns)
+      thread.loop(group, [&] {
+        thread.call("barrierInit", {thread.slice(turns, variables[group]), thread.integer(4)});
+      });
+    thread.call("publishShared");
+  });
+  thread.call("__syncthreads");
+}
+
+void ChainRing::run(Thread::Body consume) {
+  initBarriers();
+  const Type word = thread.builder.getI32Type();
+  kept.next = thread.array("next_place", {}, true, word);
+  streamed.next = thread.array("next_turn", {}, true, word);
+  const std::optional<int64_t> given = layout.producerRegisters();
+  auto producer = [&] {
+    if (given)
+      thread.call("releaseRegisters", {}, *given);
+    const Bound isFirst{variables[thread.number] - thread.workers, variables.constant(32)};
+    thread.when(given ? thread.holds(isFirst) : Value(), [&] {
+      thread.comment("One warp drives the copy engine.");
+      forEachTile([&] {
+        fetch([](const Tile &tile) { return tile.stays; });
+        forEachStep([&] { fetch([](const Tile &tile) { return !tile.stays; }); });
+      });
+    });
+  };
+  auto consumer = [&] {
+    if (given)
+      thread.call("claimRegisters", {}, layout.consumerRegisters());
+    thread.bindThreads();
+    if (turns)
+      turnsTaken = thread.array("turns_taken", {}, true, word);
+    forEachTile(consume);
+    if (layout.shape.boxes != 0)
+      thread.call("awaitBoxes", {}, 0);
+  };
+  thread.when(thread.compare(CmpIPredicate::sge, variables[thread.number],
+                             variables.constant(thread.workers)),
+              producer, consumer);
+}
+
+void ChainRing::advance(Counter &counter, StringRef name) {
+  Value now = thread.load(counter.next);
+  now.setLoc(thread.named(name));
+  const AffineExpr taken =
+      variables[thread.define(name, variables.constant(2 * counter.stages), now)];
+  thread.store(thread.index((taken + 1) % (2 * counter.stages)), counter.next);
+  counter.stage = variables.simplify(taken % counter.stages);
+  counter.round = taken.floorDiv(counter.stages);
+}
+
+void ChainRing::forEachTile(Thread::Body body) {
+  SmallVector<unsigned> grid = layout.schedule.at(Level::Grid);
+  const AffineExpr blocks = variables.extents[rowDigit];
+  const bool pairs = !masks.dead.empty() && blocks != 1;
+  if (pairs)
+    grid.front() = variables.add("pair", fuse::simplify(blocks.ceilDiv(2)), Level::Grid);
+  const int64_t residency = layout.shape.residency;
+  thread.func.setBlocksAttr(thread.builder.getAttr<kernel::SizeAttr>(variables.total(grid)));
+  thread.func.setMaxBlocks(Target::of(variables.graph.program().getArch()).multiprocessors *
+                           residency);
+  thread.func.setResidency(residency);
+  auto take = [&] {
+    thread.seal();
+    advance(kept, "place");
+    body();
+  };
+  const unsigned tile = variables.add("tile", variables.total(grid), Level::Serial);
+  thread.loop(tile, thread.builtin("blockIdx.x"), thread.builtin("gridDim.x"), [&] {
+    thread.seal();
+    thread.bindDigits(grid, variables[tile]);
+    if (!pairs)
+      return take();
+    thread.comment("Rows from both ends go together, so that a mask leaves each pair alike.");
+    const unsigned end = variables.add("end", 2, Level::Serial);
+    const AffineExpr pair = variables[grid.front()];
+    thread.loop(end, [&] {
+      thread.when(thread.holds(Bound{2 * pair + variables[end], blocks}), [&] {
+        thread.bind(rowDigit, arith::SelectOp::create(
+                                  thread.builder, thread.named(variables.names[rowDigit]),
+                                  thread.holds(Bound{variables[end], variables.constant(1)}),
+                                  thread.narrow(blocks - 1 - pair), thread.narrow(pair)));
+        take();
+      });
+    });
+  });
+}
+
+void ChainRing::forEachStep(Thread::Body body) {
+  thread.loop(stepDigit, [&] {
+    Evaluator evaluator(thread, inputs, variables.scheduled);
+    Ends ends(evaluator, chain, masks, firstRow(), layout.rows(), firstPlace(), layout.shape.step);
+    Value hasTerms;
+    for (auto [condition, value] : masks.dead) {
+      const Value escapes = ends.mayHold({condition, !value});
+      hasTerms = hasTerms ? arith::AndIOp::create(thread.builder, thread.named(), hasTerms, escapes)
+                          : escapes;
+    }
+    if (hasTerms)
+      hasTerms.setLoc(thread.named("has_terms"));
+    thread.when(hasTerms, [&] {
+      advance(streamed, "turn");
+      body();
+    });
+  });
+}
+
+void ChainRing::fetch(Filter tiles) {
+  Placement corner = variables.scheduled;
+  corner[chain.row] = firstRow();
+  corner[chain.stream] = firstPlace();
+  for (auto [tile, ring, planes] : llvm::zip_equal(layout.tiles, rings, sources)) {
+    if (!tiles(tile))
+      continue;
+    const Counter &counter = counterOf(tile);
+    // A stage was emptied in the round before.
+    thread.call("barrierWait",
+                {barrierOf(empty, tile, counter.stage), thread.index(1 - counter.round)});
+    thread.when(thread.holds(Bound{variables[thread.number] % 32, variables.constant(1)}), [&] {
+      thread.call("barrierExpect", {barrierOf(full, tile, counter.stage),
+                                    thread.integer(2 * chain.planes * tile.elements())});
+    });
+    const unsigned counted = variables.add("piece", tile.pieces, Level::Register);
+    const AffineExpr along = variables.simplify(variables[counted]) * ChainLayout::kWidth;
+    thread.loop(counted, [&] {
+      for (auto [plane, memory] : llvm::enumerate(planes)) {
+        SmallVector<Value> arguments{
+            thread.address(ring, {counter.stage, variables.constant(static_cast<int64_t>(plane)),
+                                  along * tile.lines}),
+            thread.argument(memory, false, kUnitBytes, mapOf(tile.box, chain.element)),
+            barrierOf(full, tile, counter.stage), thread.integer(0)};
+        for (const Side &side : tile.box.all) {
+          const AffineExpr start = variables.place(side.index, corner);
+          arguments.push_back(thread.narrow(&side == tile.box.all.begin() ? start + along : start));
+        }
+        thread.call("fetchBox", arguments, {1, 0}).setAligned(true);
+      }
+    });
+  }
+}
+
+void ChainRing::await(Filter tiles) {
+  for (const Tile &tile : llvm::make_filter_range(layout.tiles, tiles))
+    thread.call("barrierWait", {barrierOf(full, tile, counterOf(tile).stage),
+                                thread.index(counterOf(tile).round)});
+}
+
+void ChainRing::release(Filter tiles, int64_t back) {
+  if (llvm::none_of(layout.tiles, tiles))
+    return;
+  thread.when(thread.holds(Bound{variables[thread.number] % 32, variables.constant(1)}), [&] {
+    for (const Tile &tile : llvm::make_filter_range(layout.tiles, tiles)) {
+      const Counter &counter = counterOf(tile);
+      AffineExpr stage = counter.stage;
+      // Outside a step, only the counter knows where the ring stands.
+      if (back > 0)
+        stage = (variables[thread.define("next", variables.constant(2 * tile.stages),
+                                         thread.load(counter.next))] +
+                 (2 * tile.stages - back)) %
+                tile.stages;
+      thread.call("barrierArrive", barrierOf(empty, tile, stage));
+    }
+  });
+}
+
+Value ChainRing::describe(const Node &load, int64_t plane, AffineExpr depth) {
+  const auto [number, isTransposed] = layout.operands.at(&load);
+  const Tile &tile = layout.tiles[number];
+  const AffineExpr group =
+      tile.stays ? variables[thread.number].floorDiv(kWarpgroup) % layout.shape.warpgroups
+                 : variables.constant(0);
+  // In lines, and then in units within a line.
+  AffineExpr units = (counterOf(tile).stage * chain.planes + plane) * tile.pieces * tile.lines;
+  if (isTransposed)
+    units = (units + group * tile.lines + depth * 16) * kLineUnits;
+  else
+    units = (units + depth.floorDiv(4) * tile.lines + group * 64) * kLineUnits + depth % 4 * 2;
+  const Type wide = thread.builder.getIntegerType(64, false);
+  return thread.advance(isTransposed
+                            ? thread.apply("transposedDescriptor", rings[number], tile.lines, wide)
+                            : thread.apply("swizzledDescriptor", rings[number], {}, wide),
+                        units);
+}
+
+void ChainRing::takeTurn() {
+  if (!turns)
+    return;
+  const AffineExpr group = variables[layout.schedule.at(Level::Warp).back()];
+  const AffineExpr taken =
+      variables[thread.define("taken", variables.constant(2), thread.load(turnsTaken))];
+  // The first warpgroup waits for the last one's turn before, which a new barrier counts as over.
+  const AffineExpr isFirst = 1 - (group + 2).floorDiv(3);
+  thread.call("barrierWait", {thread.slice(turns, group), thread.index((taken + isFirst) % 2)});
+  thread.store(thread.index(1 - taken), turnsTaken);
+}
+
+void ChainRing::giveTurn() {
+  if (!turns)
+    return;
+  const AffineExpr group = variables[layout.schedule.at(Level::Warp).back()];
+  thread.when(thread.holds(Bound{variables[thread.number] % 32, variables.constant(1)}), [&] {
+    thread.call("barrierArrive", thread.slice(turns, (group + 1) % layout.shape.warpgroups));
+  });
+}
+
+} // namespace fusec::lowering

@@ -1,0 +1,70 @@
+// A chain's tiles in shared memory, each in a ring of its own, and the warp that fills them.
+#pragma once
+
+#include "Loops/ChainLayout.h"
+#include "Lowering/Ends.h"
+
+namespace fusec::lowering {
+
+class ChainRing {
+public:
+  using Tile = ChainLayout::Tile;
+  using Filter = llvm::function_ref<bool(const Tile &)>;
+
+  /// `sources` has, for each tile, the tensor of each plane.
+  ChainRing(Thread &thread, const MemoryMap &inputs, const Chain &chain, const ChainLayout &layout,
+            llvm::SmallVector<llvm::SmallVector<Memory, 3>> sources);
+
+  /// Writes the kernel, in which the consumers call `consume` on each tile of rows.
+  void run(Thread::Body consume);
+  /// Runs `body` on each step that may have terms.
+  void forEachStep(Thread::Body body);
+
+  void await(Filter tiles);
+  /// Frees the current stage of those tiles, or the one that lies `back` before the next.
+  void release(Filter tiles, int64_t back = 0);
+  /// Describes the operand of one instruction: at this multiple of 16 in the depth, and with the
+  /// rows of this warpgroup if it stays.
+  mlir::Value describe(const Node &load, int64_t plane, mlir::AffineExpr depth);
+  bool isTransposed(const Node &load) const { return layout.operands.at(&load).isTransposed; }
+
+  /// Warpgroups that take turns on the tensor cores do their other work at different times.
+  void takeTurn();
+  void giveTurn();
+
+  /// The first row of the block, and the first place of the step.
+  mlir::AffineExpr firstRow() const { return variables[rowDigit] * layout.rows(); }
+  mlir::AffineExpr firstPlace() const { return variables[stepDigit] * layout.shape.step; }
+
+  Thread &thread;
+  Variables &variables;
+  const MemoryMap &inputs;
+  const Chain &chain;
+  const ChainLayout &layout;
+  const ChainMasks masks;
+
+private:
+  /// Counts to twice the number of stages: it gives the stage, and the parity of its barriers.
+  struct Counter {
+    mlir::Value next;
+    int64_t stages = 1;
+    mlir::AffineExpr stage, round;
+  };
+
+  void initBarriers();
+  void advance(Counter &counter, llvm::StringRef name);
+  const Counter &counterOf(const Tile &tile) const { return tile.stays ? kept : streamed; }
+  mlir::Value barrierOf(mlir::Value barriers, const Tile &tile, mlir::AffineExpr stage);
+  void forEachTile(Thread::Body body);
+  void fetch(Filter tiles);
+
+  const llvm::SmallVector<llvm::SmallVector<Memory, 3>> sources;
+  unsigned rowDigit, stepDigit;
+  /// For each tile, `[stage][plane][element]`.
+  llvm::SmallVector<mlir::Value> rings;
+  /// `[tile][stage]`, and for the turns `[warpgroup]`.
+  mlir::Value full, empty, turns, turnsTaken;
+  Counter kept, streamed;
+};
+
+} // namespace fusec::lowering

@@ -1,0 +1,307 @@
+#include "Lowering/ChainTerms.h"
+
+#include "Lowering/PositionTest.h"
+
+#include <numbers>
+
+using namespace mlir;
+
+namespace fusec::lowering {
+
+using fuse::Level;
+
+/// In a step, the lanes that count the results' columns count places of the stream.
+static Placement place(const ChainRing &ring, ChainTerms::Digits &digits) {
+  Variables &variables = ring.variables;
+  const Chain &chain = ring.chain;
+  const SmallVector<unsigned> registers = variables.schedule.at(Level::Register);
+  digits = {registers[0], registers[1], registers.back()};
+  if (!chain.column)
+    return variables.scheduled;
+  const std::string &name = variables.graph.axes[chain.stream].name;
+  digits.member = variables.add(name + "_i", 2, Level::Register);
+  digits.group = variables.add(name + "_j", ring.layout.shape.step / 8, Level::Register);
+  const unsigned lane = variables.schedule.at(Level::Lane).front();
+  return substitute(variables.scheduled, {{variables[variables.schedule.at(Level::Depth).front()],
+                                           variables.count({digits.member, lane, digits.group})}});
+}
+
+ChainTerms::ChainTerms(ChainRing &ring, DenseMap<const Node *, Held> products)
+    : evaluator(ring.thread, ring.inputs, place(ring, digits)), ring(ring), thread(ring.thread),
+      variables(ring.variables), chain(ring.chain), sums(std::move(products)) {
+  for (const Chain::Outer &outer : chain.outer)
+    if (!outer.values)
+      sums[outer.fold] = declareRows(nameOf(*outer.fold), 0);
+  if (!chain.top)
+    return;
+  top = declareRows("top", -HUGE_VAL);
+  if (chain.top->monoid().components.size() > 1)
+    total = declareRows("total", 0);
+  // A positive scale keeps the maximum and -infinity, so it can wait for the exponent.
+  for (raw = chain.top->operands.front();;) {
+    const Node &node = *raw.node;
+    const std::optional<ChainMasks::Mask> mask = ring.masks.maskOf(node);
+    const bool isScaled = functionOf(node) == "mul" && scale == 1;
+    const Ref *factor = llvm::find_if(node.operands, [](Ref ref) {
+      return constantOf(*ref.node) > 0x1p-30 && constantOf(*ref.node) <= 1.0;
+    });
+    if (mask && mask->fill == -HUGE_VAL) {
+      peeled.push_back(&node);
+      raw = mask->kept;
+    } else if (isScaled && factor != node.operands.end()) {
+      scale = static_cast<float>(factor->node->fill);
+      raw = node.operands[factor == node.operands.begin() ? 1 : 0];
+    } else {
+      break;
+    }
+  }
+}
+
+Held ChainTerms::declareRows(const Twine &name, double start) {
+  Held rows{{thread.array(name, 2, start == 0)}, {variables[digits.row]}};
+  if (start != 0)
+    thread.loop(digits.row,
+                [&] { thread.store(thread.real(start), rows.parts[0], rows.subscripts); });
+  return rows;
+}
+
+Held ChainTerms::declareScores(const Twine &name, bool zeroed) {
+  return {{thread.array(name, ring.layout.shape.step / 2, zeroed)},
+          {variables.count({digits.member, digits.row, digits.group})}};
+}
+
+static Value read(Thread &thread, const Held &held) {
+  return thread.load(held.parts.front(), held.subscripts);
+}
+
+static void write(Thread &thread, const Held &held, Value value) {
+  thread.store(value, held.parts.front(), held.subscripts);
+}
+
+void ChainTerms::update(const Held &state, StringRef function, Value other) {
+  write(thread, state, thread.apply(function, {read(thread, state), other}));
+}
+
+void ChainTerms::load() {
+  bool loads = false;
+  for (const Node *node : chain.inside)
+    if (node->kind == Node::Kind::Load && node->axes.test(chain.stream)) {
+      evaluator.hold(*node);
+      loads = true;
+    }
+  if (loads)
+    thread.call("startLoads");
+}
+
+Held ChainTerms::copyOf(Ref ref, const Twine &name) {
+  evaluator.prepare(*ref.node, nest());
+  const Held copy = declareScores(name);
+  thread.loop(nest(),
+              [&] { write(thread, copy, evaluator.element(ref, thread.builder.getF32Type())); });
+  return copy;
+}
+
+void ChainTerms::applyMask(const Held &values, const ChainMasks::Mask &mask) {
+  const SmallVector<unsigned> warps = variables.schedule.at(Level::Warp);
+  Ends ends(evaluator, chain, ring.masks, ring.firstRow() + variables.count(warps) * 16, 16,
+            ring.firstPlace(), ring.layout.shape.step);
+  thread.comment("Only a tile that the mask's edge crosses is tested.");
+  thread.when(ends.mayHold(mask.removes), [&] {
+    thread.seal();
+    const PositionTest test(evaluator, *mask.removes.condition, nest());
+    thread.loop(nest(), [&] {
+      Value sides[] = {thread.real(mask.fill), read(thread, values)};
+      if (!mask.removes.value)
+        std::swap(sides[0], sides[1]);
+      write(thread, values,
+            arith::SelectOp::create(thread.builder, thread.named(), test.holds(), sides[0],
+                                    sides[1]));
+    });
+  });
+}
+
+void ChainTerms::fillHoles(const Held &values, double fill) {
+  const SmallVector<Bound> holes = variables.holes(setOf(chain.stream), evaluator.placement);
+  if (holes.empty())
+    return;
+  thread.comment("The last step may pass the end.");
+  thread.when(thread.compare(arith::CmpIPredicate::sgt, ring.firstPlace() + ring.layout.shape.step,
+                             holes.front().size),
+              [&] {
+                thread.loop(nest(), [&] {
+                  write(thread, values,
+                        thread.orElse(thread.holds(holes), read(thread, values), fill));
+                });
+              });
+}
+
+void ChainTerms::scaleRepaired(function_ref<Value()> factor) {
+  const SmallVector<unsigned> registers = variables.schedule.at(Level::Register);
+  SmallVector<unsigned> columns(llvm::reverse(registers));
+  llvm::erase(columns, digits.row);
+  for (const Chain::Outer &outer : chain.outer)
+    if (outer.isRepaired)
+      thread.loop(outer.values ? columns : SmallVector<unsigned>(),
+                  [&] { update(sums[outer.fold], "*", factor()); });
+}
+
+Held ChainTerms::exponentiate(const Held &scores, const Held &origin) {
+  auto rate = [&] { return thread.real(scale * std::numbers::log2e); };
+  // Beside 16-bit products, the subtraction fuses with the scale.
+  const bool fuses = chain.planes == 1;
+  if (fuses)
+    thread.loop(digits.row, [&] {
+      thread.when(
+          thread.apply("isFar", {read(thread, origin), rate()}, {}, thread.builder.getI1Type()),
+          [&] {
+            thread.loop({digits.group, digits.member},
+                        [&] { update(scores, "__fsub_rn", read(thread, origin)); });
+            write(thread, origin, thread.real(0));
+          });
+    });
+  const Held powers = declareScores("powers");
+  thread.loop(nest(), [&] {
+    write(thread, powers,
+          thread.apply(fuses ? "exp2Near" : "exp2From",
+                       {read(thread, scores), read(thread, origin), rate()}));
+  });
+  return powers;
+}
+
+void ChainTerms::moveTop() {
+  const Held scores = copyOf(raw, "scores");
+  for (const Node *node : llvm::reverse(peeled))
+    if (const std::optional<ChainMasks::Mask> mask = ring.masks.maskOf(*node))
+      applyMask(scores, *mask);
+  fillHoles(scores, -HUGE_VAL);
+  thread.comment("The maximum moves, and the sums so far shrink with it.");
+  const Held origin{{thread.array("origin", 2)}, top.subscripts};
+  thread.loop(digits.row, [&] {
+    // Two runs halve the wait for each instruction's predecessor.
+    const Held most{{thread.array("most", 2)}, {variables[digits.member]}};
+    thread.loop(digits.member, [&] { write(thread, most, read(thread, top)); });
+    thread.loop({digits.group, digits.member},
+                [&] { update(most, "maxNaN", read(thread, scores)); });
+    auto run = [&](int64_t number) {
+      return thread.load(most.parts[0], variables.constant(number));
+    };
+    Value next = thread
+                     .call("maxOfRow", thread.apply("maxNaN", {run(0), run(1)}), {},
+                           thread.builder.getF32Type())
+                     .getResult();
+    next.setLoc(thread.named("next_top"));
+    write(thread, origin, thread.apply("originOf", next));
+    Value shrink = thread.apply("exp2From", {read(thread, top), read(thread, origin),
+                                             thread.real(scale * std::numbers::log2e)});
+    shrink.setLoc(thread.named("shrink"));
+    write(thread, top, next);
+    if (!total.parts.empty())
+      update(total, "*", shrink);
+    scaleRepaired([&] { return shrink; });
+  });
+  if (!chain.exponential && total.parts.empty())
+    return;
+  const Held powers = exponentiate(scores, origin);
+  if (chain.exponential)
+    evaluator.assume(*chain.exponential, powers);
+  if (!total.parts.empty())
+    addUp(total, powers);
+}
+
+void ChainTerms::addUp(const Held &sum, const Held &terms) {
+  thread.loop(digits.row, [&] {
+    const Held part{{thread.array("part", 2, true)}, {variables[digits.member]}};
+    thread.loop({digits.group, digits.member}, [&] { update(part, "+", read(thread, terms)); });
+    auto run = [&](int64_t number) {
+      return thread.load(part.parts[0], variables.constant(number));
+    };
+    update(sum, "+", thread.apply("+", {run(0), run(1)}));
+  });
+}
+
+Held ChainTerms::holdTerms(const Chain::Outer &outer) {
+  // Words are rounded as they are made.
+  const StringRef rounding = chain.element.isBF16() ? "round_bf16" : "round_f16";
+  Ref source = outer.terms;
+  while (outer.values && chain.planes == 1 &&
+         (functionOf(*source.node) == rounding || functionOf(*source.node) == "convert"))
+    source = source.node->operands.front();
+  if (source.node == chain.exponential)
+    return evaluator.hold(*chain.exponential);
+  const Held terms = copyOf(source, "terms");
+  fillHoles(terms, 0);
+  return terms;
+}
+
+void ChainTerms::reduce() {
+  DenseSet<const Node *> afterTop;
+  auto maskAll = [&](bool isAfterTop) {
+    for (const Node *node : chain.inside) {
+      const std::optional<ChainMasks::Mask> mask = ring.masks.maskOf(*node);
+      if (!mask || llvm::is_contained(peeled, node) || afterTop.contains(node) != isAfterTop ||
+          evaluator.registersOf(*node).size() < 3)
+        continue;
+      const Held values = copyOf(mask->kept, nameOf(*node));
+      applyMask(values, *mask);
+      evaluator.assume(*node, values);
+    }
+  };
+  for (const Node *node : chain.inside)
+    if (llvm::any_of(node->operands,
+                     [&](Ref ref) { return ref.node == chain.top || afterTop.contains(ref.node); }))
+      afterTop.insert(node);
+  maskAll(false);
+  if (chain.top)
+    moveTop();
+  maskAll(true);
+  for (const Chain::Outer &outer : chain.outer)
+    if (!outer.values)
+      addUp(sums[outer.fold], holdTerms(outer));
+}
+
+void ChainTerms::forEachPair(const Chain::Outer &product, function_ref<void(Value, Value)> take) {
+  const Held terms = holdTerms(product);
+  auto member = [&](int64_t number) {
+    return thread.load(
+        terms.parts.front(),
+        terms.subscripts.front().replace(variables[digits.member], variables.constant(number)));
+  };
+  thread.loop({digits.group, digits.row}, [&] { take(member(0), member(1)); });
+}
+
+void ChainTerms::finish(Evaluator &results) {
+  auto joinLanes = [&](const Held &sum) {
+    write(thread, sum,
+          thread.call("sumOfRow", read(thread, sum), {}, thread.builder.getF32Type()).getResult());
+  };
+  thread.loop(digits.row, [&] {
+    for (const Chain::Outer &outer : chain.outer)
+      if (!outer.values)
+        joinLanes(sums[outer.fold]);
+    if (!chain.top)
+      return;
+    // Equal infinities are no distance apart in a total. For other terms, their distance is NaN.
+    if (!total.parts.empty())
+      joinLanes(total);
+    Value isLost = thread.apply("isNoNumber", read(thread, top), {}, thread.builder.getI1Type());
+    const Bound hasTerms{variables.constant(0), variables.graph.axes[chain.stream].extent};
+    if (const Value exists = thread.holds(hasTerms))
+      isLost = arith::AndIOp::create(thread.builder, thread.named(), exists, isLost);
+    thread.when(isLost, [&] {
+      if (!total.parts.empty())
+        write(thread, total, thread.real(1));
+      scaleRepaired([&] { return thread.real(NAN); });
+    });
+    if (scale != 1)
+      update(top, "__fmul_rn", thread.real(scale));
+  });
+  for (const auto &[fold, sum] : sums)
+    results.assume(*fold, sum);
+  if (!chain.top)
+    return;
+  Held state = top;
+  llvm::append_range(state.parts, total.parts);
+  results.assume(*chain.top, state);
+}
+
+} // namespace fusec::lowering

@@ -1,0 +1,61 @@
+// What a chain does between its products: it masks a step's values, moves the running maximum, and
+// makes the terms.
+#pragma once
+
+#include "Lowering/ChainRing.h"
+
+namespace fusec::lowering {
+
+class ChainTerms {
+public:
+  /// The register variables that count through a step: a pair of places, the two rows, the pairs.
+  struct Digits {
+    unsigned member, row, group;
+  };
+
+  /// Declares the state of the chain's reductions. `sums` has those of its outer products.
+  ChainTerms(ChainRing &ring, llvm::DenseMap<const Node *, Held> sums);
+
+  /// An array for the results of an inner product.
+  Held declareScores(const llvm::Twine &name, bool zeroed = false);
+  /// Starts the loads that the maps need.
+  void load();
+  /// Masks, and takes the step into the reductions.
+  void reduce();
+  /// Calls `take` on each pair of the product's terms, in loops over the rows and pairs.
+  void forEachPair(const Chain::Outer &product,
+                   llvm::function_ref<void(mlir::Value, mlir::Value)> take);
+  /// Joins the lanes, and gives the folds' values to `results`.
+  void finish(Evaluator &results);
+
+  Digits digits;
+  Evaluator evaluator;
+
+private:
+  llvm::SmallVector<unsigned> nest() const { return {digits.group, digits.row, digits.member}; }
+  Held copyOf(Ref ref, const llvm::Twine &name);
+  void applyMask(const Held &values, const ChainMasks::Mask &mask);
+  void fillHoles(const Held &values, double fill);
+  Held holdTerms(const Chain::Outer &outer);
+  Held declareRows(const llvm::Twine &name, double start);
+  void update(const Held &state, llvm::StringRef function, mlir::Value other);
+  void scaleRepaired(llvm::function_ref<mlir::Value()> factor);
+  void addUp(const Held &sum, const Held &terms);
+  void moveTop();
+  Held exponentiate(const Held &scores, const Held &origin);
+
+  ChainRing &ring;
+  Thread &thread;
+  Variables &variables;
+  const Chain &chain;
+  /// The operand of the maximum is `scale` times `raw`, under the masks `peeled`.
+  Ref raw;
+  double scale = 1;
+  llvm::SmallVector<const Node *> peeled;
+  /// The running maximum of `raw`, and the sum of the exponentials.
+  Held top, total;
+  /// Of each outer fold.
+  llvm::DenseMap<const Node *, Held> sums;
+};
+
+} // namespace fusec::lowering

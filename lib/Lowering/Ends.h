@@ -1,0 +1,35 @@
+// Finds the least and the greatest value that a node of a chain has over a tile.
+#pragma once
+
+#include "Loops/ChainMasks.h"
+#include "Lowering/Evaluator.h"
+
+namespace fusec::lowering {
+
+class Ends {
+public:
+  /// The tile has `rows` rows from `row` on, and `places` places of the stream from `place` on.
+  Ends(Evaluator &evaluator, const Chain &chain, const ChainMasks &masks, mlir::AffineExpr row,
+       int64_t rows, mlir::AffineExpr place, int64_t places);
+
+  /// Whether some element of the tile may be in that case.
+  mlir::Value mayHold(ChainMasks::Case one);
+
+private:
+  using Pair = std::array<mlir::Value, 2>;
+
+  Pair of(const Node &node);
+  Pair compute(const Node &node);
+  Pair ofPositions(const Node &iota);
+  mlir::Value apply(llvm::StringRef function, mlir::ValueRange operands);
+
+  Evaluator &evaluator;
+  Thread &thread;
+  const Chain &chain;
+  const ChainMasks &masks;
+  /// For the rows and the stream, the first and the last of the tile.
+  std::array<mlir::AffineExpr, 2> row, place;
+  llvm::DenseMap<const Node *, Pair> known;
+};
+
+} // namespace fusec::lowering

@@ -1,0 +1,183 @@
+"""Products in a row run in one loop, forward and backward, and are right there."""
+
+import subprocess
+
+import pytest
+
+QKV = "q: T[B, 2, 200, 64], k: T[B, 2, 200, 64], v: T[B, 2, 200, 64]"
+OPEN = "q: T[B, L, 40], k: T[B, S, 40], v: T[B, S, 24]"
+LAG = "(arange(q.shape[-2])[:, None] - arange(k.shape[-2]))"
+SCORES = "(q @ k.mT / 8)"
+CAUSAL = f"{SCORES}.masked_fill({LAG} < 0, -inf).softmax(-1) @ v"
+SDPA = "scaled_dot_product_attention"
+
+# The parameters, the result, the sizes as they are run, and how many loops there are.
+BLOCKS = {
+    "plain": (QKV, f"{SCORES}.softmax(-1) @ v", "", 1),
+    "causal": (QKV, CAUSAL, "", 1),
+    "open lengths": (OPEN, CAUSAL, "L=300 S=333", 1),
+    "one key": (OPEN, f"{SCORES}.softmax(-1) @ v", "L=3 S=1", 1),
+    "no key": (OPEN, f"{SCORES}.softmax(-1) @ v", "L=3 S=0", 1),
+    "a window, capped": (
+        OPEN,
+        f"(5 * tanh({SCORES} / 5)).masked_fill(({LAG} < 0) | ({LAG} >= 70), -inf).softmax(-1) @ v",
+        "L=400 S=400",
+        1,
+    ),
+    "an added mask": (
+        OPEN,
+        f"softmax({SCORES} + where(abs({LAG}) <= 20, 0.0, -inf), -1).to(v.dtype) @ v",
+        "L=400 S=390",
+        1,
+    ),
+    "rows without a key": (
+        OPEN,
+        f"{SCORES}.masked_fill({LAG} < 140, -inf).softmax(-1) @ v",
+        "L=300 S=200",
+        1,
+    ),
+    "such rows cleared": (
+        OPEN,
+        f"{SCORES}.masked_fill({LAG} < 140, -inf).softmax(-1).masked_fill({LAG} < 140, 0) @ v",
+        "L=300 S=200",
+        2,
+    ),
+    "blocks": (
+        OPEN,
+        f"where(arange(L)[:, None] // 100 == arange(S) // 100, {SCORES}, -inf).softmax(-1) @ v",
+        "L=400 S=400",
+        1,
+    ),
+    "lengths": (
+        OPEN + ", n: u8[B]",
+        f"where(arange(S) <= n[:, None, None], {SCORES}, -inf).softmax(-1) @ v",
+        "B=3 L=20 S=500",
+        1,
+    ),
+    "written out": (
+        QKV,
+        f"exp({SCORES} - amax({SCORES}, -1, true)) / "
+        f"(sum(exp({SCORES} - amax({SCORES}, -1, true)), -1, true) + 1) @ v",
+        "",
+        1,
+    ),
+    "sigmoid": (QKV, f"tril(sigmoid({SCORES} - 2)) @ v", "", 1),
+    "a bias and a gate": (
+        "q: T[B, 3, 49, 32], k: T[B, 3, 49, 32], v: T[B, 3, 49, 32], b: T[3, 49, 49]",
+        f"({SCORES} + b).softmax(-1) @ v * sigmoid(q)",
+        "B=2",
+        1,
+    ),
+    "heads side by side": (
+        "x: T[B, 130, 3, 2, 80]",
+        f"{SDPA}(x[:, :, 0].transpose(1, 2), x[:, :, 1].transpose(1, 2), "
+        "x[:, :, 2].transpose(1, 2), is_causal=true).transpose(1, 2).flatten(2)",
+        "",
+        1,
+    ),
+    "groups, a mask and dropout": (
+        "q: T[B, 4, 150, 128], k: T[B, 2, 170, 128], v: T[B, 2, 170, 128], m: bool[B, 1, 150, 170]",
+        f"{SDPA}(q, k, v, m, dropout_p=0.25, enable_gqa=true)",
+        "",
+        1,
+    ),
+    "transposed operands": (
+        "q: T[B, 64, 264], k: T[B, 64, 200], v: T[B, 64, 200]",
+        "v @ (k.mT @ q / 8).softmax(1)",
+        "",
+        1,
+    ),
+    "an odd head": (
+        "q: T[B, 300, 21], k: T[B, 300, 21], v: T[B, 300, 21]",
+        f"{SDPA}(q * 2, k, v)",
+        "",
+        1,
+    ),
+    "a narrow MLP": (
+        "x: T[B, 196, 96], a: T[392, 96], b: T[392], c: T[96, 392]",
+        "x + linear(gelu(linear(x, a, b)), c)",
+        "",
+        1,
+    ),
+    "a gated MLP": (
+        "x: T[B, 196, 64], a: T[256, 64], b: T[256, 64], c: T[64, 256]",
+        "linear(silu(linear(x, a)) * linear(x, b), c)",
+        "",
+        1,
+    ),
+    "gradients": (QKV + ", g: T[B, 2, 200, 64]", f"grad({CAUSAL}, [q, k, v], g)", "", 3),
+    "gradients of a loss": (
+        OPEN.replace("24", "40"),
+        f"grad(sum(square({SDPA}(q, k, v))), [q, k, v])",
+        "L=140 S=90",
+        4,
+    ),
+}
+IN_FLOAT32 = ["open lengths", "a window, capped", "gradients of a loss"]
+CASES = [
+    *((name, "bf16") for name in BLOCKS),
+    ("causal", "f16"),
+    *((name, precision) for name in IN_FLOAT32 for precision in ("f32", "tf32")),
+]
+
+
+def write_spec(folder, name, precision):
+    parameters, code, *_ = BLOCKS[name]
+    element = "f32" if precision == "tf32" else precision
+    sizes = "dim B = 256\n" + ("dim L = 1024\ndim S = 1024\n" if "S," in parameters else "")
+    path = folder / "block.fuse"
+    path.write_text(f"{sizes}kernel block({parameters.replace('T[', element + '[')}) "
+                    f"{{ return {code} }}")
+    return [path, "--precision", "tf32" if precision == "tf32" else "f32"]
+
+
+def call(*arguments):
+    done = subprocess.run(arguments, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def check(fusec, request, spec, sizes):
+    device = request.config.getoption("device")
+    sizes = sizes.split() + ([] if "B=" in sizes else ["B=1"])
+    modes = ["--emulate", "late"] if device == "emulator" else []
+    return call(fusec, "run", *spec, *sizes, "--check", "--device", device, *modes)
+
+
+@pytest.mark.parametrize(("name", "precision"), CASES)
+def test_a_block_is_chained_and_right(fusec, request, tmp_path, name, precision):
+    spec = write_spec(tmp_path, name, precision)
+    *_, sizes, loops = BLOCKS[name]
+    assert call(fusec, *spec, "--explain").count(" inner and ") == loops
+    check(fusec, request, spec, sizes)
+
+
+@pytest.mark.parametrize(
+    ("precision", "kinds"),
+    [
+        ("bf16", "q=random:uncentred k=random:uncentred v=random:uncentred"),
+        ("bf16", "q=random:huge"),
+        ("bf16", "q=random:nonfinite k=random:nonfinite"),
+        ("f32", "q=random:huge k=random:tiny v=random:positive"),
+        ("f32", "q=random:uncentred k=random:positive v=random:nonfinite"),
+    ],
+)
+def test_a_chain_keeps_its_bound_on_other_inputs(fusec, request, tmp_path, precision, kinds):
+    spec = write_spec(tmp_path, "one key", precision)
+    assert " inner and " in call(fusec, *spec, "--explain")
+    check(fusec, request, spec, kinds + " L=70 S=300")
+
+
+@pytest.mark.parametrize(
+    "name", ["causal", "a window, capped", "an added mask", "blocks", "lengths", "sigmoid"]
+)
+def test_masked_steps_are_skipped(fusec, tmp_path, name):
+    spec = write_spec(tmp_path, name, "bf16")
+    assert "masked steps are skipped" in call(fusec, *spec, "--explain")
+
+
+def test_wide_layers_stay_apart(fusec, tmp_path):
+    path = tmp_path / "wide.fuse"
+    path.write_text("""kernel k(x: bf16[64, 256], a: bf16[16384, 256], b: bf16[256, 16384]) {
+        return linear(relu(linear(x, a)), b) }""")
+    assert "one loop with the next product would take" in call(fusec, path, "--explain")
