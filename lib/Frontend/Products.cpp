@@ -80,9 +80,9 @@ private:
     Shape index = llvm::map_to_vector<6>(operand.index,
                                          [&](Size expr) { return fuse::simplify(expr, extents); });
     Tensor source = graph.convert(operand.tensor, dtype);
-    // A max pool's result stays wide for its other users, but is a 16-bit operand.
+    // A value that stays wide for its other users, as a max pool's does, is a 16-bit operand.
     if ((dtype == DType::F16 || dtype == DType::BF16) &&
-        fuse::isExtremum(fuse::skipViews(source.value))) {
+        fuse::typeOf(source.value).getElementType().isF32()) {
       source = graph.map("convert", Object(source), dtype);
       source.value.setType(fuse::TensorType::get(source.shape(), graph.storageOf(dtype)));
     }

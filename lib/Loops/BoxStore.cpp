@@ -37,12 +37,18 @@ llvm::Expected<BoxStore> BoxStore::of(const Variables &variables, const MatrixLa
     if (!sides.endsWith(graph, cast<AffineDimExpr>(hole.index).getPosition()))
       return refusal();
   const auto rows = llvm::to_vector(llvm::concat<const unsigned>(matrix.g, matrix.h));
-  const std::optional<Sides> box =
-      boxOf(variables, sides, {{matrix.columnDigits(), width}, {rows, kRows}});
-  if (!box || schedule.columns % width != 0)
+  // A box may pass the end of the results where the tensor ends too.
+  const unsigned across = schedule.digits[matrix.r.front()].axis;
+  const bool endsEarly = schedule.columns % width != 0 && sides.endsWith(graph, across) &&
+                         variables.digitsOf(setOf(across)) == setOf(matrix.columnDigits());
+  std::optional<Sides> box =
+      boxOf(variables, sides, {{matrix.columnDigits(), endsEarly ? 8 : width}, {rows, kRows}});
+  if (box)
+    box->all.front().box = width;
+  if (!box || (schedule.columns % width != 0 && !endsEarly))
     return refusal();
 
-  const int64_t boxes = schedule.columns / width;
+  const int64_t boxes = llvm::divideCeilSigned(schedule.columns, width);
   // Every tile starts with the first buffer.
   const int64_t all = boxes * variables.fixedTotal(matrix.accumulators);
   int64_t buffers = std::clamp<int64_t>(room / (schedule.threads() / 32 * kBytes), 1, all);

@@ -20,11 +20,11 @@ constexpr double kBatchWait = 150, kLoadWait = 300, kTileWait = 900;
 /// What a multiprocessor gets from L2.
 constexpr double kLevel2BytesPerCycle = 45;
 /// Resources that are nearly as busy as the busiest still get in its way.
-constexpr double kOverlap = 4;
+constexpr double kOverlap = 4, kSharingShare = 0.08;
 
 /// What one warpgroup does in one step.
 struct Step {
-  double tensor = 0, issue = 40, special = 0;
+  double tensor = 0, issue = 80, special = 0;
   bool loads = false;
 };
 
@@ -87,11 +87,12 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
         llvm::divideCeilSigned(std::max<int64_t>(graph.usualExtent(axis), 1), size));
   };
   double steps = parts(chain.stream, shape.step);
-  // A mask is taken to leave half of the steps, and those that its edge crosses.
-  if (!masks.dead.empty())
-    steps = std::min(
-        steps,
-        (steps + 1 + static_cast<double>(layout.rows()) / static_cast<double>(shape.step)) / 2);
+  // A mask is taken to leave half of the steps, and those that its edge crosses: more of them
+  // if steps and rows end at different places.
+  if (!masks.dead.empty()) {
+    const double crossed = static_cast<double>(layout.rows()) / static_cast<double>(shape.step);
+    steps = std::min(steps, (steps + crossed + (shape.step % 64 == 0 ? 0 : 2)) / 2);
+  }
   ChainEstimate estimate;
   estimate.tiles =
       parts(chain.row, layout.rows()) *
@@ -111,7 +112,7 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
   const double waves = together * std::ceil(each / together / static_cast<double>(shape.residency));
   const auto warpgroups = static_cast<double>(shape.warpgroups);
   const double finish = static_cast<double>(chain.column ? layout.schedule.columns : 0) *
-                        static_cast<double>(graph.stores.size()) * (shape.boxes != 0 ? 2 : 5);
+                        static_cast<double>(graph.stores.size()) * (shape.boxes != 0 ? 2 : 14);
   const double waits = kBatchWait * static_cast<double>(chain.planes * (layout.overlaps ? 1 : 2)) +
                        (step.loads && !layout.loadsEarly ? kLoadWait : 0);
   estimate.tensor = each * warpgroups * steps * step.tensor;
@@ -131,9 +132,13 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
   const bool isLate = layout.overlaps && llvm::any_of(layout.tiles, [](const auto &tile) {
                         return tile.feedsInner && tile.feedsOuter;
                       });
-  const double shallow = (isLate ? 0.3 : 0.03) / std::pow(static_cast<double>(shape.stages - 1), 2);
+  const double shallow = (isLate ? 0.3 : 0.01) / std::pow(static_cast<double>(shape.stages - 1), 2);
+  // Turns pay where a warpgroup has one long batch of products, and as long a time without.
+  const bool paysTurns = shape.warpgroups > 1 && layout.overlaps && chain.top && steps > 2;
+  // Blocks that share a multiprocessor each fetch and wait for themselves.
+  sum *= std::pow(1 + kSharingShare * static_cast<double>(shape.residency - 1), kOverlap);
   estimate.cycles = extra + std::pow(sum, 1 / kOverlap) * (1 + shallow) *
-                                (shape.warpgroups > 1 && shape.turns == 0 ? 1.02 : 1);
+                                ((shape.turns != 0) == paysTurns ? 1 : 1.03);
   return estimate;
 }
 
@@ -156,13 +161,13 @@ SmallVector<std::pair<double, fuse::Schedule>, 0> rankChain(const LoopGraph &gra
   const int64_t longest = std::clamp<int64_t>(paddedExtent(graph, chain->stream), 32, 256);
   for (auto [warpgroups, residency] : kTeams)
     for (int64_t step = 16; step <= longest; step += 16) {
-      ChainShape shape{warpgroups, step, 0, residency, 0, warpgroups > 1 ? 1 : 0};
-      if (!add(shape))
-        break;
-      shape.boxes = 1;
+      // Boxes are faster wherever they fit.
+      ChainShape shape{warpgroups, step, 0, residency, 1, 0};
       shape.boxes = chain->column && add(shape) ? 1 : 0;
-      if (std::exchange(shape.turns, 0) != 0)
-        add(shape);
+      if (shape.boxes == 0 && !add(shape))
+        break;
+      shape.turns = 1;
+      add(shape);
     }
   std::ranges::stable_sort(ranked, llvm::less_first());
   return ranked;

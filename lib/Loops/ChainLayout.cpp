@@ -149,10 +149,15 @@ bool fitRegisters(ChainLayout &layout, const Chain &chain) {
     if ((node->kind == Node::Kind::Load || node->kind == Node::Kind::Gather) &&
         node->axes.test(chain.stream))
       loaded += node->axes.test(chain.row) ? step / 2 : step / 4;
-  const int64_t spare = kSpareRegisters + (chain.top ? 8 : 0), most = layout.consumerRegisters();
+  const bool hasPositions =
+      llvm::any_of(chain.inside, [](const Node *node) { return node->kind == Node::Kind::Iota; });
+  const int64_t spare = kSpareRegisters + (chain.top ? 8 : 0) +
+                        (hasPositions && chain.top ? 12 : 0) +
+                        (layout.shape.warpgroups == 2 ? 0 : 8);
+  const int64_t most = layout.consumerRegisters();
   // The words take the place of what they are made from. In parts, they are summed apart.
   const int64_t least =
-      spare + sums + (chain.planes > 1 ? std::max(scores + words / 2, words + sums) : scores);
+      spare + sums + (chain.planes > 1 ? std::max(scores + words, words + sums) + 16 : scores);
   layout.loadsEarly = least + loaded <= most;
   layout.registers = least + (layout.loadsEarly ? loaded : loaded / 4);
   layout.overlaps = chain.planes == 1 && products > 0 && layout.registers + words <= most;

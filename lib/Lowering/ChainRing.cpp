@@ -64,7 +64,7 @@ void ChainRing::run(Thread::Body consume) {
   auto producer = [&] {
     if (given)
       thread.call("releaseRegisters", {}, *given);
-    const Bound isFirst{variables[thread.number] - thread.workers, variables.constant(32)};
+    const Bound isFirst{thread.warp - thread.workers / 32, variables.constant(1)};
     thread.when(given ? thread.holds(isFirst) : Value(), [&] {
       thread.comment("One warp drives the copy engine.");
       forEachTile([&] {
@@ -83,9 +83,9 @@ void ChainRing::run(Thread::Body consume) {
     if (layout.shape.boxes != 0)
       thread.call("awaitBoxes", {}, 0);
   };
-  thread.when(thread.compare(CmpIPredicate::sge, variables[thread.number],
-                             variables.constant(thread.workers)),
-              producer, consumer);
+  thread.when(
+      thread.compare(CmpIPredicate::sge, thread.warp, variables.constant(thread.workers / 32)),
+      producer, consumer);
 }
 
 void ChainRing::advance(Counter &counter, StringRef name) {
@@ -165,7 +165,7 @@ void ChainRing::fetch(Filter tiles) {
     // A stage was emptied in the round before.
     thread.call("barrierWait",
                 {barrierOf(empty, tile, counter.stage), thread.index(1 - counter.round)});
-    thread.when(thread.holds(Bound{variables[thread.number] % 32, variables.constant(1)}), [&] {
+    thread.when(thread.holds(Bound{thread.lane(), variables.constant(1)}), [&] {
       thread.call("barrierExpect", {barrierOf(full, tile, counter.stage),
                                     thread.integer(2 * chain.planes * tile.elements())});
     });
@@ -197,7 +197,7 @@ void ChainRing::await(Filter tiles) {
 void ChainRing::release(Filter tiles, int64_t back) {
   if (llvm::none_of(layout.tiles, tiles))
     return;
-  thread.when(thread.holds(Bound{variables[thread.number] % 32, variables.constant(1)}), [&] {
+  thread.when(thread.holds(Bound{thread.lane(), variables.constant(1)}), [&] {
     for (const Tile &tile : llvm::make_filter_range(layout.tiles, tiles)) {
       const Counter &counter = counterOf(tile);
       AffineExpr stage = counter.stage;
@@ -215,9 +215,9 @@ void ChainRing::release(Filter tiles, int64_t back) {
 Value ChainRing::describe(const Node &load, int64_t plane, AffineExpr depth) {
   const auto [number, isTransposed] = layout.operands.at(&load);
   const Tile &tile = layout.tiles[number];
+  const auto warps = layout.schedule.at(Level::Warp);
   const AffineExpr group =
-      tile.stays ? variables[thread.number].floorDiv(kWarpgroup) % layout.shape.warpgroups
-                 : variables.constant(0);
+      variables.count(ArrayRef(warps).drop_front(tile.stays ? 1 : warps.size()));
   // In lines, and then in units within a line.
   AffineExpr units = (counterOf(tile).stage * chain.planes + plane) * tile.pieces * tile.lines;
   if (isTransposed)
@@ -247,7 +247,7 @@ void ChainRing::giveTurn() {
   if (!turns)
     return;
   const AffineExpr group = variables[layout.schedule.at(Level::Warp).back()];
-  thread.when(thread.holds(Bound{variables[thread.number] % 32, variables.constant(1)}), [&] {
+  thread.when(thread.holds(Bound{thread.lane(), variables.constant(1)}), [&] {
     thread.call("barrierArrive", thread.slice(turns, (group + 1) % layout.shape.warpgroups));
   });
 }

@@ -150,15 +150,16 @@ Held ChainTerms::exponentiate(const Held &scores, const Held &origin) {
   // Beside 16-bit products, the subtraction fuses with the scale.
   const bool fuses = chain.planes == 1;
   if (fuses)
-    thread.loop(digits.row, [&] {
-      thread.when(
-          thread.apply("isFar", {read(thread, origin), rate()}, {}, thread.builder.getI1Type()),
-          [&] {
+    thread.when(
+        thread.call("isAnyFar", {origin.parts.front(), rate()}, {}, thread.builder.getI1Type())
+            .getResult(),
+        [&] {
+          thread.loop(digits.row, [&] {
             thread.loop({digits.group, digits.member},
                         [&] { update(scores, "__fsub_rn", read(thread, origin)); });
             write(thread, origin, thread.real(0));
           });
-    });
+        });
   const Held powers = declareScores("powers");
   thread.loop(nest(), [&] {
     write(thread, powers,

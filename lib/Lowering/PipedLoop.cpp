@@ -69,8 +69,7 @@ void PipedLoop::run(Thread::Body finish) {
       thread.call("awaitBoxes", {}, 0);
   };
   thread.when(
-      thread.compare(CmpIPredicate::sge, variables[thread.number],
-                     variables.constant(thread.workers)),
+      thread.compare(CmpIPredicate::sge, thread.warp, variables.constant(thread.workers / 32)),
       [&] { produce(); }, consumer);
   if (schedule.cluster > 1) {
     thread.comment("No block leaves while another may still write to its barriers.");
@@ -127,7 +126,7 @@ void PipedLoop::forEachStage(ArrayRef<unsigned> loops, Value barriers,
 void PipedLoop::produce() {
   if (tradesRegisters(schedule))
     thread.call("releaseRegisters", {}, kProducerRegisters);
-  const AffineExpr warp = variables[thread.number].floorDiv(32) - thread.workers / 32;
+  const AffineExpr warp = thread.warp - thread.workers / 32;
   auto assign = [&](int64_t first, int64_t warps, const Twine &job, Value barriers,
                     function_ref<void(AffineExpr)> body) {
     thread.when(thread.holds(Bound{warp - first, variables.constant(warps)}), [&] {

@@ -27,6 +27,13 @@ Thread::Thread(ProgramOp program, const Twine &name, const Twine &summary, Varia
                            : builtin("threadIdx.x");
   value.setLoc(named("thread"));
   number = define("thread", variables.constant(threads), value);
+  warp = variables[number].floorDiv(32);
+  // Where warps have jobs of their own, only a shuffle shows that none of them is split.
+  if (schedule.loop >= fuse::MainLoop::Piped && threads > schedule.threads()) {
+    value = call("warpNumber", {}, {}, builder.getI32Type()).getResult();
+    value.setLoc(named("warp"));
+    warp = variables[define("warp", variables.constant(threads / 32), value)];
+  }
 }
 
 Value Thread::bindArgument(BindingAttr binding, Type type, const Twine &name) {
@@ -116,8 +123,13 @@ void Thread::bindGrid(ArrayRef<unsigned> digits) {
 
 void Thread::bindThreads() {
   SmallVector<unsigned> digits = variables.schedule.at(Level::Lane);
-  llvm::append_range(digits, variables.schedule.at(Level::Warp));
-  bindDigits(digits, variables[number]);
+  if (isa<AffineDimExpr>(warp)) {
+    bindDigits(digits, lane());
+    bindDigits(variables.schedule.at(Level::Warp), warp);
+  } else {
+    llvm::append_range(digits, variables.schedule.at(Level::Warp));
+    bindDigits(digits, variables[number]);
+  }
   for (auto [axis, placed] : llvm::zip(variables.graph.axes, variables.scheduled)) {
     fuse::LinearForm sum = fuse::LinearForm::of(placed);
     llvm::erase_if(sum.terms, [&](const fuse::LinearForm::Term &term) {

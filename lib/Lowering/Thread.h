@@ -39,6 +39,9 @@ public:
   mlir::OpBuilder builder;
   /// The variable for the thread's number in its block.
   unsigned number;
+  /// The number of its warp, and of its lane.
+  mlir::AffineExpr warp;
+  mlir::AffineExpr lane() const { return variables[number] % 32; }
   /// How many threads meet at `sync`. The others have work of their own.
   int64_t workers;
 

@@ -24,8 +24,9 @@ void TileStore::storeBox(Evaluator &evaluator, Ref source, const Memory &output,
       buffers, {variables.count(variables.schedule.at(Level::Warp)), number % layout.buffers});
   thread.call("awaitBoxes", {}, layout.buffers - 1);
   const unsigned group = variables.add("group", layout.width / 8, Level::Register);
-  thread.loop(group, [&] {
-    thread.bindDigits(matrix.j, box * (layout.width / 8) + variables[group]);
+  const AffineExpr place = box * (layout.width / 8) + variables[group];
+  auto put = [&] {
+    thread.bindDigits(matrix.j, place);
     thread.loop(matrix.h, [&] {
       const Value pair = thread.array("pair", 2);
       thread.loop(matrix.r, [&] {
@@ -35,7 +36,9 @@ void TileStore::storeBox(Evaluator &evaluator, Ref source, const Memory &output,
                   {buffer, thread.index(variables.count(layout.rows)),
                    thread.index(variables[group] * 8 + variables.count(matrix.t) * 2), pair});
     });
-  });
+  };
+  thread.loop(group,
+              [&] { thread.when(thread.holds(Bound{place, variables.total(matrix.j)}), put); });
   Substitution corner = variables.spell(matrix.columnDigits(), box * layout.width);
   corner.insert_range(variables.spell(layout.rows, variables.constant(0)));
   const auto map = mapOf(layout.box, output.type.getElementType());

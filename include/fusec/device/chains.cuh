@@ -24,7 +24,10 @@ __device__ inline float exp2Near(float x, float origin, float rate) {
   return exp2Approx(fmaf(x, rate, __fmul_rn(-origin, rate)));
 }
 
-__device__ inline bool isFar(float origin, float rate) { return fabsf(origin) * rate > 256; }
+// Whether one of the warp's origins is not that near.
+__device__ inline bool isAnyFar(const float (&origins)[2], float rate) {
+  return __ballot_sync(~0u, fmaxf(fabsf(origins[0]), fabsf(origins[1])) * rate > 256) != 0;
+}
 
 __device__ inline bool isNoNumber(float top) { return !(fabsf(top) <= 0x1.fffffep127f); }
 

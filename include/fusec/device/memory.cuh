@@ -87,6 +87,12 @@ __device__ inline int threadNumber() {
   return static_cast<int>(threadIdx.x % Threads);
 }
 
+// The warp's number in its block. The shuffle shows the compiler that all lanes have the same, so
+// that what follows from it, such as a matrix descriptor, stays in the warp's own registers.
+__device__ inline int warpNumber() {
+  return __shfl_sync(~0u, static_cast<int>(threadIdx.x / 32), 0);
+}
+
 // The nearest `int` that is far from overflowing. It compares with small numbers as `value` does.
 __device__ inline int clampToInt(long long value) {
   return static_cast<int>(value > 1 << 30 ? 1 << 30 : value < -(1 << 30) ? -(1 << 30) : value);
