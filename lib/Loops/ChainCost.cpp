@@ -17,6 +17,8 @@ constexpr double kAloneCycles = 1.4, kSpecialCycles = 8;
 /// From the end of a batch of products to the next instruction, for a load that is not started
 /// early, and from one tile's last step to the next one's first.
 constexpr double kBatchWait = 150, kLoadWait = 300, kTileWait = 900;
+/// What the products of a step take longer if it is an odd number of instructions deep.
+constexpr double kOddStepScale = 1.04;
 /// What a multiprocessor gets from L2.
 constexpr double kLevel2BytesPerCycle = 45;
 /// Resources that are nearly as busy as the busiest still get in its way.
@@ -64,6 +66,7 @@ Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &la
     step.issue += elements * (loads ? 2 : costOf(*node) / 2);
     step.special += costOf(*node) > 4 ? elements : 0;
   }
+  step.tensor *= layout.shape.step % 32 == 0 ? 1 : kOddStepScale;
   return step;
 }
 
@@ -91,7 +94,8 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
   // if steps and rows end at different places.
   if (!masks.dead.empty()) {
     const double crossed = static_cast<double>(layout.rows()) / static_cast<double>(shape.step);
-    steps = std::min(steps, (steps + crossed + (shape.step % 64 == 0 ? 0 : 2)) / 2);
+    const bool isAligned = shape.step % layout.rows() == 0 || layout.rows() % shape.step == 0;
+    steps = std::min(steps, (steps + (isAligned ? std::max(crossed, 1.0) : crossed + 1)) / 2);
   }
   ChainEstimate estimate;
   estimate.tiles =

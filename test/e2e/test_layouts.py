@@ -35,8 +35,8 @@ LAYERS = {
         "N=2",
     ),
     "shuffled groups": (
-        "x: T[N, 768, 3, 3], w: T[1536, 256, 1, 1]",
-        "conv2d(channel_shuffle(x, 3), w, groups=3)",
+        "x: T[N, 384, 5, 5], w: T[768, 128, 1, 1]",
+        f"{CL}(conv2d(channel_shuffle(x, 3), w, groups=3))",
         "N=3",
     ),
     "two in a row": (
