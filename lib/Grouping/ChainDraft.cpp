@@ -2,6 +2,7 @@
 
 #include "Fuse/Elements.h"
 #include "Fuse/Marks.h"
+#include "Grouping/Shrinks.h"
 #include "Loops/ChainCost.h"
 #include "Loops/Work.h"
 
@@ -145,8 +146,9 @@ Value ChainDraft::copyOf(Value value) {
   return copy->getResult(0);
 }
 
-// A factor that is the same for all terms of a sum can leave it. `index` finds the element of
-// `value` for each term.
+// A factor that is the same for all terms of a sum can leave it. Only one that shrinks terms with
+// an exponential does: without any other, they might underflow or overflow. `index` finds the
+// element of `value` for each term.
 Value ChainDraft::withoutFactors(Value value, AffineMap index) {
   if (!family.values.contains(value) || !needsOwnFold(value))
     return copyOf(value);
@@ -169,7 +171,8 @@ Value ChainDraft::withoutFactors(Value value, AffineMap index) {
     SmallVector<AffineExpr> at(index.getResults()), shape(terms);
     for (auto [axis, coordinate] : llvm::enumerate(at))
       coordinate = typeOf(factor).isUnit(axis) ? builder.getAffineConstantExpr(0) : coordinate;
-    if (setOf(at).test(stream) || !needsOwnFold(factor) || !family.values.contains(rest))
+    if (setOf(at).test(stream) || !needsOwnFold(factor) || !family.values.contains(rest) ||
+        !shrinks(factor, divides, [&](Value fold) { return state.copies.contains(fold); }))
       continue;
     for (auto [axis, size] : llvm::enumerate(shape))
       size = setOf(at).test(axis) ? size : builder.getAffineConstantExpr(1);
@@ -200,9 +203,7 @@ Value ChainDraft::applyFactors(Value sum, Type element) {
     const Type own = value.getType();
     if (function == "div")
       value = create<MapOp>(location, own, "div", ValueRange{number(1), value});
-    // An infinity times terms of both signs sums to NaN. An empty sum is 0 whatever its factors
-    // are.
-    value = create<MapOp>(location, own, "infinity_to_nan", value);
+    // An empty sum is 0 whatever its factors are.
     if (rangeOf(terms[stream], {}).low <= 0) {
       const auto symbols =
           sum.getParentRegion()->getParentOfType<ProgramOp>().getSignature().getDims().size();
@@ -257,8 +258,9 @@ bool ChainDraft::review(Operation *copy) {
     return !isa<ViewOp>(op) && !llvm::is_contained(made, op) && !isMadeOfPositions(value);
   });
   const std::optional<Chain> chain = Chain::of(graph);
-  if (!chain || (chain->exponential && !movesFactors) || (!factors.empty() && !movesFactors))
+  if (!chain || (chain->exponential ? !movesFactors : !factors.empty()))
     return false;
+  state.isRewritten |= chain->exponential != nullptr;
   bool sharesProduct = state.streamed.empty();
   for (const Chain::Inner &inner : chain->inner) {
     const unsigned operand = inner.product->operands[0].node == inner.columns ? 0 : 1;

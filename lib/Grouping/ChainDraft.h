@@ -33,6 +33,8 @@ public:
 
   /// About how long the kernel takes.
   double cycles() const;
+  /// Whether a fold's statistics apply after a sum that took them.
+  bool isRewritten() const { return state.isRewritten; }
 
 private:
   /// All that a failed attempt changes.
@@ -43,6 +45,7 @@ private:
     /// For each inner product, the operand that moves along the stream.
     llvm::DenseMap<mlir::Operation *, unsigned> streamed;
     double longest = 0, others = 0;
+    bool isRewritten = false;
   };
 
   /// A factor that has left a sum: the sum is multiplied or divided by it.

@@ -24,6 +24,8 @@ constexpr size_t kMaxValues = 96;
 /// The 16-bit terms that a multiprocessor's tensor cores get through in a cycle, in a plain
 /// product.
 constexpr double kTermsPerCycle = 1700;
+/// The instructions that each step may spend on an element so as to load fewer bytes.
+constexpr double kMaxRepeatedCost = 3;
 
 double depthOf(ContractOp product) {
   auto program = product->getParentOfType<ProgramOp>();
@@ -117,6 +119,27 @@ double cyclesApart(const Family &family, ProgramOp program) {
   return cycles;
 }
 
+/// Of `value` and those that cheap maps of one tensor make it from, the one with the fewest bytes.
+Value narrowestSource(Value value) {
+  auto bytesOf = [](Value one) {
+    return usualElementsOf(one) * static_cast<double>(typeOf(one).getElementBytes());
+  };
+  Value narrowest = value;
+  for (double cost = 0; auto map = value.getDefiningOp<MapOp>();) {
+    const auto varying = llvm::filter_to_vector(map.getInputs(), [](Value operand) {
+      return !skipViews(operand).getDefiningOp<ConstantOp>();
+    });
+    cost += map.getScalarFunction().cost;
+    if (varying.size() != 1 || cost > kMaxRepeatedCost || isPinned(value))
+      break;
+    value = skipViews(varying.front());
+    if (chainOf(value.getDefiningOp()))
+      break;
+    narrowest = bytesOf(value) < bytesOf(narrowest) ? value : narrowest;
+  }
+  return narrowest;
+}
+
 class Chainer {
 public:
   Chainer(ProgramOp program, bool rewrites, function_ref<bool()> mayChain)
@@ -164,7 +187,7 @@ private:
     for (ChainDraft &draft : drafts)
       draft.commit();
     chains += std::ssize(drafts);
-    if (rewrites && llvm::any_of(family.folds, llvm::IsaPred<ReduceOp>))
+    if (llvm::any_of(drafts, std::mem_fn(&ChainDraft::isRewritten)))
       program.noteRewrite("sums are linear: the statistics of " +
                           (name.empty() ? "a product" : name) +
                           " apply after the sums that take it");
@@ -198,7 +221,7 @@ void findChainInputs(ProgramOp program, function_ref<void(Value, StringRef)> sto
       else if (isa<ContractOp>(op))
         store(source, "the copy engine fetches it for a chain of products");
       else if (dear.contains(source))
-        store(source, "each step of a chain of products would compute it again");
+        store(narrowestSource(source), "each step of a chain of products would compute it again");
   }
 }
 

@@ -36,9 +36,15 @@ SmallVector<Trend, 2> trendsOf(const Node &map) {
 }
 
 ChainMasks::ChainMasks(const Chain &chain) : chain(chain) {
-  for (const Node *node : chain.inside)
-    if (findsEnds(*node))
-      bounded.insert(node);
+  for (const Node *node : chain.inside) {
+    // Integers that wrap around keep no order, and nor do sums and products of infinities.
+    const double size = sizeOf(*node);
+    const StringRef function = functionOf(*node);
+    const bool keepsOrder = llvm::is_contained({"where", "minimum", "maximum", "cast"}, function) ||
+                            (node->kind == Kind::Constant && !std::isnan(size));
+    if (findsEnds(*node) && (keepsOrder || size < 0x1p63))
+      bounded[node] = size;
+  }
   // The conditions that something other than a larger condition takes.
   SetVector<const Node *> conditions;
   for (const Node *node : chain.inside)
@@ -49,12 +55,42 @@ ChainMasks::ChainMasks(const Chain &chain) : chain(chain) {
         conditions.insert(operand.node);
   for (const Node *condition : conditions)
     for (bool value : {false, true})
-      if (absorbsAll({condition, value}))
+      if (absorbsAll({condition, value}, true)) {
         dead.push_back({condition, value});
+        needsOneStep |= chain.column && !chain.top && !absorbsAll({condition, value}, false);
+      }
 }
 
 bool ChainMasks::isUniform(const Node &node) const {
   return !node.axes.test(chain.row) && !node.axes.test(chain.stream);
+}
+
+bool ChainMasks::mayBeWild(const Node &node) {
+  if (node.kind == Kind::Map && functionOf(node) == "cast" &&
+      fuse::isInteger(node.operands.front().node->value))
+    return mayBeWild(*node.operands.front().node);
+  return node.kind != Kind::Constant && node.kind != Kind::Iota && elementOf(node).isInteger(64);
+}
+
+double ChainMasks::sizeOf(const Node &node) const {
+  if (elementOf(node).isInteger(1))
+    return 1;
+  if (node.kind == Kind::Constant)
+    return std::abs(node.fill);
+  double size = 0;
+  if (node.kind == Kind::Iota) {
+    const auto form = fuse::LinearForm::of(node.bounds.front().index);
+    for (const auto &term : form.terms)
+      size += std::abs(static_cast<double>(term.weight)) * kTameSize;
+    return size + std::abs(static_cast<double>(form.constant));
+  }
+  if (isUniform(node))
+    return kTameSize;
+  const bool multiplies = functionOf(node) == "mul";
+  size = multiplies ? 1 : 0;
+  for (Ref operand : node.operands)
+    size = multiplies ? size * bounded.lookup(operand.node) : size + bounded.lookup(operand.node);
+  return size;
 }
 
 bool ChainMasks::findsEnds(const Node &node) const {
@@ -119,13 +155,18 @@ static std::optional<double> propagate(const Node &map, ArrayRef<std::optional<d
   return std::nullopt;
 }
 
-bool ChainMasks::absorbsAll(Case assumed) const {
+bool ChainMasks::absorbsAll(Case assumed, bool trustsRows) const {
   DenseMap<const Node *, std::optional<double>> known;
   for (const Node *node : chain.inside) {
     const auto operands =
         llvm::map_to_vector(node->operands, [&](Ref ref) { return known.lookup(ref.node); });
+    const bool readsRow = llvm::any_of(node->operands, [&](Ref ref) {
+      return !ref.node->axes.test(chain.stream) && !known.lookup(ref.node);
+    });
     if (node == assumed.condition)
       known[node] = assumed.value ? 1 : 0;
+    else if (readsRow && !trustsRows && functionOf(*node) != "where")
+      known[node] = std::nullopt;
     else if (node->kind == Kind::Map &&
              (!fuse::isInteger(node->value) || functionOf(*node).starts_with("logical_")))
       known[node] = propagate(*node, operands);

@@ -31,18 +31,26 @@ public:
   bool isUniform(const Node &node) const;
   /// Whether its least and greatest value over a tile can be found.
   bool hasEnds(const Node &node) const { return bounded.contains(&node); }
+  /// Whether it is an integer from memory that may be beyond `kTameSize`. The ends of what is made
+  /// from it then mean nothing, since that may wrap around.
+  static bool mayBeWild(const Node &node);
+  static constexpr double kTameSize = 0x1p32;
   std::optional<Mask> maskOf(const Node &node) const;
 
   /// A step has no terms if one of these holds for all of it.
   llvm::SmallVector<Case> dead;
+  /// Whether such terms of a product are NaN where a value of their row is not finite, such as the
+  /// maximum of a row without scores. One step then has to run, for that to show.
+  bool needsOneStep = false;
 
 private:
   bool findsEnds(const Node &node) const;
-  bool absorbsAll(Case assumed) const;
+  double sizeOf(const Node &node) const;
+  bool absorbsAll(Case assumed, bool trustsRows) const;
 
   const Chain &chain;
-  /// The nodes whose ends over a tile can be found.
-  llvm::DenseSet<const Node *> bounded;
+  /// The nodes whose ends over a tile can be found, each with a bound on its magnitude.
+  llvm::DenseMap<const Node *, double> bounded;
 };
 
 /// How a map's ends follow from those of each operand; empty if they do not, or by a rule of its

@@ -177,6 +177,7 @@ private:
       thread.when(thread.load(isPending), [&] { ring.release(feedsOuter, 2); });
       thread.store(thread.truth(true), isPending);
     }
+    terms.setSumsAside();
     terms.reduce();
     multiplyOuter();
   }

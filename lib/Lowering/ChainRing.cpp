@@ -136,6 +136,9 @@ void ChainRing::forEachTile(Thread::Body body) {
 }
 
 void ChainRing::forEachStep(Thread::Body body) {
+  const Value hasBegun = masks.needsOneStep
+                             ? thread.array("has_begun", {}, true, thread.builder.getI1Type())
+                             : Value();
   thread.loop(stepDigit, [&] {
     Evaluator evaluator(thread, inputs, variables.scheduled);
     Ends ends(evaluator, chain, masks, firstRow(), layout.rows(), firstPlace(), layout.shape.step);
@@ -145,9 +148,18 @@ void ChainRing::forEachStep(Thread::Body body) {
       hasTerms = hasTerms ? arith::AndIOp::create(thread.builder, thread.named(), hasTerms, escapes)
                           : escapes;
     }
+    if (hasBegun) {
+      const Value isLast = thread.compare(CmpIPredicate::sge, variables[stepDigit] + 1,
+                                          variables.extents[stepDigit]);
+      hasTerms = arith::SelectOp::create(
+          thread.builder, thread.named(), thread.load(hasBegun), hasTerms,
+          arith::OrIOp::create(thread.builder, thread.named(), hasTerms, isLast));
+    }
     if (hasTerms)
       hasTerms.setLoc(thread.named("has_terms"));
     thread.when(hasTerms, [&] {
+      if (hasBegun)
+        thread.store(thread.truth(true), hasBegun);
       advance(streamed, "turn");
       body();
     });

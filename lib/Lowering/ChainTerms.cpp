@@ -32,6 +32,7 @@ ChainTerms::ChainTerms(ChainRing &ring, DenseMap<const Node *, Held> products)
   for (const Chain::Outer &outer : chain.outer)
     if (!outer.values)
       sums[outer.fold] = declareRows(nameOf(*outer.fold), 0);
+  declareAside();
   if (!chain.top)
     return;
   top = declareRows("top", -HUGE_VAL);
@@ -55,6 +56,48 @@ ChainTerms::ChainTerms(ChainRing &ring, DenseMap<const Node *, Held> products)
       break;
     }
   }
+}
+
+void ChainTerms::declareAside() {
+  // Truncation costs a sum of this many terms less than its rounding to 16 bits does.
+  const int64_t longest = chain.element.isF16() ? 1 << 15 : 1 << 18;
+  if (chain.planes > 1 || !chain.column || variables.graph.usualExtent(chain.stream) <= longest)
+    return;
+  run = longest / ring.layout.shape.step;
+  stepsTaken = thread.array("steps_taken", {}, true, thread.builder.getI32Type());
+  for (const Chain::Outer &product : chain.products())
+    aside[product.fold] =
+        thread.array(nameOf(*product.fold) + "_aside",
+                     variables.schedule.columns / 2 + (product.isRepaired ? 2 : 0));
+}
+
+AffineExpr ChainTerms::countSteps() {
+  return variables[thread.define("steps", variables.constant(INT32_MAX), thread.load(stepsTaken))];
+}
+
+Value ChainTerms::hasTaken(int64_t runs) {
+  return thread.compare(arith::CmpIPredicate::sge, countSteps(), variables.constant(runs * run));
+}
+
+void ChainTerms::shrinkAside(const Chain::Outer &product, Value hasSums) {
+  if (product.isRepaired)
+    thread.call(
+        "shrinkAside",
+        {aside[product.fold], top.parts.front(), thread.real(scale * std::numbers::log2e), hasSums},
+        variables.schedule.columns / 2);
+}
+
+void ChainTerms::setSumsAside() {
+  if (!stepsTaken)
+    return;
+  thread.comment("The tensor cores truncate as they sum, so a long sum is set aside now and then.");
+  thread.store(thread.index(countSteps() + 1), stepsTaken);
+  thread.when(thread.holds(Bound{countSteps() % run, variables.constant(1)}), [&] {
+    for (const Chain::Outer &product : chain.products()) {
+      shrinkAside(product, hasTaken(2));
+      thread.call("setAside", {sums[product.fold].parts.front(), aside[product.fold], hasTaken(2)});
+    }
+  });
 }
 
 Held ChainTerms::declareRows(const Twine &name, double start) {
@@ -271,6 +314,13 @@ void ChainTerms::forEachPair(const Chain::Outer &product, function_ref<void(Valu
 }
 
 void ChainTerms::finish(Evaluator &results) {
+  if (stepsTaken)
+    thread.when(hasTaken(1), [&] {
+      for (const Chain::Outer &product : chain.products()) {
+        shrinkAside(product, thread.truth(true));
+        thread.call("addAside", {sums[product.fold].parts.front(), aside[product.fold]});
+      }
+    });
   auto joinLanes = [&](const Held &sum) {
     write(thread, sum,
           thread.call("sumOfRow", read(thread, sum), {}, thread.builder.getF32Type()).getResult());

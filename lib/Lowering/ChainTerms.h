@@ -20,6 +20,8 @@ public:
   Held declareScores(const llvm::Twine &name, bool zeroed = false);
   /// Starts the loads that the maps need.
   void load();
+  /// Moves the products' sums to memory now and then, if the stream is long. None may be running.
+  void setSumsAside();
   /// Masks, and takes the step into the reductions.
   void reduce();
   /// Calls `take` on each pair of the product's terms, in loops over the rows and pairs.
@@ -42,6 +44,10 @@ private:
   void scaleRepaired(llvm::function_ref<mlir::Value()> factor);
   void addUp(const Held &sum, const Held &terms);
   void moveTop();
+  void declareAside();
+  void shrinkAside(const Chain::Outer &product, mlir::Value hasSums);
+  mlir::AffineExpr countSteps();
+  mlir::Value hasTaken(int64_t runs);
   Held exponentiate(const Held &scores, const Held &origin);
 
   ChainRing &ring;
@@ -56,6 +62,10 @@ private:
   Held top, total;
   /// Of each outer fold.
   llvm::DenseMap<const Node *, Held> sums;
+  /// Where each outer product's sums go after every `run` steps, and the count of steps.
+  llvm::DenseMap<const Node *, mlir::Value> aside;
+  int64_t run = 0;
+  mlir::Value stepsTaken;
 };
 
 } // namespace fusec::lowering

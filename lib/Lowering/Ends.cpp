@@ -10,7 +10,9 @@ Ends::Ends(Evaluator &evaluator, const Chain &chain, const ChainMasks &masks, Af
       row{row, row + (rows - 1)}, place{place, place + (places - 1)} {}
 
 Value Ends::mayHold(ChainMasks::Case one) {
-  const Value end = of(*one.condition)[one.value ? 1 : 0];
+  Value end = of(*one.condition)[one.value ? 1 : 0];
+  if (isWild)
+    end = apply("where", {isWild, thread.integer(one.value ? 1 : 0), end});
   return arith::CmpIOp::create(thread.builder, thread.named(),
                                one.value ? arith::CmpIPredicate::ne : arith::CmpIPredicate::eq, end,
                                thread.integer(0));
@@ -48,6 +50,14 @@ Ends::Pair Ends::compute(const Node &node) {
   if (masks.isUniform(node)) {
     evaluator.prepare(node, {});
     const Value value = evaluator.element({&node});
+    if (ChainMasks::mayBeWild(node)) {
+      auto limit = [&](double sign) {
+        return thread.real(sign * ChainMasks::kTameSize, value.getType());
+      };
+      const Value isFar =
+          apply("logical_or", {apply("lt", {value, limit(-1)}), apply("gt", {value, limit(1)})});
+      isWild = isWild ? apply("logical_or", {isWild, isFar}) : isFar;
+    }
     return {value, value};
   }
   if (node.kind == Node::Kind::Iota)

@@ -30,6 +30,9 @@ private:
   /// For the rows and the stream, the first and the last of the tile.
   std::array<mlir::AffineExpr, 2> row, place;
   llvm::DenseMap<const Node *, Pair> known;
+  /// Whether an integer that was read so far is too large for the ends to hold; null if none can
+  /// be.
+  mlir::Value isWild;
 };
 
 } // namespace fusec::lowering

@@ -42,6 +42,12 @@ BLOCKS = {
         "L=300 S=200",
         2,
     ),
+    "such rows in a second loop": (
+        OPEN,
+        f"exp({SCORES}.masked_fill({LAG} < 200, -inf).log_softmax(-1)) @ v",
+        "L=300 S=200",
+        2,
+    ),
     "blocks": (
         OPEN,
         f"where(arange(L)[:, None] // 100 == arange(S) // 100, {SCORES}, -inf).softmax(-1) @ v",
@@ -121,14 +127,17 @@ CASES = [
 ]
 
 
+def write_kernel(folder, parameters, body, precision, places=1024):
+    element = "f32" if precision == "tf32" else precision
+    sizes = "dim B = 256\n" + (f"dim L = 1024\ndim S = {places}\n" if "S," in parameters else "")
+    path = folder / "block.fuse"
+    path.write_text(f"{sizes}kernel block({parameters.replace('T[', element + '[')}) {{ {body} }}")
+    return [path, "--precision", "tf32" if precision == "tf32" else "f32"]
+
+
 def write_spec(folder, name, precision):
     parameters, code, *_ = BLOCKS[name]
-    element = "f32" if precision == "tf32" else precision
-    sizes = "dim B = 256\n" + ("dim L = 1024\ndim S = 1024\n" if "S," in parameters else "")
-    path = folder / "block.fuse"
-    path.write_text(f"{sizes}kernel block({parameters.replace('T[', element + '[')}) "
-                    f"{{ return {code} }}")
-    return [path, "--precision", "tf32" if precision == "tf32" else "f32"]
+    return write_kernel(folder, parameters, f"return {code}", precision)
 
 
 def call(*arguments):
@@ -174,6 +183,61 @@ def test_a_chain_keeps_its_bound_on_other_inputs(fusec, request, tmp_path, preci
 def test_masked_steps_are_skipped(fusec, tmp_path, name):
     spec = write_spec(tmp_path, name, "bf16")
     assert "masked steps are skipped" in call(fusec, *spec, "--explain")
+
+
+WIDE = "(q @ k.mT).float()"
+FEW = f"exp({WIDE} * 9 - amax({WIDE} * 9, -1, true)) * (arange(S) < 4)"
+
+
+@pytest.mark.parametrize(
+    ("precision", "terms", "total", "kinds"),
+    [
+        ("f16", f"exp({WIDE} / 8 - 20)", "e", ""),
+        ("f16", FEW, "e", ""),
+        ("f16", f"square({WIDE})", "e", "q=random:uncentred k=random:uncentred"),
+        ("bf16", "relu(q @ k.mT)", "e", "q=random:huge v=random:huge"),
+        ("f32", "relu(q @ k.mT)", "e", "q=random:tiny v=random:tiny"),
+        ("bf16", f"exp({SCORES} - amax({SCORES}, -1, true))", "e * (arange(S) > 999)", "v=1"),
+    ],
+)
+def test_terms_of_unknown_size_are_normalised_before_they_are_summed(
+    fusec, request, tmp_path, precision, terms, total, kinds
+):
+    code = f"e = {terms}\n return clamp((e / sum({total}, -1, true)).to(v.dtype) @ v, max=1e38)"
+    spec = write_kernel(tmp_path, OPEN, code, precision)
+    assert " inner and " in call(fusec, *spec, "--explain")
+    check(fusec, request, spec, kinds + " L=20 S=200")
+
+
+@pytest.mark.parametrize(
+    ("counts", "values"),
+    [
+        ("arange(S) + n[:, None, None] > 0", f"n={2**63 - 9}"),
+        ("(arange(S) + n[:, None, None]) * 1103515245 * 1103515245 * 1103515245 > 0", "n=5"),
+        ("where(arange(S) > 70, nan, 1.0) != 1", ""),
+    ],
+)
+def test_a_mask_may_wrap_around_or_meet_nan(fusec, request, tmp_path, counts, values):
+    code = f"return where({counts}, {SCORES}, -inf).softmax(-1) @ v"
+    spec = write_kernel(tmp_path, OPEN + ", n: i64[B]", code, "bf16")
+    assert " inner and " in call(fusec, *spec, "--explain")
+    check(fusec, request, spec, values + " L=20 S=300")
+
+
+@pytest.mark.parametrize("weights", ["softmax(s + arange(S) * 2e-5, -1).to(v.dtype)", "sigmoid(s)"])
+def test_a_long_sum_is_not_truncated(fusec, request, tmp_path, weights):
+    code = f"s = q @ k.mT / 80\n return {weights} @ v"
+    spec = write_kernel(tmp_path, OPEN, code, "f16", places=100000)
+    assert call(fusec, *spec, "--explain").count(" inner and ") == 1
+    check(fusec, request, spec, "L=2 S=140000 v=random:uncentred")
+
+
+def test_a_stored_mask_stays_narrow(fusec, tmp_path):
+    code = f"return ({SCORES} + where(cumsum(m, -1) < 99, 0.0, -inf)).softmax(-1).to(v.dtype) @ v"
+    spec = write_kernel(tmp_path, OPEN + ", m: u8[B, L, S]", code, "bf16")
+    groups = call(fusec, *spec, "--emit", "mlir", "--stop-after", "group").split("fuse.group")
+    (chain,) = (group for group in groups if "inner" in group)
+    assert '"where"' in chain
 
 
 def test_wide_layers_stay_apart(fusec, tmp_path):

@@ -31,6 +31,23 @@ __device__ inline bool isAnyFar(const float (&origins)[2], float rate) {
 
 __device__ inline bool isNoNumber(float top) { return !(fabsf(top) <= 0x1.fffffep127f); }
 
+// Brings sums that were set aside from the maxima that follow them there to the new ones.
+template <int Count>
+__device__ inline void shrinkAside(volatile float *aside, const float (&tops)[2], float rate,
+                                   bool hasSums) {
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    if (hasSums) {
+      const float shrink = exp2From(aside[Count + row], originOf(tops[row]), rate);
+      for (int i = 2 * row; i < Count; i += 4) {
+        aside[i] = aside[i] * shrink;
+        aside[i + 1] = aside[i + 1] * shrink;
+      }
+    }
+    aside[Count + row] = tops[row];
+  }
+}
+
 // A float is the sum of `Parts` bfloat16. Each is scaled by this over the one before, so that it
 // underflows no sooner.
 constexpr float kPartScale = 256;
