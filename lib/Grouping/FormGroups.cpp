@@ -2,6 +2,7 @@
 
 #include "Fuse/Elements.h"
 #include "Grouping/Chains.h"
+#include "Grouping/Companions.h"
 #include "Grouping/Partition.h"
 #include "Grouping/Passes.h"
 #include "Grouping/Scatters.h"
@@ -45,6 +46,7 @@ public:
     std::optional<bool> answer;
     auto mayEconomise = [&] { return answer ? *answer : answer.emplace(mayTakeBack()); };
     formChains(program, rewrites, mayEconomise);
+    joinCompanions(program, mayEconomise);
     prepareScatters(program);
     separateResults();
     SmallVector<Part> parts = partition(program, mayEconomise);

@@ -192,7 +192,7 @@ private:
   /// Whether rounding errors can pile up in the state.
   bool rounds() const {
     return type.isF32() &&
-           (monoid.join.empty() ? !monoid.sweeps.empty()
+           (monoid.join.empty() ? monoid.name != "extremes"
                                 : findScalarFunction(monoid.join)->linearity != Linearity::None);
   }
 

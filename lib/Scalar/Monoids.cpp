@@ -44,6 +44,16 @@ void addLogSumExp(double *state, double element) {
   mergeLogSumExp(state, single);
 }
 
+void mergeLogSumExpAndSum(double *state, const double *other) {
+  mergeLogSumExp(state, other);
+  state[2] += other[2];
+}
+
+void addLogSumExpAndSum(double *state, double element) {
+  const double single[] = {element, 1, element};
+  mergeLogSumExpAndSum(state, single);
+}
+
 void mergeExtremes(double *state, const double *other) {
   state[0] = maximum(state[0], other[0]);
   state[1] = minimum(state[1], other[1]);
@@ -57,7 +67,9 @@ void addExtremes(double *state, double element) {
 constexpr llvm::StringLiteral kSum[] = {"sum"}, kMax[] = {"max"}, kMin[] = {"min"};
 constexpr llvm::StringLiteral kMoments[] = {"count", "mean", "m2"}, kLogSumExp[] = {"max", "sum"};
 constexpr llvm::StringLiteral kExtremes[] = {"max", "min"}, kProduct[] = {"product"};
+constexpr llvm::StringLiteral kWithSum[] = {"max", "sum", "beside"};
 
+constexpr double kEmptyWithSum[] = {-kInfinity, 0, 0};
 constexpr double kEmptySum[] = {0}, kEmptyMax[] = {-kInfinity}, kEmptyMin[] = {kInfinity};
 constexpr double kEmptyMoments[] = {0, 0, 0}, kEmptyLogSumExp[] = {-kInfinity, 0};
 constexpr double kEmptyExtremes[] = {-kInfinity, kInfinity}, kEmptyProduct[] = {1};
@@ -124,6 +136,15 @@ constexpr Monoid kMonoids[] = {
      .deviceMerge = "mergeLogSumExp",
      .sweeps = kLogSumExpSweeps,
      .cost = 8},
+    {.name = "logsumexp_and_sum",
+     .components = kWithSum,
+     .identity = kEmptyWithSum,
+     .add = addLogSumExpAndSum,
+     .merge = mergeLogSumExpAndSum,
+     .join = "",
+     .deviceAdd = "addLogSumExpAndSum",
+     .deviceMerge = "mergeLogSumExpAndSum",
+     .cost = 9},
 };
 
 } // namespace

@@ -18,6 +18,11 @@ LAYERS = {
         "q.unflatten(2, [2, 128]).transpose(1, 2) @ k.unflatten(2, [2, 128]).permute(0, 2, 3, 1)",
         "N=1",
     ),
+    "two gradients": (
+        "g: T[N, 2048], w: T[2048, 4096], a: T[N, 4096], b: T[N, 4096]",
+        "grad(silu(a) * b, [a, b], g @ w)",
+        "N=9",
+    ),
     "cat": ("a: T[N, 200], b: T[N, 312], w: T[1024, 512]", "linear(cat([a, b], 1), w)", "N=40"),
     "padded": (
         f"x: T[N, 128, 7, 6] {CL}, w: T[256, 128, 3, 3] {CL}, skip: T[N, 256, 7, 6] {CL}",

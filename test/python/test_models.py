@@ -37,9 +37,9 @@ def test_a_network_of_hundreds_of_weights_is_one_spec(compare, target, name):
     assert check(x) == 1
 
 
-def test_a_transformer_layer_leaves_attention_to_pytorch(compare, target):
+def test_a_transformer_layer_needs_nothing_of_pytorch(compare, target):
     model = nn.Sequential(nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True))
-    assert compare(model, strict=False)(target.randn(2, 5, 16)) == 2
+    assert compare(model)(target.randn(2, 5, 16)) <= 2
 
 
 def small_cnn():

@@ -44,6 +44,17 @@ __device__ inline void addLogSumExp(float &top, float &sum, float x) {
   mergeLogSumExp(top, sum, x, 1.f);
 }
 
+template <class T>
+__device__ inline void mergeLogSumExpAndSum(T &top, T &sum, T &beside, T otherTop, T otherSum,
+                                            T otherBeside) {
+  mergeLogSumExp(top, sum, otherTop, otherSum);
+  beside += otherBeside;
+}
+
+__device__ inline void addLogSumExpAndSum(float &top, float &sum, float &beside, float x) {
+  mergeLogSumExpAndSum(top, sum, beside, x, 1.f, x);
+}
+
 // The moments of elements that are all at hand take two sweeps. The first finds about their mean,
 // from a total that is scaled so as not to overflow.
 __device__ inline void gatherTotal(float &count, float &total, float &, float &, float x) {

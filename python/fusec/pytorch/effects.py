@@ -23,6 +23,7 @@ VIEW = "fusec_view"
 # A mark on the nodes that the recorder made.
 ATEN = "fusec_aten"
 
+ATTENTION = "scaled_dot_product_attention"
 DROPOUTS = {"dropout", "feature_dropout"}
 CONVERSIONS = {"to", "_to_copy", "type_as"}
 _MOVES = {*CONVERSIONS, "clone", "contiguous", "copy", "fill", "setitem", "tensor", "zero"}
@@ -85,6 +86,8 @@ def is_constant(node: Node) -> bool:
 
 
 def is_dropout(node: Node) -> bool:
+    if is_aten(node) and own_name(node) == ATTENTION:
+        return bool(node.args[4] if len(node.args) > 4 else node.kwargs.get("dropout_p"))
     return is_aten(node) and own_name(node) in DROPOUTS
 
 

@@ -6,9 +6,9 @@ from typing import Any
 from torch.fx import Node
 
 from fusec.pytorch.calls import Call, arguments_of
-from fusec.pytorch.effects import CONVERSIONS, DROPOUTS, is_item, is_view, own_name
+from fusec.pytorch.effects import ATTENTION, CONVERSIONS, DROPOUTS, is_item, is_view, own_name
 from fusec.pytorch.group import Group
-from fusec.pytorch.operators import ATTENTION, product_kind
+from fusec.pytorch.operators import product_kind
 from fusec.pytorch.values import is_real, is_tuple, needs_gradient
 
 # Their derivatives do not depend on their floating-point tensors.

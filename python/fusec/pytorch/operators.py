@@ -16,7 +16,7 @@ from torch.fx import Node
 from fusec.errors import UnsupportedError
 from fusec.pytorch import indexed
 from fusec.pytorch.calls import REQUIRED, Call, arguments_of, tidy_call
-from fusec.pytorch.effects import (
+from fusec.pytorch.effects import ATTENTION, (
     CONVERSIONS,
     gradient,
     is_aten,
@@ -28,7 +28,6 @@ from fusec.pytorch.effects import (
 from fusec.pytorch.values import is_tensor, tensors_of, value_of
 
 _CONVOLUTIONS = {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in "123"}
-ATTENTION = "scaled_dot_product_attention"
 _MATRIX_PRODUCTS = {"addmm", "baddbmm", "bmm", "dot", "einsum", "linear", "matmul", "mm", "mv"}
 _MATRIX_PRODUCTS.add(ATTENTION)
 _POOLS = {f"{kind}_pool{rank}d" for kind in ("avg", "max", "adaptive_avg") for rank in "123"}
@@ -120,12 +119,6 @@ def _rsub(node: Node) -> Call:
     return replace(call, arguments=call.arguments[::-1])
 
 
-def _attention(node: Node) -> Call:
-    if arguments_of(node)["dropout_p"]:
-        raise UnsupportedError("it has a dropout")
-    return tidy_call(node, ATTENTION)
-
-
 def _with_indices(node: Node) -> Call:
     call = tidy_call(node, own_name(node).removesuffix("_with_indices"))
     return replace(call, keywords=call.keywords | {"return_indices": True})
@@ -137,7 +130,6 @@ _RESPELLED: dict[str, Callable[[Node], Call]] = {
     **{f"__{sign}__": partial(tidy_call, name=f"bitwise_{name}") for sign, name in _BITS.items()},
     **{f"adaptive_max_pool{rank}d": _with_indices for rank in "123"},
     **{f"max_pool{rank}d_with_indices": _with_indices for rank in "123"},
-    ATTENTION: _attention,
     "_unsafe_view": partial(tidy_call, name="view"),
     "alias": _itself,
     "batch_norm": partial(_norm_with_statistics, "training", False),

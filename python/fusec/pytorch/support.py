@@ -13,7 +13,9 @@ from fusec._literals import literal
 from fusec.errors import ArgumentError, SpecError, UnsupportedError
 from fusec.kernel import Kernel
 from fusec.pytorch.backward import derive
+from fusec.pytorch.calls import arguments_of
 from fusec.pytorch.effects import (
+    ATTENTION,
     CONVERSIONS,
     is_aten,
     is_constant,
@@ -25,13 +27,14 @@ from fusec.pytorch.effects import (
 from fusec.pytorch.flow import carries_gradient
 from fusec.pytorch.group import Group
 from fusec.pytorch.lowering import OBSTACLE
-from fusec.pytorch.operators import ATTENTION, is_in_table, translate
+from fusec.pytorch.operators import is_in_table, translate
 from fusec.pytorch.plans import Description, describe, make_plan
 from fusec.pytorch.tape import keep_parameters
 from fusec.pytorch.values import (
     Bindings,
     evaluate,
     example_bindings,
+    hint,
     is_call,
     is_tensor,
     is_tuple,
@@ -40,6 +43,9 @@ from fusec.pytorch.values import (
     value_of,
 )
 from fusec.pytorch.writer import write_spec
+
+# With this many keys and a head wider than this, a backward pass is bound by its products.
+_LONG_KEYS, _NARROW_HEAD = 1024, 64
 
 _TAKE_INDICES = {
     "cross_entropy_loss",
@@ -68,12 +74,26 @@ def find_refusals(graph: Graph, device_type: str | None) -> dict[Node, str]:
 
 
 def faster_in_pytorch(graph: Graph) -> dict[Node, str]:
-    """Calls that a spec can hold, but whose time there grows with the square of their size."""
-    reasons = {}
-    for node in filter(is_aten, graph.nodes):
-        if own_name(node) == ATTENTION:
-            reasons[node] = "PyTorch's is faster, and stores no scores"
-    return reasons
+    """Calls that a spec can hold, but that PyTorch's own kernels run much faster."""
+    calls = (node for node in graph.nodes if is_aten(node) and own_name(node) == ATTENTION)
+    return {node: why for node in calls if (why := _why_attention_is_slower(node))}
+
+
+def _why_attention_is_slower(node: Node) -> str | None:
+    given = arguments_of(node)
+    query, key, value = (value_of(given[name]) for name in ("query", "key", "value"))
+    if query.is_cuda and torch.cuda.get_device_capability(query.device)[0] != 9:
+        return "on this GPU, only PyTorch's keeps the scores out of memory"
+    if given["dropout_p"]:
+        return "PyTorch's draws its dropout faster"
+    if not needs_gradient(node):
+        return None
+    if given["attn_mask"] and needs_gradient(given["attn_mask"]):
+        return "the gradient of its bias would have the scores stored"
+    is_long = hint(key.shape[-2]) >= _LONG_KEYS and hint(value.shape[-1]) > _NARROW_HEAD
+    if is_long and query.dtype.itemsize == 2 and not given["attn_mask"]:
+        return "for long sequences of wide heads, PyTorch's backward pass is faster"
+    return None
 
 
 def refusals_among(

@@ -13,11 +13,11 @@ import networkx  # type: ignore[import-untyped]
 from torch.fx import Node
 
 from fusec.pytorch.calls import arguments_of
-from fusec.pytorch.effects import is_view, own_name
+from fusec.pytorch.effects import ATTENTION, is_view, own_name
 from fusec.pytorch.flow import factors_of, flowing_nodes, operands, values_read
 from fusec.pytorch.group import Group
 from fusec.pytorch.lifetimes import Lifetimes
-from fusec.pytorch.operators import ATTENTION, product_kind
+from fusec.pytorch.operators import product_kind
 from fusec.pytorch.values import MEAN, bytes_of, hint, is_tensor, is_tuple, tensors_of, value_of
 
 # An H100 moves about 3 MB in a microsecond.

@@ -1,0 +1,77 @@
+#include "Grouping/Companions.h"
+
+#include "Fuse/Elements.h"
+#include "Fuse/Marks.h"
+
+#include "mlir/IR/Builders.h"
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+using namespace fuse;
+
+/// A block keeps a shorter row at hand for both, and a smaller tensor is still in L2 for the
+/// second.
+static constexpr double kMinRow = 1 << 13, kMinElements = 1 << 22;
+
+/// The sum of `elements`, or of one map of them, over the same axes as `op`.
+static ReduceOp findCompanion(ReduceOp op, Value elements) {
+  SmallVector<Value> candidates{elements};
+  for (Operation *user : elements.getUsers())
+    if (isa<MapOp>(user) && typeOf(user->getResult(0)).getShape() == typeOf(elements).getShape())
+      candidates.push_back(user->getResult(0));
+  for (Value terms : candidates)
+    for (Operation *user : terms.getUsers())
+      if (auto sum = dyn_cast<ReduceOp>(user); sum && sum.getMonoid() == "sum" &&
+                                               sum.getAxes() == op.getAxes() && !chainOf(sum) &&
+                                               registerTypeOf(sum.getResult(0)).isF32())
+        return sum;
+  return {};
+}
+
+static void join(ReduceOp op, ReduceOp sum, function_ref<bool()> mayJoin) {
+  SetVector<Operation *> later;
+  later.insert(op);
+  later.insert(sum);
+  for (size_t next = 0; next < later.size(); ++next)
+    later.insert_range(later[next]->getUsers());
+  const Value elements = op.getOperand(0), terms = sum.getOperand(0);
+  if (later.contains(terms.getDefiningOp()) || !mayJoin())
+    return;
+  // What needs either moves behind all the rest, which holds the terms of both.
+  Block *block = op->getBlock();
+  const auto moved = llvm::filter_to_vector(llvm::make_pointer_range(block->without_terminator()),
+                                            [&](Operation *one) { return later.contains(one); });
+  for (Operation *one : moved)
+    one->moveBefore(block->getTerminator());
+
+  OpBuilder builder(moved.front());
+  const Type state = op.getResult(0).getType();
+  const Value one = ConstantOp::create(
+      builder, op.getLoc(), TensorType::get(typeOf(elements).getShape(), builder.getF32Type()),
+      APFloat(1.0));
+  auto both = ReduceOp::create(builder, op.getLoc(), TypeRange{state, state, state},
+                               "logsumexp_and_sum", ValueRange{elements, one, terms}, op.getAxes());
+  op->replaceAllUsesWith(both.getResults().drop_back());
+  sum.getResult(0).replaceAllUsesWith(
+      ViewOp::create(builder, sum.getLoc(), sum.getResult(0).getType(), both.getResult(2),
+                     builder.getMultiDimIdentityMap(typeOf(elements).getRank()), FloatAttr()));
+  op.erase();
+  sum.erase();
+}
+
+void joinCompanions(ProgramOp program, function_ref<bool()> mayJoin) {
+  const auto candidates = llvm::filter_to_vector(program.getOps<ReduceOp>(), [](ReduceOp op) {
+    const double elements = usualElementsOf(op.getOperand(0));
+    return op.getMonoid() == "logsumexp" && op.getNumOperands() == 1 && !chainOf(op) &&
+           !isWide(op.getResult(0)) && elements >= kMinElements &&
+           elements >= kMinRow * usualElementsOf(op.getResult(0));
+  });
+  for (ReduceOp op : candidates)
+    if (ReduceOp sum = findCompanion(op, op.getOperand(0)))
+      join(op, sum, mayJoin);
+}
+
+} // namespace fusec
