@@ -20,13 +20,13 @@ constexpr double kBatchWait = 150, kLoadWait = 300, kTileWait = 900;
 /// What the products of a step take longer if it is an odd number of instructions deep.
 constexpr double kOddStepScale = 1.04;
 /// What a multiprocessor gets from L2.
-constexpr double kLevel2BytesPerCycle = 45;
+constexpr double kLevel2BytesPerCycle = 64;
 /// Resources that are nearly as busy as the busiest still get in its way.
 constexpr double kOverlap = 4, kSharingShare = 0.08;
 
 /// What one warpgroup does in one step.
 struct Step {
-  double tensor = 0, issue = 80, special = 0;
+  double tensor = 60, issue = 80, special = 0;
   bool loads = false;
 };
 

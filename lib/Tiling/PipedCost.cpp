@@ -87,6 +87,12 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
     cycles = std::max(
         std::cbrt(std::pow(busy * warpgroups, 3) + (alone > 0 ? std::pow(busy + alone, 3) / 4 : 0)),
         busy + alone + rates.turnWait);
+  // A box with many short sides is slow to fetch.
+  const AxisMask inBox = product.axes & (present[static_cast<size_t>(Level::Register)] |
+                                         present[static_cast<size_t>(Level::Lane)] |
+                                         present[static_cast<size_t>(Level::Warp)]);
+  const int sides = std::max(std::popcount(rows.axes & inBox), std::popcount(columns.axes & inBox));
+  cycles *= 1 + rates.sideShare * std::max(0, sides - 1);
   pipeCycles += stages * cycles + rates.tileWait;
   code += batch * 3 + registers * 4.5;
   // Unless one operand fits there, what a wave of tiles reads stays in L2 only for that wave.

@@ -140,6 +140,13 @@ Estimate Estimator::total(double registers) {
   // A block on its own loads, multiplies and stores in turn.
   if (schedule.loop == MainLoop::Staged && resident == 1)
     result.cycles += rates.lockstepShare * result.memory;
+  // So do the few blocks of a kernel that lays its results out again.
+  if (schedule.loop == MainLoop::Direct && schedule.relayout != 0)
+    result.cycles += rates.relayLockstep * result.memory / resident;
+  // A last wave that is not full takes nearly as long as one that is.
+  if (work.product && !isPiped)
+    result.cycles += rates.lastWaveBlocks * block *
+                     (std::ceil(waves) - result.blocks / multiprocessors / resident);
   if (holdsRows) {
     // Memory idles while the rows are reduced. A cluster lies within one group of multiprocessors.
     const double places = std::floor(kGroupMultiprocessors * resident / ranks) * ranks;
@@ -151,6 +158,9 @@ Estimate Estimator::total(double registers) {
   // A GPU starts about one block in two cycles, and code that runs once comes from memory.
   result.cycles += std::max(0.0, 2 * result.blocks - result.cycles / 2) + code / 2;
   result.cycles *= friction(registers);
+  // The longer an unrolled body is, the more the assembler moves apart, and spills.
+  if (schedule.loop == MainLoop::Staged)
+    result.cycles *= 1 + rates.longCodeShare * std::pow(code / kMaxCode, 2);
   // Between equals the plainer schedule wins, which is also the safer guess.
   result.cycles *= (1 + oddities(registers) * kOddityShare);
   result.cycles += kSparedByteCycles * std::max(0.0, copyBytes - kFreeWorkspace);

@@ -16,7 +16,8 @@ from torch.fx import Node
 from fusec.errors import UnsupportedError
 from fusec.pytorch import indexed
 from fusec.pytorch.calls import REQUIRED, Call, arguments_of, tidy_call
-from fusec.pytorch.effects import ATTENTION, (
+from fusec.pytorch.effects import (
+    ATTENTION,
     CONVERSIONS,
     gradient,
     is_aten,
