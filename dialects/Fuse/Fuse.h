@@ -45,6 +45,7 @@ inline TensorType typeOf(mlir::Value value) { return llvm::cast<TensorType>(valu
 
 /// How many elements `value` has when every open dimension has its usual size.
 double usualElementsOf(mlir::Value value);
+double usualBytesOf(mlir::Value value);
 
 /// The value whose elements `value` shows, through any number of views.
 mlir::Value skipViews(mlir::Value value);

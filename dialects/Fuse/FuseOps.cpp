@@ -157,6 +157,10 @@ double usualElementsOf(Value value) {
   return static_cast<double>(program.getUsual(typeOf(value).getNumElements()));
 }
 
+double usualBytesOf(Value value) {
+  return usualElementsOf(value) * typeOf(value).getElementBytes();
+}
+
 Value skipViews(Value value) {
   while (auto view = value.getDefiningOp<ViewOp>())
     value = view.getSource();

@@ -52,7 +52,7 @@ public:
     SmallVector<Part> parts = partition(program, mayEconomise);
     if (const SmallVector<Siblings> families = findSiblings(parts);
         !families.empty() && mayEconomise()) {
-      llvm::for_each(families, stackSiblings);
+      llvm::for_each(families, joinSiblings);
       results.clear();
       results.insert_range(yield->getOperands());
       parts = partition(program, mayEconomise);

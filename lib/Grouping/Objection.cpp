@@ -6,6 +6,7 @@
 #include "Loops/Chain.h"
 #include "Loops/Legality.h"
 #include "Loops/PipeLayout.h"
+#include "Loops/Target.h"
 
 using namespace mlir;
 
@@ -85,9 +86,8 @@ public:
       if (stands(reviewNode(node)))
         return found;
       for (Ref operand : node.operands)
-        if (stands(node.kind == Node::Kind::Contract
-                       ? reviewPrologue(operand)
-                       : reviewUse(operand, node.termAxes() - stackedAxes(node))))
+        if (stands(node.kind == Node::Kind::Contract ? reviewPrologue(operand)
+                                                     : reviewUse(operand, node.termAxes())))
           return found;
     }
     return std::nullopt;
@@ -102,17 +102,6 @@ private:
     int64_t elements = graph.program().getUsual(fuse::typeOf(node.value).getNumElements());
     return graph.points(axes) >
            kMaxRepetition * static_cast<double>(std::max<int64_t>(elements, 1));
-  }
-
-  /// If `node` chooses by position between a few stacked values, the axes of that position.
-  IndexSet stackedAxes(const Node &node) const {
-    auto map = node.kind == Node::Kind::Map ? cast<fuse::MapOp>(node.op()) : fuse::MapOp();
-    if (!map || map.getFunction() != "where")
-      return {};
-    const Node &condition = *node.operands.front().node;
-    const bool isPosition = condition.kind == Node::Kind::Pad &&
-                            condition.operands.front().node->kind == Node::Kind::Constant;
-    return isPosition && graph.points(condition.axes) <= kMaxHeldUses ? condition.axes : IndexSet();
   }
 
   bool isDear(const Node &node) {
@@ -199,6 +188,16 @@ private:
     });
   }
 
+  /// Whether the copy engine could take both operands if they were stored, in whatever order.
+  bool multipliesNarrowMatrices() const {
+    const Node &product = *graph.contraction();
+    return narrowTypeOf(graph) && Target::of(graph.program().getArch()).warpgroups &&
+           product.bounds.empty() && graph.points(product.termAxes()) >= kMinPipedTerms &&
+           llvm::all_of(product.operands, [&](Ref ref) {
+             return graph.points(ref.node->axes) == fuse::usualElementsOf(ref.node->value);
+           });
+  }
+
   /// Whether `operand` is all that keeps a wide product of matrices from the piped loop.
   bool spoilsPlainProduct(const Node &operand) const {
     const Node &product = *graph.contraction();
@@ -210,9 +209,12 @@ private:
       });
       return isPlain || isPlainMatrix(graph, node);
     };
-    return operand.kind == Node::Kind::Map && isLargeProduct() &&
-           graph.points(product.axes - operand.axes) > 2 * kMaxTile &&
-           llvm::all_of(product.operands, [&](Ref ref) { return isMatrix(*ref.node); });
+    if (operand.kind != Node::Kind::Map ||
+        graph.points(product.axes - operand.axes) <= 2 * kMaxTile)
+      return false;
+    return multipliesNarrowMatrices() ||
+           (isLargeProduct() &&
+            llvm::all_of(product.operands, [&](Ref ref) { return isMatrix(*ref.node); }));
   }
 
   /// Reviews an operand of a contraction, which every tile of the other operand computes again.

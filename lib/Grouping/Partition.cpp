@@ -9,9 +9,11 @@
 #include "Grouping/Chains.h"
 #include "Grouping/Hints.h"
 #include "Grouping/Objection.h"
+#include "Grouping/Order.h"
 #include "Grouping/Prepared.h"
 #include "Grouping/RoughCost.h"
 #include "Grouping/Scatters.h"
+#include "Grouping/SharedReads.h"
 #include "Loops/ChainCost.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -89,10 +91,10 @@ public:
       while (!unreviewed.empty())
         review(unreviewed.pop_back_val());
       formParts();
-    } while (storeSharedWork());
-    SmallVector<Part> all = ordered();
+    } while (storeSharedWork() || storeSharedReads());
+    SmallVector<Part> all = putInOrder(parts);
     SmallVector<Part> fewest = takeBack(all);
-    return fewest.size() < all.size() && mayTakeBack() ? fewest : all;
+    return fewest.size() < all.size() && mayTakeBack() ? putInOrder(fewest) : all;
   }
 
 private:
@@ -370,7 +372,10 @@ private:
           break;
         if (chainOf(op) || (!isHinted && isRecomputed(op->getResult(0))))
           break;
-        last = isa<ViewOp>(op) ? last : op;
+        if (!isa<ViewOp>(op) &&
+            (last->getNumResults() > 1 || usualElementsOf(op->getResult(0)) <= kSmallElements ||
+             usualBytesOf(op->getResult(0)) <= usualBytesOf(last->getResult(0))))
+          last = op;
       }
       for (Value result : last->getResults())
         if (!result.use_empty())
@@ -381,6 +386,15 @@ private:
     return !unreviewed.empty();
   }
 
+  bool storeSharedReads() {
+    for (Value value : findSharedReads(parts))
+      if (!inMemory(value)) {
+        store(value, "several kernels would each read more to compute it");
+        sharedReads.insert(value);
+      }
+    return !unreviewed.empty();
+  }
+
   /// Has `users` compute the values of `part` for themselves, if that is faster.
   bool tryTakeBack(const Part &part, ArrayRef<Part *> users) {
     auto isProduct = llvm::IsaPred<ContractOp>;
@@ -388,7 +402,8 @@ private:
     if (isSettled(&part) || llvm::any_of(users, isSettled))
       return false;
     if (llvm::any_of(part.stored, [&](Value value) { return reasons.lookup(value).empty(); }) ||
-        llvm::any_of(part.stored, isPinned) ||
+        llvm::any_of(part.stored,
+                     [&](Value value) { return isPinned(value) || sharedReads.contains(value); }) ||
         users.size() > (llvm::any_of(part.ops, isProduct) ? 1 : kMaxRepeaters))
       return false;
     if (constants.contains(part.stored.front()) && llvm::any_of(users, [&](const Part *user) {
@@ -451,28 +466,12 @@ private:
     return all;
   }
 
-  SmallVector<Part> ordered() {
-    SmallVector<Part> result;
-    SmallVector<bool> placed(parts.size());
-    for (size_t root = 0; root < parts.size(); ++root)
-      for (SmallVector<size_t> stack{root}; !stack.empty();) {
-        size_t top = stack.back();
-        auto missing = llvm::find_if(parts[top].inputs, [&](Value input) {
-          return partOf.contains(input) && !placed[partOf[input]];
-        });
-        if (missing != parts[top].inputs.end())
-          stack.push_back(partOf[*missing]);
-        else if (!std::exchange(placed[stack.pop_back_val()], true))
-          result.push_back(parts[top]);
-      }
-    return result;
-  }
-
   ProgramOp program;
   const DenseSet<Value> constants = findConstants(program);
   /// The stored values, each with why it is stored; a result needs no reason.
   DenseMap<Value, std::string> reasons;
   SmallVector<Value> unreviewed;
+  DenseSet<Value> sharedReads;
   SmallVector<Part> parts;
   DenseMap<Value, size_t> partOf;
   /// For each tensor, the latest elementwise result that reads it.

@@ -12,7 +12,6 @@ using namespace fuse;
 
 /// A smaller tensor is still in L2 for the second sum, and a shorter sum is about as dear to store.
 static constexpr double kMinElements = 1 << 21, kMinTerms = 64;
-static constexpr size_t kMaxSiblings = 4;
 
 /// The one sum that the part spends its time on, if that is all it does.
 static ReduceOp soleSumOf(const Part &part) {
@@ -54,7 +53,7 @@ SmallVector<Siblings> findSiblings(ArrayRef<Part> parts) {
     const ArrayRef<AffineExpr> shape = typeOf(sum.getOperand(0)).getShape();
     auto admits = [&](size_t number) {
       const Siblings &family = families[number];
-      return family.size() < kMaxSiblings &&
+      return family.size() < kMaxSums &&
              llvm::all_of(
                  family,
                  [&](ReduceOp other) {
@@ -81,8 +80,8 @@ SmallVector<Siblings> findSiblings(ArrayRef<Part> parts) {
   return families;
 }
 
-void stackSiblings(const Siblings &family) {
-  // Earlier stacks may have made one of them need another.
+void joinSiblings(const Siblings &family) {
+  // Earlier joins may have made one of them need another.
   Siblings sums;
   SetVector<Operation *> later;
   for (ReduceOp sum : family) {
@@ -103,42 +102,13 @@ void stackSiblings(const Siblings &family) {
     op->moveBefore(yield);
 
   OpBuilder builder(moved.front());
-  const Location location = sums.front().getLoc();
-  const Type type = registerTypeOf(sums.front().getResult(0));
-  const unsigned rank = typeOf(sums.front().getResult(0)).getRank();
-  auto stacked = [&](ArrayRef<AffineExpr> shape, int64_t size) {
-    SmallVector<AffineExpr> sizes(shape);
-    sizes.push_back(builder.getAffineConstantExpr(size));
-    return TensorType::get(sizes, type);
-  };
-  const ArrayRef<AffineExpr> shape = typeOf(sums.front().getOperand(0)).getShape();
-  const SmallVector<AffineExpr> units(rank, builder.getAffineConstantExpr(1));
-  const AffineMap inner = builder.getMultiDimIdentityMap(rank + 1).getMajorSubMap(rank);
-  const Value one = ConstantOp::create(builder, location, stacked(units, 1), APFloat(1.0));
-  Value terms;
-  for (auto [place, sum] : llvm::enumerate(sums)) {
-    const Value own =
-        ViewOp::create(builder, location, stacked(shape, 1), sum.getOperand(0), inner, FloatAttr());
-    if (!terms) {
-      terms = own;
-      continue;
-    }
-    SmallVector<AffineExpr> index(rank, builder.getAffineConstantExpr(0));
-    index.push_back(builder.getAffineDimExpr(rank) - static_cast<int64_t>(place));
-    const Value isOwn = ViewOp::create(builder, location, stacked(units, std::ssize(sums)), one,
-                                       AffineMap::get(rank + 1, 0, index, builder.getContext()),
-                                       builder.getF64FloatAttr(0));
-    terms = MapOp::create(builder, location, stacked(shape, std::ssize(sums)), "where",
-                          ValueRange{isOwn, own, terms});
-  }
-  const Type sumsType = stacked(typeOf(sums.front().getResult(0)).getShape(), std::ssize(sums));
-  auto all = ReduceOp::create(builder, location, sumsType, "sum", terms, sums.front().getAxes());
-  for (auto [place, sum] : llvm::enumerate(sums)) {
-    const AffineMap index = builder.getMultiDimIdentityMap(rank).insertResult(
-        builder.getAffineConstantExpr(static_cast<int64_t>(place)), rank);
-    sum.getResult(0).replaceAllUsesWith(ViewOp::create(
-        builder, sum.getLoc(), sum.getResult(0).getType(), all.getResult(0), index, FloatAttr()));
-  }
+  const auto terms = llvm::map_to_vector(sums, [](ReduceOp sum) { return sum.getOperand(0); });
+  const auto types =
+      llvm::map_to_vector(sums, [](ReduceOp sum) { return sum.getResult(0).getType(); });
+  auto all = ReduceOp::create(builder, sums.front().getLoc(), types, monoidOfSums(sums.size()).name,
+                              terms, sums.front().getAxes());
+  for (auto [sum, state] : llvm::zip(sums, all.getStates()))
+    sum.getResult(0).replaceAllUsesWith(state);
   for (ReduceOp sum : sums)
     sum.erase();
 }

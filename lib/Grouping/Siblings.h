@@ -10,8 +10,7 @@ using Siblings = llvm::SmallVector<fuse::ReduceOp>;
 
 llvm::SmallVector<Siblings> findSiblings(llvm::ArrayRef<Part> parts);
 
-/// Makes those that do not need each other one sum of their stacked terms. The stack's axis becomes
-/// a register digit, so each choice between the terms is made when compiling.
-void stackSiblings(const Siblings &family);
+/// Makes those that do not need each other the components of one reduction.
+void joinSiblings(const Siblings &family);
 
 } // namespace fusec

@@ -24,7 +24,7 @@ namespace {
 /// errors near those of PyTorch's trees; a single running state would lose far more.
 class Cascade {
 public:
-  static constexpr size_t kMaxComponents = 3;
+  static constexpr size_t kMaxComponents = 4;
   using State = std::array<double, kMaxComponents>;
 
   Cascade(const Monoid &monoid, bool inFloat32) : monoid(&monoid), inFloat32(inFloat32) {

@@ -24,7 +24,7 @@ IndexSet broadcastAxes(const LoopGraph &graph) {
 }
 
 int64_t maxRanks(const LoopGraph &graph) {
-  return graph.contraction() ? 1 : Target::of(graph.program().getArch()).ranks;
+  return graph.contraction() || graph.summary() ? 1 : Target::of(graph.program().getArch()).ranks;
 }
 
 IndexSet spreadableAxes(const LoopGraph &graph) {
@@ -101,7 +101,8 @@ static bool givesWholeSummary(const Variables &variables) {
   if (variables.schedule.loop == fuse::MainLoop::Piped && !summary->bounds.empty())
     return false;
   return llvm::all_of(variables.summaryTile(), [&](const Bound &bound) {
-    return variables.withinBlock(setOf(bound.index)).empty();
+    return variables.withinBlock(setOf(bound.index)).empty() &&
+           !setOf(bound.index).intersects(setOf(variables.carriedLoops()));
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "Fuse/Marks.h"
 #include "Loops/IndexedRead.h"
+#include "Loops/Whereabouts.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -62,30 +63,17 @@ public:
       graph.stores = storeAlike(stored);
       return;
     }
+    const ArrayRef<Value> alike = stored.take_while(
+        [&](Value value) { return squeezedShape(value) == squeezedShape(stored.front()); });
+    const ArrayRef<Value> others = stored.drop_front(alike.size());
     if (!stored.back().getDefiningOp<ReduceOp>() || chainOf(stored.back().getDefiningOp())) {
-      const ArrayRef<Value> alike = stored.take_while(
-          [&](Value value) { return squeezedShape(value) == squeezedShape(stored.front()); });
       graph.stores = storeAlike(alike);
-      llvm::for_each(stored.drop_front(alike.size()), [&](Value value) { addRider(value); });
-      return;
-    }
-    // The reduction decides the axes, and the value is stored wherever that takes it.
-    graph.summaries = storeAlike(stored.drop_front());
-    const Node &summary = *graph.summary();
-    graph.storeAxes |= setOf(summary.folded);
-    const Value value = stored.front();
-    const auto [index, source] = visited[value.getDefiningOp()].front();
-    Store &store = graph.stores.emplace_back(Store{source, value, {}});
-    IndexSet left = graph.storeAxes;
-    bool takesEachOnce = true;
-    for (auto [coordinate, size] : llvm::zip(index, typeOf(value).getShape()))
-      if (size != 1) {
-        store.access.push_back({coordinate, size});
-        takesEachOnce &= countsThrough(coordinate, size) && left.contains(setOf(coordinate));
-        left = left - setOf(coordinate);
-      }
-    if (!takesEachOnce || !left.empty())
+      llvm::for_each(others, [&](Value value) { addRider(value); });
+    } else if (!storeWithSummaries(alike, others)) {
       graph.summaries.clear();
+      if (graph.stores.empty())
+        graph.stores = storeAlike(alike);
+    }
   }
 
   /// Records a split for each axis that a division cuts in two. Returns whether there was one.
@@ -114,6 +102,10 @@ private:
     for (AffineExpr size : squeezedShape(values.front()))
       access.push_back({addAxes({nullptr, access.size()}, size), size});
     graph.storeAxes = setOf(llvm::to_vector(llvm::seq<unsigned>(graph.axes.size())));
+    return storeAt(values, access);
+  }
+
+  SmallVector<Store> storeAt(ArrayRef<Value> values, const Access &access) {
     return llvm::map_to_vector(values, [&](Value value) {
       const Bound *next = access.begin();
       Index index;
@@ -121,6 +113,50 @@ private:
         index.push_back(size == 1 ? constant(0) : next++->index);
       return Store{instantiate(value, index), value, access};
     });
+  }
+
+  /// Whether `index` runs through all elements of `value` once as the stores' axes run.
+  bool takesEachOnce(Value value, const Index &index) const {
+    IndexSet left = graph.storeAxes;
+    for (const Bound &bound : accessOf(value, index)) {
+      if (!countsThrough(bound.index, bound.size) || !left.contains(setOf(bound.index)))
+        return false;
+      left = left - setOf(bound.index);
+    }
+    return left.empty();
+  }
+
+  std::optional<Index> locate(Value value) const {
+    Whereabouts whereabouts(extents);
+    for (const auto &[tensor, index] : wanted)
+      if (takesEachOnce(tensor, index))
+        whereabouts.note(tensor, index);
+    return whereabouts.find(value);
+  }
+
+  /// The first reduction decides the axes, and the rest is computed wherever its terms are.
+  bool storeWithSummaries(ArrayRef<Value> values, ArrayRef<Value> states) {
+    logsIndices = true;
+    graph.summaries = storeAlike(states.take_front(states[0].getDefiningOp()->getNumResults()));
+    const IndexSet folded = setOf(graph.summary()->folded);
+    graph.storeAxes |= folded;
+    const std::optional<Index> first = locate(values.front());
+    if (!first)
+      return false;
+    graph.stores = storeAt(values, accessOf(values.front(), *first));
+    bool isWhole = takesEachOnce(values.front(), *first);
+    for (Value state : states.drop_front(graph.summaries.size())) {
+      const Value terms = state.getDefiningOp()->getOperand(0);
+      const std::optional<Index> index = locate(terms);
+      if (!index)
+        return false;
+      // With its terms' index as a hint, it folds the axes that are there.
+      const Ref source = instantiate(state, *index);
+      graph.nodes.back().broadcastsBack &= &graph.nodes.back() != source.node;
+      graph.summaries.push_back({source, state, accessOf(state, exact(state, *index))});
+      isWhole &= takesEachOnce(terms, *index) && setOf(source.node->folded) == folded;
+    }
+    return isWhole;
   }
 
   /// Stores `value` where the other stores need it, if they take each element once.
@@ -242,6 +278,8 @@ private:
   /// The element of `value` at `index`. On an axis of size 1, `index` keeps the coordinate of the
   /// user that broadcasts it, as a hint for a reduction to run over the same loop axes.
   Ref instantiate(Value value, const Index &index) {
+    if (logsIndices)
+      wanted.emplace_back(value, exact(value, index));
     if (isLoaded(value))
       return load(value, exact(value, index), 0);
     Operation *op = value.getDefiningOp();
@@ -386,6 +424,8 @@ private:
   DenseMap<Value, SmallVector<Node *>> instances;
   DenseMap<std::pair<Attribute, AffineExpr>, AffineExpr> streams;
   DenseMap<Operation *, SmallVector<std::pair<Index, Ref>, 1>> visited, folds;
+  bool logsIndices = false;
+  SmallVector<std::pair<Value, Index>, 0> wanted;
 };
 
 } // namespace
@@ -426,6 +466,7 @@ LoopGraph::LoopGraph(ArrayRef<Value> stored, function_ref<bool(Value)> inMemory)
     axes.clear();
     nodes.clear();
     stores.clear();
+    summaries.clear();
     riders.clear();
     overused = indexed = {};
     Builder builder(*this, splits, inMemory);
@@ -452,6 +493,14 @@ const Node *LoopGraph::contraction() const {
   auto found = llvm::find_if(llvm::reverse(nodes),
                              [](const Node &node) { return node.kind == Node::Kind::Contract; });
   return found == nodes.rend() ? nullptr : &*found;
+}
+
+SmallVector<const Node *> LoopGraph::summaryNodes() const {
+  SmallVector<const Node *> found;
+  for (const Store &store : summaries)
+    if (store.source.component == 0)
+      found.push_back(store.source.node);
+  return found;
 }
 
 const Node *LoopGraph::crossing() const {

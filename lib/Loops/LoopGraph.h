@@ -108,8 +108,8 @@ struct Store {
 class LoopGraph {
 public:
   /// The graph that computes `stored`, whose shapes differ only in axes of size 1, from the values
-  /// for which `inMemory` holds. The results of a reduction of the first may follow it instead,
-  /// and so may the statistics of a chain.
+  /// for which `inMemory` holds. The results of reductions over their elements may follow them, and
+  /// so may the statistics of a chain.
   LoopGraph(llvm::ArrayRef<mlir::Value> stored, llvm::function_ref<bool(mlir::Value)> inMemory);
   explicit LoopGraph(fuse::GroupOp group);
   LoopGraph(const LoopGraph &) = delete;
@@ -118,9 +118,9 @@ public:
   /// Operands come before their users.
   std::deque<Node> nodes;
   llvm::SmallVector<Store> stores;
-  /// The components of a reduction of the stored value, if there is one. It folds only what a block
-  /// has at hand at one time, and each such tile stores a partial state. Empty too if that
-  /// reduction does not take each element once.
+  /// The components of reductions that have one term for each stored element, and fold the same
+  /// axes. They fold only a tile of those, which stores partial states. Empty too if the reductions
+  /// are not of that kind.
   llvm::SmallVector<Store> summaries;
   /// Beside the results of a chain, its statistics: values that it computes once for each row.
   llvm::SmallVector<Store> riders;
@@ -135,7 +135,9 @@ public:
   llvm::SmallVector<mlir::AffineExpr> extents() const;
   /// The contraction, of which only a chain has several, and then the last; or null.
   const Node *contraction() const;
-  /// The reduction of `summaries`, or null.
+  /// The reductions of `summaries`.
+  llvm::SmallVector<const Node *> summaryNodes() const;
+  /// The first of those, or null.
   const Node *summary() const {
     return summaries.empty() ? nullptr : summaries.front().source.node;
   }

@@ -93,12 +93,26 @@ SmallVector<unsigned> Variables::partialDigits() const {
   });
 }
 
+SmallVector<unsigned> Variables::carriedLoops() const {
+  if (!graph.summary() || schedule.loop != fuse::MainLoop::Direct)
+    return {};
+  SmallVector<unsigned> loops = select(digitsOf(graph.storeAxes), {Level::Pass, Level::Serial});
+  const auto last = llvm::find_if(llvm::reverse(loops), [&](unsigned loop) {
+    const Digit &digit = schedule.digits[loop];
+    return digit.size == Digit::kRest || !llvm::is_contained(graph.summary()->folded, digit.axis);
+  });
+  loops.erase(loops.begin(), last.base());
+  return loops;
+}
+
 Access Variables::summaryTile() const {
+  const IndexSet carried = setOf(carriedLoops());
   Access tile;
   for (unsigned axis : graph.summary()->folded) {
     int64_t size = 1;
-    for (const Digit &digit : schedule.digits)
-      size *= digit.axis == axis && digit.level <= Level::Warp ? digit.size : 1;
+    for (auto [number, digit] : llvm::enumerate(schedule.digits))
+      if (digit.axis == axis && (digit.level <= Level::Warp || carried.test(number)))
+        size *= digit.size;
     tile.push_back({simplify(scheduled[axis].floorDiv(size)),
                     fuse::simplify(graph.axes[axis].extent.ceilDiv(size))});
   }

@@ -44,7 +44,10 @@ public:
   IndexSet digitsOf(const IndexSet &axes) const;
   /// The grid digits of reduced axes, which count the partial states.
   llvm::SmallVector<unsigned> partialDigits() const;
-  /// Which of the summary's partial states the current tile gives, as an element of their tensor.
+  /// The innermost rolled loops of the stores, slowest first, through which the summaries keep
+  /// their states. A main loop on tensor cores has no registers to spare for that.
+  llvm::SmallVector<unsigned> carriedLoops() const;
+  /// Which of the summaries' partial states the current tile gives, as an element of their tensor.
   Access summaryTile() const;
   /// The variable's name without the suffix of its level.
   std::string stemOf(unsigned variable) const;

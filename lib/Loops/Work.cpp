@@ -28,7 +28,7 @@ double costOf(const Node &node) {
 }
 
 double newBytesOf(const LoopGraph &graph, const Node &load) {
-  double left = fuse::usualElementsOf(load.value) * fuse::typeOf(load.value).getElementBytes();
+  double left = fuse::usualBytesOf(load.value);
   for (const Node &earlier : graph.nodes) {
     if (&earlier == &load)
       break;

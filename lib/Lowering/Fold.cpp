@@ -36,32 +36,46 @@ public:
   }
 
   Held run() {
-    SmallVector<unsigned> loops;
-    if (&node != variables.graph.summary())
-      loops = variables.select(digits, {Level::Pass, Level::Serial});
+    const SmallVector<unsigned> loops = variables.select(digits, {Level::Pass, Level::Serial});
     if (loops.empty())
-      prepareTerms();
-    else
-      llvm::erase_if(masks, [&](const Bound &mask) {
-        if (!variables.withinBlock(setOf(mask.index)).empty())
-          return false;
-        tripMasks.push_back(mask);
-        return true;
-      });
+      return runOnce();
+    llvm::erase_if(masks, [&](const Bound &mask) {
+      if (!variables.withinBlock(setOf(mask.index)).empty())
+        return false;
+      tripMasks.push_back(mask);
+      return true;
+    });
+    const Held state = open();
+    accumulate(loops, state, true);
+    close(state);
+    return state;
+  }
+
+  /// Folds only the terms that the block has at hand.
+  Held runOnce() {
+    prepareTerms();
+    const Held state = open();
+    const bool isShared = sweeps() && !folded.empty();
+    isShared ? sweep(state, true) : takeTerms(state, true);
+    close(state, isShared);
+    return state;
+  }
+
+  // For loops that the caller writes: before them, in each trip, and after them.
+
+  Held open() {
     SmallVector<StringRef> axes = llvm::map_to_vector(
         node.folded, [&](unsigned axis) -> StringRef { return variables.graph.axes[axis].name; });
     thread.comment(llvm::formatv("The {0} over {1}.", isProduct() ? "sum of products" : monoid.name,
                                  axes.empty() ? "one element" : llvm::join(axes, ", ")));
-    Held state = start("", type);
-    if (loops.empty() && sweeps() && !folded.empty()) {
-      sweep(state, true);
-    } else {
-      accumulate(loops, state, true);
+    return start("", type);
+  }
+  void take(const Held &state) { takeStep({}, state); }
+  void close(const Held &state, bool hasJoinedLanes = false) {
+    if (!hasJoinedLanes)
       acrossLanes([&](Value lanes) { joinLane(state, lanes); });
-    }
     acrossWarps(state);
     acrossBlocks(state);
-    return state;
   }
 
 private:
@@ -112,9 +126,10 @@ private:
       update(others.size() == 1 ? monoid.deviceAdd : monoid.deviceMerge, state, others);
       return;
     }
-    thread.store(
-        evaluator.apply(*findScalarFunction(monoid.join), {read(state).front(), others.front()}),
-        state.parts.front(), state.subscripts);
+    for (auto [part, other] : llvm::zip_equal(state.parts, others))
+      thread.store(evaluator.apply(*findScalarFunction(monoid.join),
+                                   {thread.load(part, state.subscripts), other}),
+                   part, state.subscripts);
   }
 
   void prepareTerms() {
@@ -139,7 +154,9 @@ private:
       if (isProduct() || !exists) {
         thread.when(exists, [&] { take(term); });
       } else if (!monoid.join.empty()) {
-        take(thread.orElse(exists, term.front(), monoid.identity.front()));
+        for (auto [value, identity] : llvm::zip(term, monoid.identity))
+          value = thread.orElse(exists, value, identity);
+        take(term);
       } else {
         // A state of several parts takes in every term, and forgets those that do not exist.
         exists.setLoc(thread.named("exists"));
@@ -417,5 +434,26 @@ private:
 } // namespace
 
 Held fold(Evaluator &evaluator, const Node &node) { return Fold(evaluator, node).run(); }
+
+SmallVector<Held> foldSummaries(Evaluator &evaluator,
+                                function_ref<void(function_ref<void()>)> walk) {
+  const Variables &variables = evaluator.thread.variables;
+  std::deque<Fold> folds;
+  for (const Node *node : variables.graph.summaryNodes())
+    folds.emplace_back(evaluator, *node);
+  SmallVector<Held> states;
+  if (variables.carriedLoops().empty()) {
+    walk([&] { states = llvm::map_to_vector(folds, std::mem_fn(&Fold::runOnce)); });
+    return states;
+  }
+  states = llvm::map_to_vector(folds, std::mem_fn(&Fold::open));
+  walk([&] {
+    for (auto [one, state] : llvm::zip(folds, states))
+      one.take(state);
+  });
+  for (auto [one, state] : llvm::zip(folds, states))
+    one.close(state);
+  return states;
+}
 
 } // namespace fusec::lowering

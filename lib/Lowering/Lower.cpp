@@ -107,7 +107,7 @@ private:
     if (!boxes)
       return storeResults(evaluator, outputs);
     if (variables.graph.summary())
-      storeSummary(evaluator, ArrayRef(outputs).drop_front());
+      storeSummary(evaluator, ArrayRef(outputs).drop_front(variables.graph.stores.size()));
     boxes->run(evaluator, outputs);
   }
 

@@ -20,7 +20,7 @@ static AffineExpr bytesOf(fuse::TensorType type) {
 /// A reduction's own name is left for the registers that compute it.
 static std::string bufferName(const LoopGraph &graph, GroupOp group, Ref stored) {
   const std::string name = nameOf(*stored.node, stored.component);
-  if (stored.node == graph.summary() ||
+  if (llvm::is_contained(graph.summaryNodes(), stored.node) ||
       !Variables(graph, group.getScheduleAttr().getValue()).partialDigits().empty())
     return name + "_partials";
   return stored.node->folds() ? name + "_buffer" : name;

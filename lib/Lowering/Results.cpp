@@ -94,25 +94,32 @@ static void storeRelaid(Evaluator &evaluator, ArrayRef<Memory> outputs, const In
   });
 }
 
-void storeSummary(Evaluator &evaluator, ArrayRef<Memory> outputs) {
+static void storeStates(Evaluator &evaluator, ArrayRef<Held> states, ArrayRef<Memory> outputs) {
   Thread &thread = evaluator.thread;
   const Variables &variables = thread.variables;
   const LoopGraph &graph = variables.graph;
-  const Node &summary = *graph.summary();
-  const Held state = fold(evaluator, summary);
-  // The state is also stored along the axes that it does not vary with.
-  const IndexSet axes = graph.storeAxes - setOf(summary.folded);
+  // A state is also stored along the axes that it does not vary with.
+  const IndexSet axes = graph.storeAxes - setOf(graph.summary()->folded);
   const IndexSet digits = variables.digitsOf(axes);
-  Access access = variables.summaryTile();
-  llvm::append_range(access, variables.place(graph.summaries.front().access, evaluator.placement));
-  SmallVector<Bound> bounds(access);
-  llvm::append_range(bounds, variables.holes(axes, evaluator.placement));
-  llvm::append_range(bounds, variables.firstCopy(digits));
-  thread.comment("Store this tile's partial state.");
-  for (auto [part, output] : llvm::zip(state.parts, outputs))
-    storeEach(thread, output, positionOf(access, graph.context()), bounds,
-              variables.select(digits, {Level::Register}),
-              [&] { return thread.load(part, state.subscripts); });
+  thread.comment("Store this tile's partial states.");
+  size_t next = 0;
+  for (const Held &state : states)
+    for (Value part : state.parts) {
+      Access access = variables.summaryTile();
+      llvm::append_range(access,
+                         variables.place(graph.summaries[next].access, evaluator.placement));
+      SmallVector<Bound> bounds(access);
+      llvm::append_range(bounds, variables.holes(axes, evaluator.placement));
+      llvm::append_range(bounds, variables.firstCopy(digits));
+      storeEach(thread, outputs[next++], positionOf(access, graph.context()), bounds,
+                variables.select(digits, {Level::Register}),
+                [&] { return thread.load(part, state.subscripts); });
+    }
+}
+
+void storeSummary(Evaluator &evaluator, ArrayRef<Memory> outputs) {
+  storeStates(evaluator, foldSummaries(evaluator, [](function_ref<void()> take) { take(); }),
+              outputs);
 }
 
 void storeRiders(Evaluator &evaluator, ArrayRef<Memory> outputs) {
@@ -129,29 +136,50 @@ void storeRiders(Evaluator &evaluator, ArrayRef<Memory> outputs) {
   }
 }
 
-void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {
-  Thread &thread = evaluator.thread;
+/// Rolled loops over digits of the stores. A trip is skipped if even its first element, with the
+/// digits `inner` at 0, lies in a hole.
+static void forEachTrip(Thread &thread, ArrayRef<unsigned> loops, ArrayRef<unsigned> inner,
+                        Thread::Body trip) {
   const Variables &variables = thread.variables;
-  const IndexSet digits = storeDigits(variables);
-  // A trip is skipped if even its first element lies in a hole.
-  const SmallVector<unsigned> loops = variables.select(digits, {Level::Pass, Level::Serial});
   Substitution first;
-  for (unsigned digit : variables.withinBlock(digits))
+  for (unsigned digit : variables.withinBlock(storeDigits(variables)))
+    first[variables[digit]] = variables.constant(0);
+  for (unsigned digit : inner)
     first[variables[digit]] = variables.constant(0);
   SmallVector<Bound> exists =
       variables.holes(variables.graph.storeAxes, substitute(variables.scheduled, first));
   llvm::erase_if(exists,
                  [&](const Bound &bound) { return !setOf(bound.index).intersects(setOf(loops)); });
-  auto trip = [&] {
-    if (variables.graph.summary())
-      storeSummary(evaluator, outputs.drop_front());
+  thread.loop(loops, [&] { thread.when(thread.holds(exists), trip); });
+}
+
+void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {
+  Thread &thread = evaluator.thread;
+  const Variables &variables = thread.variables;
+  const IndexSet digits = storeDigits(variables);
+  const SmallVector<unsigned> loops = variables.select(digits, {Level::Pass, Level::Serial});
+  const SmallVector<unsigned> carried = variables.carriedLoops();
+  const ArrayRef<Memory> partials = outputs.drop_front(variables.graph.stores.size());
+  auto store = [&] {
     if (variables.schedule.relayout)
       storeRelaid(evaluator, outputs, digits);
     else
       storeAll(evaluator, outputs, variables.select(digits, {Level::Register}),
                variables.firstCopy(digits));
   };
-  thread.loop(loops, [&] { thread.when(thread.holds(exists), trip); });
+  auto walk = [&](function_ref<void()> take) {
+    forEachTrip(thread, carried, {}, [&] {
+      take();
+      store();
+    });
+  };
+  forEachTrip(thread, ArrayRef(loops).drop_back(carried.size()), carried, [&] {
+    if (!carried.empty())
+      return storeStates(evaluator, foldSummaries(evaluator, walk), partials);
+    if (variables.graph.summary())
+      storeSummary(evaluator, partials);
+    store();
+  });
 }
 
 } // namespace fusec::lowering

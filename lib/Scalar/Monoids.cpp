@@ -64,13 +64,13 @@ void addExtremes(double *state, double element) {
   mergeExtremes(state, single);
 }
 
-constexpr llvm::StringLiteral kSum[] = {"sum"}, kMax[] = {"max"}, kMin[] = {"min"};
+constexpr llvm::StringLiteral kMax[] = {"max"}, kMin[] = {"min"};
 constexpr llvm::StringLiteral kMoments[] = {"count", "mean", "m2"}, kLogSumExp[] = {"max", "sum"};
 constexpr llvm::StringLiteral kExtremes[] = {"max", "min"}, kProduct[] = {"product"};
 constexpr llvm::StringLiteral kWithSum[] = {"max", "sum", "beside"};
 
 constexpr double kEmptyWithSum[] = {-kInfinity, 0, 0};
-constexpr double kEmptySum[] = {0}, kEmptyMax[] = {-kInfinity}, kEmptyMin[] = {kInfinity};
+constexpr double kEmptyMax[] = {-kInfinity}, kEmptyMin[] = {kInfinity};
 constexpr double kEmptyMoments[] = {0, 0, 0}, kEmptyLogSumExp[] = {-kInfinity, 0};
 constexpr double kEmptyExtremes[] = {-kInfinity, kInfinity}, kEmptyProduct[] = {1};
 
@@ -81,13 +81,31 @@ constexpr Monoid::Sweep kMomentSweeps[] = {{"gatherTotal", kFirstPair, "add", "t
 constexpr Monoid::Sweep kLogSumExpSweeps[] = {{"gatherTop", kFirst, "maximum"},
                                               {"gatherExp", kSecond, "add"}};
 
+constexpr llvm::StringLiteral kSums[kMaxSums] = {"sum", "second_sum", "third_sum", "fourth_sum"};
+constexpr double kEmptySums[kMaxSums] = {};
+
+template <unsigned Count>
+constexpr Monoid sums(llvm::StringLiteral name) {
+  return {.name = name,
+          .components = {kSums, Count},
+          .identity = {kEmptySums, Count},
+          .add =
+              [](double *state, double element) {
+                std::for_each_n(state, Count, [&](double &sum) { sum += element; });
+              },
+          .merge =
+              [](double *state, const double *other) {
+                std::transform(state, state + Count, other, state, std::plus());
+              },
+          .join = "add",
+          .cost = Count};
+}
+
 constexpr Monoid kMonoids[] = {
-    {.name = "sum",
-     .components = kSum,
-     .identity = kEmptySum,
-     .add = [](double *state, double element) { *state += element; },
-     .merge = [](double *state, const double *other) { *state += *other; },
-     .join = "add"},
+    sums<1>("sum"),
+    sums<2>("two sums"),
+    sums<3>("three sums"),
+    sums<4>("four sums"),
     {.name = "product",
      .components = kProduct,
      .identity = kEmptyProduct,
@@ -153,5 +171,7 @@ const Monoid *findMonoid(llvm::StringRef name) {
   const auto *found = llvm::find_if(kMonoids, [&](const auto &row) { return row.name == name; });
   return found == std::end(kMonoids) ? nullptr : found;
 }
+
+const Monoid &monoidOfSums(size_t count) { return kMonoids[count - 1]; }
 
 } // namespace fusec

@@ -16,10 +16,10 @@ struct Monoid {
   /// The definitions, which the interpreter runs: take in one element, or another state.
   void (*add)(double *state, double element);
   void (*merge)(double *state, const double *other);
-  /// With one component, the scalar function that joins two states; otherwise empty. Only such a
-  /// monoid folds integers.
+  /// If the components are independent, the scalar function that joins two of them; otherwise
+  /// empty. Only such a monoid folds integers.
   llvm::StringLiteral join;
-  /// With several components, the device library's `add(float &component..., float element)`
+  /// Without a `join`, the device library's `add(float &component..., float element)`
   /// and `merge(float &component..., float other...)`; otherwise empty.
   llvm::StringLiteral deviceAdd = "";
   llvm::StringLiteral deviceMerge = "";
@@ -44,5 +44,9 @@ struct Monoid {
 
 /// Null if there is none of that name.
 const Monoid *findMonoid(llvm::StringRef name);
+
+/// The monoid of `count` sums side by side, each of its own terms.
+constexpr size_t kMaxSums = 4;
+const Monoid &monoidOfSums(size_t count);
 
 } // namespace fusec

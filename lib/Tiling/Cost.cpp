@@ -202,7 +202,7 @@ Estimator::Need Estimator::load(const Step &step, unsigned loop) {
 
 void Estimator::joinThreads(const Step &step, unsigned loop, bool sharesSweeps) {
   const double elements = size(step.axes, kThread), parts = step.components * step.words;
-  const double merge = parts > 1 ? 2 * step.cost : 1;
+  const double merge = step.isCoupled || step.words > 1 ? 2 * step.cost : step.components;
   const double rounds = std::log2(size(step.folded, levels(Level::Lane)));
   issue(loop, elements * rounds * (parts + (sharesSweeps ? parts : merge)));
   wavefronts += loops[loop].trips * elements * rounds * parts;
@@ -228,8 +228,8 @@ Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoist
   const bool isProduct = step.kind == Kind::Contract;
   if (isProduct && schedule.loop != MainLoop::Direct)
     return schedule.loop == MainLoop::Staged ? staged(step, loop) : piped(step, loop);
-  const bool isSummary = work.summary == &step - work.steps.begin();
-  const unsigned inner = isSummary ? loop : enter(loop, step.folded);
+  const bool isSummary = llvm::is_contained(work.summaries, &step - work.steps.begin());
+  const unsigned inner = isSummary ? std::exchange(loop, tileLoop(loop)) : enter(loop, step.folded);
   const double state = size(step.axes, kThread) * step.components * step.words;
   double peak = 0, larger = 0, smaller = 0;
   for (unsigned operand : step.operands) {
@@ -258,8 +258,18 @@ Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoist
   if (isProduct)
     return {state, state * (size(step.folded, kThread | kRolled) > 512 ? 2 : 1) + smaller +
                        std::min(larger, 12 + larger / 3)};
+  if (isSummary && inner != loop) {
+    hoisted += state;
+    return {state, peak};
+  }
   return {state, inner == loop ? std::max(peak, state) + std::min(state, 8.0)
-                               : peak + state * std::min(step.components, 2)};
+                               : peak + state * (step.isCoupled ? 2 : 1)};
+}
+
+unsigned Estimator::tileLoop(unsigned loop) const {
+  while (loop != 0 && schedule.loop == MainLoop::Direct && has(work.summarised, loops[loop].axis))
+    loop = loops[loop].parent;
+  return loop;
 }
 
 void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask, int64_t width,
@@ -373,10 +383,11 @@ Estimate Estimator::run() {
   issue(0, 10 + 3 * static_cast<double>(digits.size()));
   const unsigned loop = enter(0, work.stored);
   double peak = 0;
-  if (work.summary) {
-    const Need need = fold(work.steps[*work.summary], loop, kMaxHoisted);
-    issue(loop, 10 + 3 * need.kept);
-    peak = need.peak;
+  for (unsigned summary : work.summaries) {
+    const Need need = fold(work.steps[summary], loop, kMaxHoisted);
+    issue(tileLoop(loop), 10 + 3 * need.kept);
+    peak = std::max(peak, need.peak);
+    carriedTrips = loops[loop].trips / loops[tileLoop(loop)].trips;
   }
   if (std::optional<unsigned> crossing = work.crossings[schedule.relayout]) {
     peak = std::max(peak, relay(*crossing, loop).peak);

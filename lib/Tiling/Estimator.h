@@ -68,6 +68,9 @@ private:
   double fetch(const Step &step, const Spread &spread, double times, bool isStaged = false);
   Need fold(const Step &step, unsigned loop, double maxHoisted);
   void joinThreads(const Step &step, unsigned loop, bool sharesSweeps);
+  /// The loop in each of whose trips the summaries give a partial state, if their terms are at hand
+  /// in `loop`.
+  unsigned tileLoop(unsigned loop) const;
   void store(const Stream &stream, unsigned loop);
   void write(const Stream &stream, const Spread &spread, LevelMask mask, int64_t width,
              double times);
@@ -139,6 +142,8 @@ private:
   double memoryBytes = 0, extraCycles = 0;
   /// Registers held across loops.
   double hoisted = 0;
+  /// The trips through which the summaries keep their states.
+  double carriedTrips = 1;
   bool feasible = true;
   /// The workspace that copies of the operands take.
   double copyBytes = 0;

@@ -198,9 +198,8 @@ static GroupAccount explainGroup(fuse::GroupOp group) {
   line("fuses", describe(group));
   if (const std::string names = recomputedText(group); !names.empty())
     line("recomputes", names + ": the spec asks for it with recompute()");
-  if (graph.summary())
-    line("gathers",
-         "each tile's " + graph.summary()->monoid().name + ", for a later kernel to merge");
+  for (const Node *summary : graph.summaryNodes())
+    line("gathers", "each tile's " + summary->monoid().name + ", for a later kernel to merge");
   line("main loop", mainLoop);
   for (auto [number, tiles] : llvm::enumerate(describeTiles(graph, schedule)))
     line(number == 0 ? "tiles" : "", tiles);

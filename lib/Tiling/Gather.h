@@ -1,4 +1,5 @@
-// Lets the kernel that stores a product also gather a later kernel's statistics of it.
+// Lets a kernel that stores a tensor also gather later kernels' reductions of what it has at hand:
+// the statistics of a product for the norm after it, or the gradients of a norm's weight and bias.
 #pragma once
 
 #include "Tiling/Cut.h"
@@ -7,11 +8,11 @@ namespace fusec::tiling {
 
 class Gather {
 public:
-  /// Null unless some later group reads the result of `group` only to reduce it.
+  /// Null unless some later group reads a tensor that `group` reads or stores, only to reduce it.
   static std::unique_ptr<Gather> find(fuse::GroupOp group);
 
-  /// Makes a copy of `group` that also has that group's `path`, from the result to the reduction.
-  Gather(fuse::GroupOp group, llvm::ArrayRef<mlir::Operation *> path);
+  /// Makes a copy of `group` that also has the `reductions` of later groups, with all they need.
+  Gather(fuse::GroupOp group, llvm::ArrayRef<fuse::ReduceOp> reductions);
   Gather(const Gather &) = delete;
   ~Gather();
 
@@ -19,15 +20,18 @@ public:
   const LoopGraph &graph() const { return loops; }
   /// What the partial states cost.
   Cut cost() const;
-  /// The cycles of the pass over the result that is no longer needed.
+  /// The cycles of the passes over memory that are no longer needed.
   double saving() const;
 
   /// Puts the copy, with `schedule`, in the place of the group.
   void apply(const fuse::Schedule &schedule);
 
 private:
+  /// Whether the reductions run in the group's own loops, and make it repeat no other.
+  bool fits() const;
+
   fuse::GroupOp original, copy;
-  mlir::Operation *reduction;
+  llvm::SmallVector<fuse::ReduceOp> reductions;
   LoopGraph loops;
 };
 

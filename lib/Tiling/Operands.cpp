@@ -217,15 +217,11 @@ bool Operands::offers(Layouts layouts) const {
   });
 }
 
-static double bytesOf(Value tensor) {
-  return usualElementsOf(tensor) * typeOf(tensor).getElementBytes();
-}
-
 double Operands::cost(Layouts layouts) const {
   double cycles = 0;
   for (auto [all, layout] : llvm::zip(copies, layouts))
     if (std::optional<Copy> copy = all[static_cast<size_t>(layout)]) {
-      double bytes = bytesOf(copy->tensor);
+      double bytes = usualBytesOf(copy->tensor);
       if (copy->reordered) {
         cycles += kReorderShare * bytes / kMemoryBytesPerCycle;
         continue;

@@ -119,7 +119,7 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
     pipeRegisters += sums - 20;
   // Beside more sums than these, a reduction makes the assembler spill within the loop.
   if (llvm::count_if(work.steps, [](const Step &step) { return step.folds(); }) > 1)
-    feasible &= sums <= (work.summary ? 96 : 128);
+    feasible &= sums <= (work.summaries.empty() ? 128 : 96);
   return {sums, pipeRegisters};
 }
 

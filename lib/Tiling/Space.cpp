@@ -297,11 +297,15 @@ SmallVector<Point, 0> Space::seeds() const {
   DenseSet<uint64_t> seen;
   llvm::erase_if(points, [&](const Point &point) { return !seen.insert(point.hash()).second; });
   // A cut group starts with few partial states.
-  const auto spread = llvm::filter_to_vector(
-      order, [&](unsigned axis) { return has(work.spreadable & ~work.stored, axis); });
+  const auto spread = llvm::filter_to_vector(order, [&](unsigned axis) {
+    return has((work.spreadable & ~work.stored) | (loop == MainLoop::Direct ? work.summarised : 0),
+               axis);
+  });
   auto lengthen = [&](Point &point, int64_t size) { fill(point, spread, Slot::Serial, size); };
   if (loop == MainLoop::Piped && !spread.empty())
     vary({8, 32, 128}, lengthen);
+  else if (!work.summaries.empty() && !spread.empty())
+    vary({2, 8, 32}, lengthen);
   else
     vary({4}, lengthen);
   return points;

@@ -140,11 +140,11 @@ private:
     // Without gathering, a later kernel has to read the result.
     const double reading = gather ? gather->saving() : 0;
     auto consider = [&](const Workload &work, const Cut *cut) {
-      const double extra = work.summary ? 0 : reading;
+      const bool gathers = !work.summaries.empty();
+      const double extra = gathers ? 0 : reading;
       for (Candidate &candidate : search(work, cut, best - extra, isRough)) {
         best = std::min(best, candidate.cycles += extra);
-        ranked.push_back(
-            {std::move(candidate), &work.graph, cut && !work.summary ? cut->op : nullptr});
+        ranked.push_back({std::move(candidate), &work.graph, cut && !gathers ? cut->op : nullptr});
       }
     };
     if (gather) {

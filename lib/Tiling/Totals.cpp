@@ -92,8 +92,8 @@ Estimate Estimator::total(double registers) {
   result.registers = static_cast<int64_t>(registers);
   result.sharedBytes = static_cast<int64_t>(shared);
   result.blocks = size(work.all, levels(Level::Rank, Level::Grid));
-  result.partials = work.summary ? size(work.steps[*work.summary].folded, ~kBlock)
-                                 : size(~work.stored, levels(Level::Grid));
+  result.partials = work.summaries.empty() ? size(~work.stored, levels(Level::Grid))
+                                           : size(work.summarised, ~kBlock) / carriedTrips;
   // Memory serves a narrow front of addresses best, which takes threads that each store little.
   if (streams)
     memoryBytes *=

@@ -145,8 +145,10 @@ Workload::Workload(const LoopGraph &graph)
     Step step{node.kind, maskOf(node.axes), maskOf(setOf(node.folded)), {}, costOf(node)};
     for (Ref operand : node.operands)
       step.operands.push_back(numbers[operand.node]);
-    if (node.folds())
+    if (node.folds()) {
       step.components = static_cast<int>(node.monoid().components.size());
+      step.isCoupled = node.monoid().join.empty();
+    }
     step.words = static_cast<int>(fuse::registerBytesOf(node.value) / 4);
     step.cost *= step.words;
     if (node.kind == Kind::Load)
@@ -165,8 +167,8 @@ Workload::Workload(const LoopGraph &graph)
   for (const Store &store : graph.stores)
     stores.emplace_back(numbers[store.source.node],
                         streamOf(graph, store.access, store.value, store.element));
-  if (graph.summary())
-    summary = numbers[graph.summary()];
+  for (const Node *summary : graph.summaryNodes())
+    summarised = steps[summaries.emplace_back(numbers[summary])].folded;
   for (const Step &step : steps)
     if (step.kind == Kind::Load && (!mainLoad || step.stream.bytes > mainLoad->bytes))
       mainLoad = &step.stream;

@@ -54,6 +54,8 @@ struct Workload {
     double cost = 0;
     /// A state's components, and the registers that each takes.
     int components = 1, words = 1;
+    /// Whether joining two states mixes their components.
+    bool isCoupled = false;
     Stream stream;
     /// Whether it lies below a reduction that is broadcast back.
     bool isEarly = false;
@@ -83,7 +85,10 @@ struct Workload {
   /// One for each of the graph's nodes.
   llvm::SmallVector<Step, 0> steps;
   llvm::SmallVector<std::pair<unsigned, Stream>, 1> stores;
-  std::optional<unsigned> product, summary;
+  std::optional<unsigned> product;
+  /// The reductions of the graph's summaries, and the axes that they fold.
+  llvm::SmallVector<unsigned, 2> summaries;
+  AxisMask summarised = 0;
   /// The step that crosses shared memory under each setting of `relayout`.
   std::array<std::optional<unsigned>, 3> crossings;
   /// The largest load, and the largest load or store.

@@ -6,7 +6,7 @@ is counted in the bytes that the GPU could move in the same time.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import networkx  # type: ignore[import-untyped]
@@ -18,6 +18,7 @@ from fusec.pytorch.flow import factors_of, flowing_nodes, operands, values_read
 from fusec.pytorch.group import Group
 from fusec.pytorch.lifetimes import Lifetimes
 from fusec.pytorch.operators import product_kind
+from fusec.pytorch.stores import is_product_read_twice
 from fusec.pytorch.values import MEAN, bytes_of, hint, is_tensor, is_tuple, tensors_of, value_of
 
 # An H100 moves about 3 MB in a microsecond.
@@ -25,6 +26,10 @@ _ALLOCATION = 1 << 20
 _LAUNCH = 8 << 20
 # The multiplications that a product of f32 does meanwhile. One of 16 bits does twice as many.
 _TERMS_PER_BYTE = 20
+# A product with more terms for every four bytes of its result is not repeated for a second pass.
+_RECOMPUTED_TERMS = 100
+# An operand whose elements are each used more often is not computed on its way to a product.
+_STAGED_USES = {"matmul": 512, "conv": 2048}
 # On their results these have the same values and derivatives as on their operands.
 _IDEMPOTENT = {"relu", "relu6", "hardtanh"}
 
@@ -66,13 +71,16 @@ def choose_tape(group: Group, lifetimes: Lifetimes) -> Tape | None:
     network = networkx.DiGraph()
     network.add_nodes_from(["forward", "backward"])
     for node, form in forms.items():
+        is_stored = node in group.calls and _is_stored_anyway(node, group)
         if node in group.calls:
-            network.add_edge("forward", (node, "made"), capacity=_cost_to_compute(node))
+            cost = _cost_to_compute(node) + is_stored * (2 * bytes_of(node) + _LAUNCH)
+            network.add_edge("forward", (node, "made"), capacity=cost)
             sources = (each for each in operands(group.calls[node]) if each in forms)
             network.add_edges_from(((each, "at hand"), (node, "made")) for each in sources)
         else:
             network.add_edge("forward", (node, "made"))
-        limit = {} if is_tuple(node) else {"capacity": _cost_to_save(form, form in lasting)}
+        is_there = form in lasting or (is_stored and form is node)
+        limit = {} if is_tuple(node) else {"capacity": _cost_to_save(form, is_there)}
         network.add_edge((node, "made"), (node, "at hand"), **limit)
     # An edge without a capacity cannot be cut.
     network.add_edges_from(((node, "at hand"), "backward") for node in read if node in forms)
@@ -102,6 +110,26 @@ def _saved_form(node: Node, group: Group, lasting: set[Node]) -> Node:
     if is_hidden and node not in lasting and group.calls[users[0]].name in _IDEMPOTENT:
         return users[0]
     return node
+
+
+def _is_stored_anyway(node: Node, group: Group) -> bool:
+    """Whether it goes through memory in any pass that computes it."""
+    if not is_tensor(node) or is_view(node) or bytes_of(node) < _ALLOCATION:
+        return False
+    elements = hint(value_of(node).numel())
+    if product_kind(node):
+        is_dear = _terms_of(node) * 4 > _RECOMPUTED_TERMS * elements * value_of(node).itemsize
+        return is_dear and is_product_read_twice(node, group)
+    return any(
+        (kind := product_kind(user)) and _terms_of(user) > _STAGED_USES[kind] * elements
+        for user in _users_past_views(node)
+        if user in group.calls and own_name(user) != ATTENTION
+    )
+
+
+def _users_past_views(node: Node) -> Iterator[Node]:
+    for user in node.users:
+        yield from _users_past_views(user) if is_view(user) else [user]
 
 
 def _cost_to_save(node: Node, is_there: bool) -> int:
