@@ -165,6 +165,10 @@ private:
       nameAfter(skipViews(input));
       if (auto product = dyn_cast<ContractOp>(step.op)) {
         const Share share = transposeContraction(product, number, cotangent, builder);
+        // As in eager, each product's share has its operand's type, so that is how it is stored.
+        if (Value own = skipViews(share.cotangent);
+            isNarrow(elementOf(share.value)) && own.getDefiningOp<ContractOp>())
+          own.setType(fuse::TensorType::get(shapeOf(own), elementOf(share.value)));
         add(share.value, share.cotangent);
       } else if (auto view = dyn_cast<ViewOp>(step.op)) {
         add(input, transposeWindow(Window::of(view), shapeOf(input), cotangent, builder));

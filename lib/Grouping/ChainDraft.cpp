@@ -217,6 +217,24 @@ Value ChainDraft::applyFactors(Value sum, Type element) {
   return sum;
 }
 
+// Results that lie alike can share a loop, and leave it as whole lines.
+Value ChainDraft::withColumnsLast(Value sum, Value operand) {
+  const TensorType type = typeOf(sum);
+  SmallVector<unsigned> order = llvm::to_vector(llvm::seq(type.getRank()));
+  std::ranges::stable_partition(
+      order, [&](unsigned axis) { return !type.isUnit(axis) && !typeOf(operand).isUnit(axis); });
+  if (llvm::is_sorted(
+          llvm::filter_to_vector(order, [&](unsigned axis) { return !type.isUnit(axis); })))
+    return sum;
+  const AffineMap forward = AffineMap::getPermutationMap(order, builder.getContext());
+  const auto laid =
+      TensorType::get(applyPermutationMap(forward, type.getShape()), type.getElementType());
+  builder.setInsertionPointAfterValue(sum);
+  Value turned = create<ViewOp>(sum.getLoc(), laid, sum, inversePermutation(forward), FloatAttr());
+  turned = create<MapOp>(sum.getLoc(), laid, "convert", turned);
+  return create<ViewOp>(sum.getLoc(), type, turned, forward, FloatAttr());
+}
+
 Operation *ChainDraft::copyFold(Operation *fold) {
   auto product = dyn_cast<ContractOp>(fold);
   const unsigned place = family.values.contains(fold->getOperand(0)) ? 0 : 1;
@@ -246,6 +264,9 @@ Operation *ChainDraft::copyFold(Operation *fold) {
     sum.setType(TensorType::get(typeOf(sum).getShape(), builder.getF32Type()));
     state.copies.map(fold->getResult(0), applyFactors(sum, element));
   }
+  if (product)
+    state.copies.map(fold->getResult(0),
+                     withColumnsLast(state.copies.lookup(fold->getResult(0)), operand));
   llvm::append_range(state.replaced, fold->getResults());
   return copy;
 }

@@ -67,6 +67,7 @@ private:
   mlir::Value copyOf(mlir::Value value);
   mlir::Value withoutFactors(mlir::Value value, mlir::AffineMap index);
   mlir::Value applyFactors(mlir::Value sum, mlir::Type element);
+  mlir::Value withColumnsLast(mlir::Value sum, mlir::Value operand);
   mlir::Operation *copyFold(mlir::Operation *fold);
   bool review(mlir::Operation *copy);
   void eraseFrom(size_t count);

@@ -250,9 +250,11 @@ std::optional<Objection> findChainObjection(const LoopGraph &graph,
     if (isOuter(node))
       for (Value result : node.op()->getResults()) {
         Value last = result;
-        while (last.hasOneUse() && isa<MapOp>(*last.user_begin()) && !chainOf(*last.user_begin()) &&
-               !isStored(last))
-          last = last.user_begin()->getResult(0);
+        for (Value value = result;
+             value.hasOneUse() && keepsSize(*value.user_begin(), value) && !isStored(value);) {
+          value = value.user_begin()->getResult(0);
+          last = value.getDefiningOp<MapOp>() ? value : last;
+        }
         for (Value value : {last, result})
           if (isCandidate(value))
             return Objection{value, "its users do not suit the tiles of a chain of products"};

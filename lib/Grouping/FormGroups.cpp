@@ -5,6 +5,7 @@
 #include "Grouping/Companions.h"
 #include "Grouping/Partition.h"
 #include "Grouping/Passes.h"
+#include "Grouping/ReadBack.h"
 #include "Grouping/Scatters.h"
 #include "Grouping/Siblings.h"
 #include "Loops/Overwrite.h"
@@ -24,6 +25,8 @@ namespace {
 
 /// A 16-bit tensor in the workspace keeps its type only if it is large enough for that to pay.
 constexpr int64_t kMinNarrowElements = 1 << 20;
+
+bool isNarrow(Value value) { return typeOf(value).getElementBytes() == 2; }
 
 Value copyOf(OpBuilder &builder, Value value, TensorType type, StringRef name) {
   return ViewOp::create(builder, NameLoc::get(builder.getStringAttr(name)), type, value,
@@ -45,6 +48,7 @@ public:
   void run(function_ref<bool()> mayTakeBack, bool rewrites) {
     std::optional<bool> answer;
     auto mayEconomise = [&] { return answer ? *answer : answer.emplace(mayTakeBack()); };
+    readResultsBack(program, mayEconomise);
     formChains(program, rewrites, mayEconomise);
     joinCompanions(program, mayEconomise);
     prepareScatters(program);
@@ -82,7 +86,8 @@ private:
       auto [port, parameter] = destination;
       if (value == parameter)
         continue;
-      if (isa<BlockArgument>(value) || value.getType() != port.getType() || results.contains(value))
+      if (isa<BlockArgument>(value) || value.getType() != port.getType() ||
+          results.contains(value) || (isNarrow(value) && !value.hasOneUse() && isStatistic(value)))
         result.set(copyOf(builder, value, port.getType(), port.getName()));
       results.insert(result.get());
     }
@@ -111,9 +116,10 @@ private:
       TensorType type = typeOf(value);
       // A scatter's base and its result are one tensor, and its stores wrap integers around.
       auto scatter = value.getDefiningOp<ScatterOp>();
-      bool narrow = results.contains(value) || isBase(value) || feedsChain(value) ||
-                    (scatter && (scatter.getBase() || fuse::isInteger(value))) ||
-                    program.getUsual(type.getNumElements()) >= kMinNarrowElements;
+      bool narrow =
+          results.contains(value) || isBase(value) || feedsChain(value) ||
+          (scatter && (scatter.getBase() || fuse::isInteger(value))) ||
+          (program.getUsual(type.getNumElements()) >= kMinNarrowElements && !isStatistic(value));
       types.push_back(narrow ? type : TensorType::get(type.getShape(), registerTypeOf(value)));
     }
     SmallVector<Value> inputs = llvm::map_to_vector(

@@ -41,8 +41,9 @@ struct Below {
 
 class Review {
 public:
-  Review(const LoopGraph &graph, function_ref<bool(Value)> isStored, bool allowsRepeats)
-      : graph(graph), isStored(isStored), allowsRepeats(allowsRepeats) {
+  Review(const LoopGraph &graph, function_ref<bool(Value)> isStored,
+         function_ref<bool()> mayEconomise, bool allowsRepeats)
+      : graph(graph), isStored(isStored), mayEconomise(mayEconomise), allowsRepeats(allowsRepeats) {
     for (const Node &node : graph.nodes) {
       Below below{node.folds(), node.kind == Node::Kind::Contract, {}};
       for (Ref operand : node.operands) {
@@ -212,9 +213,9 @@ private:
     if (operand.kind != Node::Kind::Map ||
         graph.points(product.axes - operand.axes) <= 2 * kMaxTile)
       return false;
-    return multipliesNarrowMatrices() ||
-           (isLargeProduct() &&
-            llvm::all_of(product.operands, [&](Ref ref) { return isMatrix(*ref.node); }));
+    return (isLargeProduct() &&
+            llvm::all_of(product.operands, [&](Ref ref) { return isMatrix(*ref.node); })) ||
+           (multipliesNarrowMatrices() && mayEconomise());
   }
 
   /// Reviews an operand of a contraction, which every tile of the other operand computes again.
@@ -259,6 +260,7 @@ private:
 
   const LoopGraph &graph;
   function_ref<bool(Value)> isStored;
+  function_ref<bool()> mayEconomise;
   bool allowsRepeats;
   DenseMap<const Node *, Below> summary;
   DenseSet<Value> seen;
@@ -268,10 +270,10 @@ private:
 } // namespace
 
 std::optional<Objection> findObjection(const LoopGraph &graph, function_ref<bool(Value)> isStored,
-                                       bool allowsRepeats) {
+                                       function_ref<bool()> mayEconomise, bool allowsRepeats) {
   if (hasChain(graph))
     return findChainObjection(graph, isStored);
-  return Review(graph, isStored, allowsRepeats).run();
+  return Review(graph, isStored, mayEconomise, allowsRepeats).run();
 }
 
 } // namespace fusec

@@ -16,6 +16,7 @@ struct Objection {
 /// `allowsRepeats`, there is none to repeating work that `roughCycles` counts.
 std::optional<Objection> findObjection(const LoopGraph &graph,
                                        llvm::function_ref<bool(mlir::Value)> isStored,
+                                       llvm::function_ref<bool()> mayEconomise,
                                        bool allowsRepeats = false);
 
 } // namespace fusec

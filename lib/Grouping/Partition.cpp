@@ -72,9 +72,10 @@ double fullness(const Part &part) {
 
 class Partitioner {
 public:
-  explicit Partitioner(ProgramOp program) : program(program) {}
+  Partitioner(ProgramOp program, function_ref<bool()> mayEconomise)
+      : program(program), mayEconomise(mayEconomise) {}
 
-  SmallVector<Part> run(function_ref<bool()> mayTakeBack) {
+  SmallVector<Part> run() {
     for (Value result : program.getBody()->getTerminator()->getOperands())
       store(result, "");
     for (Operation &op : program.getBody()->without_terminator())
@@ -94,7 +95,7 @@ public:
     } while (storeSharedWork() || storeSharedReads());
     SmallVector<Part> all = putInOrder(parts);
     SmallVector<Part> fewest = takeBack(all);
-    return fewest.size() < all.size() && mayTakeBack() ? putInOrder(fewest) : all;
+    return fewest.size() < all.size() && mayEconomise() ? putInOrder(fewest) : all;
   }
 
 private:
@@ -206,7 +207,7 @@ private:
       return;
     while (std::optional<Objection> objection =
                fuse::isFixed(op) ? findFixedObjection(op, graphOf(fusedOperandsOf(op)), isStored)
-                                 : findObjection(graphOf(value), isStored))
+                                 : findObjection(graphOf(value), isStored, mayEconomise))
       store(objection->value, objection->reason);
   }
 
@@ -224,13 +225,19 @@ private:
     return found.contains(target);
   }
 
+  /// Whether one kernel may store both. Small tensors gain nothing from meeting in another shape.
+  bool suit(Value first, Value second) const {
+    return squeezedShape(first) == squeezedShape(second) ||
+           (usualElementsOf(first) > kSmallElements && areAlike(first, second) && mayEconomise());
+  }
+
   size_t countNodes(ArrayRef<Value> stored) const { return graphOf(stored).nodes.size(); }
 
   /// Whether one kernel for both would do less than two. It would do more if `value` needed the
   /// elements of the other's at other places than where they are stored.
   bool savesWork(size_t target, Value value) const {
     SmallVector<Value> stored = parts[target].stored;
-    if (squeezedShape(stored.front()) != squeezedShape(value))
+    if (!suit(stored.front(), value))
       return false;
     size_t apart = countNodes(stored) + countNodes(value);
     stored.push_back(value);
@@ -242,7 +249,7 @@ private:
   SetVector<size_t> neighboursOf(const Part &own) {
     SetVector<size_t> neighbours;
     for (Value input : own.inputs) {
-      if (squeezedShape(input) != squeezedShape(own.stored.front()))
+      if (!areAlike(input, own.stored.front()))
         continue;
       if (partOf.contains(input) && reasons.lookup(input).empty())
         neighbours.insert(partOf[input]);
@@ -257,7 +264,7 @@ private:
 
   bool tryJoin(size_t target, Value value) {
     Part &part = parts[target];
-    const bool isAlike = squeezedShape(part.stored.front()) == squeezedShape(value);
+    const bool isAlike = suit(part.stored.front(), value);
     if (isFixed(part) || (!isAlike && !hasChain(part)) ||
         constants.contains(part.stored.front()) != constants.contains(value))
       return false;
@@ -268,14 +275,15 @@ private:
     if (!hasChain(gather(value)) && !isAlike)
       return false;
     if (llvm::any_of(stored, [&](Value one) {
-          return squeezedShape(one) != squeezedShape(stored.front()) &&
+          return !suit(one, stored.front()) &&
                  usualElementsOf(one) == usualElementsOf(stored.front());
         }))
       return false;
     Part joined = gather(stored);
     // Staying apart meets any objection, also one to a stored value.
     if (fullness(joined) > 2 || needs(joined, target) || bypassesStore(stored, joined.ops) ||
-        findObjection(graphOf(stored), [](Value) { return false; }) ||
+        findObjection(
+            graphOf(stored), [](Value) { return false; }, mayEconomise) ||
         (hasChain(joined) && rankChain(graphOf(stored)).empty()))
       return false;
     part = std::move(joined);
@@ -374,7 +382,7 @@ private:
           break;
         if (!isa<ViewOp>(op) &&
             (last->getNumResults() > 1 || usualElementsOf(op->getResult(0)) <= kSmallElements ||
-             usualBytesOf(op->getResult(0)) <= usualBytesOf(last->getResult(0))))
+             usualBytesOf(op->getResult(0)) <= usualBytesOf(last->getResult(0)) || !mayEconomise()))
           last = op;
       }
       for (Value result : last->getResults())
@@ -387,8 +395,8 @@ private:
   }
 
   bool storeSharedReads() {
-    for (Value value : findSharedReads(parts))
-      if (!inMemory(value)) {
+    for (Value value : findSharedReads(putInOrder(parts)))
+      if (!inMemory(value) && mayEconomise()) {
         store(value, "several kernels would each read more to compute it");
         sharedReads.insert(value);
       }
@@ -428,7 +436,7 @@ private:
         return false;
       const LoopGraph graph = graphOf(user->stored);
       return !findObjection(
-                 graph, [](Value) { return false; }, /*allowsRepeats=*/true) &&
+                 graph, [](Value) { return false; }, [] { return true; }, /*allowsRepeats=*/true) &&
              (saved -= roughCycles(graph)) > 0;
     });
     if (!pays) {
@@ -467,6 +475,7 @@ private:
   }
 
   ProgramOp program;
+  function_ref<bool()> mayEconomise;
   const DenseSet<Value> constants = findConstants(program);
   /// The stored values, each with why it is stored; a result needs no reason.
   DenseMap<Value, std::string> reasons;
@@ -482,8 +491,8 @@ private:
 
 } // namespace
 
-SmallVector<Part> partition(ProgramOp program, function_ref<bool()> mayTakeBack) {
-  return Partitioner(program).run(mayTakeBack);
+SmallVector<Part> partition(ProgramOp program, function_ref<bool()> mayEconomise) {
+  return Partitioner(program, mayEconomise).run();
 }
 
 } // namespace fusec

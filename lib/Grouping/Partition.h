@@ -17,8 +17,8 @@ struct Part {
   std::string declined;
 };
 
-/// Each part comes after those whose values it reads. `mayTakeBack` is asked, at most once, before
-/// a store is taken back that no longer pays.
-llvm::SmallVector<Part> partition(fuse::ProgramOp program, llvm::function_ref<bool()> mayTakeBack);
+/// Each part comes after those whose values it reads. `mayEconomise` is asked before each departure
+/// from the plain rules, such as taking back a store that no longer pays.
+llvm::SmallVector<Part> partition(fuse::ProgramOp program, llvm::function_ref<bool()> mayEconomise);
 
 } // namespace fusec

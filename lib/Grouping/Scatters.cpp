@@ -293,7 +293,7 @@ std::optional<Objection> findFixedObjection(Operation *fixed, const LoopGraph &g
     for (Value own : fusedOperandsOf(fixed))
       if (const Value source = own.getDefiningOp()->getOperand(0); !isStored(source))
         return Objection{source, "its user overwrites what it is computed from"};
-  return findObjection(graph, isStored);
+  return findObjection(graph, isStored, [] { return true; });
 }
 
 Value firstBaseOf(Value value) {

@@ -40,13 +40,21 @@ static double gainOf(Value value, ArrayRef<const Part *> users) {
          (llvm::any_of(users, [](const Part *user) { return onlyReduces(*user); }) ? own : 0);
 }
 
+/// Whether one of the `earlier` parts that compute `value` can also do the part's sums.
+static bool isGathered(const Part &part, Value value, ArrayRef<const Part *> earlier) {
+  return onlyReduces(part) && llvm::any_of(earlier, [&](const Part *other) {
+           return usualElementsOf(other->stored.front()) == usualElementsOf(value);
+         });
+}
+
 SmallVector<Value> findSharedReads(ArrayRef<Part> parts) {
   llvm::MapVector<Value, SmallVector<const Part *>> users;
   for (const Part &part : parts)
     if (llvm::none_of(part.ops, chainOf))
       for (Operation *op : llvm::make_filter_range(part.ops, llvm::IsaPred<MapOp>))
-        if (const Value value = op->getResult(0);
-            usualElementsOf(value) >= kMinElements && !isRecomputed(value))
+        if (const Value value = op->getResult(0); usualElementsOf(value) >= kMinElements &&
+                                                  !isRecomputed(value) &&
+                                                  !isGathered(part, value, users.lookup(value)))
           users[value].push_back(&part);
   SmallVector<std::pair<double, Value>> ranked;
   // Between equals, the later one leaves less to repeat.

@@ -6,7 +6,7 @@
 
 namespace fusec {
 
-/// No two of the values are in one part.
+/// The parts are in order. No two of the values are in one part.
 llvm::SmallVector<mlir::Value> findSharedReads(llvm::ArrayRef<Part> parts);
 
 } // namespace fusec

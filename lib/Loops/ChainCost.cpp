@@ -58,7 +58,7 @@ Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &la
   }
   for (const Node *node : chain.inside) {
     if (!node->axes.test(chain.stream) || node->folds() || node == chain.exponential ||
-        masks.hasEnds(*node) || masks.maskOf(*node))
+        masks.isOnlyTested(*node) || masks.maskOf(*node))
       continue;
     const double elements = node->axes.test(chain.row) ? length / 2 : length / 4;
     const bool loads = node->kind == Kind::Load || node->kind == Kind::Gather;
@@ -83,7 +83,7 @@ double memoryBytesOf(const LoopGraph &graph) {
 
 ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const ChainLayout &layout) {
   const ChainShape &shape = layout.shape;
-  const ChainMasks masks(chain);
+  const ChainMasks masks(graph, chain);
   const Step step = countStep(graph, chain, layout, masks);
   auto parts = [&](unsigned axis, int64_t size) {
     return static_cast<double>(
@@ -102,6 +102,8 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
       parts(chain.row, layout.rows()) *
       graph.points(graph.storeAxes - setOf({chain.row, chain.column.value_or(chain.row)}));
   double fetched = 0, extra = kLaunchCycles;
+  for (const Node *mask : masks.tabled)
+    extra += kLaunchCycles + graph.points(mask->axes) / kMemoryBytesPerCycle;
   for (const ChainLayout::Tile &tile : layout.tiles) {
     fetched += static_cast<double>(2 * chain.planes * tile.elements()) * (tile.stays ? 1 : steps);
     if (chain.planes > 1)

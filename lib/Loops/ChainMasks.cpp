@@ -35,7 +35,70 @@ SmallVector<Trend, 2> trendsOf(const Node &map) {
       .Default({});
 }
 
-ChainMasks::ChainMasks(const Chain &chain) : chain(chain) {
+static bool isTruth(const Node &node) { return elementOf(node).isInteger(1); }
+
+ChainMasks::ChainMasks(const LoopGraph &graph, const Chain &chain) : chain(chain) {
+  // A shorter stream has too few steps to skip, and a table of added numbers seldom skips any.
+  constexpr double kMinTabledPlaces = 384, kMinUsesOfNumbers = 4;
+  findDead();
+  if (graph.points(setOf(chain.stream)) >= kMinTabledPlaces) {
+    findTables();
+    tabled.remove_if([&](const Node *node) {
+      return !isTruth(*node) && kMinUsesOfNumbers * graph.points(node->axes) >
+                                    graph.points(chain.inner.front().product->axes);
+    });
+  }
+  if (!tabled.empty()) {
+    findDead();
+    DenseSet<const Node *> deciding;
+    for (Case one : dead)
+      LoopGraph::walk(*one.condition, [&](const Node &node) { deciding.insert(&node); });
+    if (tabled.remove_if([&](const Node *node) { return !deciding.contains(node); }))
+      findDead();
+  }
+  findAlwaysNeeded();
+}
+
+void ChainMasks::findTables() {
+  // What needs no product, and whether it reads memory along the stream.
+  DenseMap<const Node *, bool> given;
+  for (const Node *node : chain.inside)
+    if (!node->folds() && node->kind != Kind::Random &&
+        llvm::all_of(node->operands, [&](Ref ref) { return given.contains(ref.node); }))
+      given[node] = llvm::any_of(node->operands, [&](Ref ref) { return given.lookup(ref.node); }) ||
+                    ((node->kind == Kind::Load || node->kind == Kind::Gather) &&
+                     node->axes.test(chain.stream));
+  for (const Node *user : llvm::reverse(chain.inside))
+    for (Ref operand : user->operands) {
+      const Node *node = operand.node;
+      if (user->folds() || !given.lookup(node) || bounded.contains(node))
+        continue;
+      if (isTruth(*node) ? !given.contains(user) || !isTruth(*user) || bounded.contains(user)
+                         : !given.contains(user) && elementOf(*node).isFloat())
+        tabled.insert(node);
+    }
+  // Numbers that a tabled condition chooses between need no table of their own.
+  tabled.remove_if([&](const Node *node) {
+    return functionOf(*node) == "where" && !isTruth(*node) &&
+           tabled.contains(node->operands.front().node);
+  });
+}
+
+void ChainMasks::findAlwaysNeeded() {
+  for (const Chain::Outer &outer : chain.outer)
+    alwaysNeeded.insert(outer.terms.node);
+  if (chain.top)
+    alwaysNeeded.insert(chain.top->operands.front().node);
+  for (const Node *node : llvm::reverse(chain.inside))
+    if (alwaysNeeded.contains(node))
+      for (Ref operand : ArrayRef(node->operands).drop_front(maskOf(*node) ? 1 : 0))
+        alwaysNeeded.insert(operand.node);
+}
+
+void ChainMasks::findDead() {
+  bounded.clear();
+  dead.clear();
+  needsOneStep = false;
   for (const Node *node : chain.inside) {
     // Integers that wrap around keep no order, and nor do sums and products of infinities.
     const double size = sizeOf(*node);
@@ -53,9 +116,11 @@ ChainMasks::ChainMasks(const Chain &chain) : chain(chain) {
           operand.node->axes.test(chain.stream) &&
           !(bounded.contains(node) && elementOf(*node).isInteger(1)))
         conditions.insert(operand.node);
+  conditions.insert_range(
+      llvm::make_filter_range(tabled, [](const Node *node) { return !isTruth(*node); }));
   for (const Node *condition : conditions)
     for (bool value : {false, true})
-      if (absorbsAll({condition, value}, true)) {
+      if ((isTruth(*condition) || !value) && absorbsAll({condition, value}, true)) {
         dead.push_back({condition, value});
         needsOneStep |= chain.column && !chain.top && !absorbsAll({condition, value}, false);
       }
@@ -94,6 +159,8 @@ double ChainMasks::sizeOf(const Node &node) const {
 }
 
 bool ChainMasks::findsEnds(const Node &node) const {
+  if (tabled.contains(&node))
+    return isTruth(node);
   // A real number from memory may be NaN, which has no place in an order.
   if (isUniform(node))
     return node.kind == Kind::Constant || node.kind == Kind::Iota || fuse::isInteger(node.value);
@@ -164,7 +231,7 @@ bool ChainMasks::absorbsAll(Case assumed, bool trustsRows) const {
       return !ref.node->axes.test(chain.stream) && !known.lookup(ref.node);
     });
     if (node == assumed.condition)
-      known[node] = assumed.value ? 1 : 0;
+      known[node] = !isTruth(*node) ? -HUGE_VAL : assumed.value ? 1 : 0;
     else if (readsRow && !trustsRows && functionOf(*node) != "where")
       known[node] = std::nullopt;
     else if (node->kind == Kind::Map &&

@@ -3,7 +3,7 @@
 // A value that is made of positions by monotone steps has a least and a greatest over a tile, which
 // follow from the tile's corners. So a few integer instructions tell whether a mask holds for all
 // of a tile, or for none of it. Where that makes each term one that its fold absorbs, the step is
-// skipped.
+// skipped. For a mask from memory, a table that an earlier kernel fills tells the same.
 #pragma once
 
 #include "Loops/Chain.h"
@@ -12,9 +12,9 @@ namespace fusec {
 
 class ChainMasks {
 public:
-  explicit ChainMasks(const Chain &chain);
+  ChainMasks(const LoopGraph &graph, const Chain &chain);
 
-  /// A condition, and one of its values.
+  /// A condition, and one of its values. A real number counts as false where it is -infinity.
   struct Case {
     const Node *condition;
     bool value;
@@ -37,6 +37,11 @@ public:
   static constexpr double kTameSize = 0x1p32;
   std::optional<Mask> maskOf(const Node &node) const;
 
+  /// Whether only tiles that a mask's edge crosses need the node.
+  bool isOnlyTested(const Node &node) const { return !alwaysNeeded.contains(&node); }
+
+  /// The conditions that have a table.
+  llvm::SetVector<const Node *> tabled;
   /// A step has no terms if one of these holds for all of it.
   llvm::SmallVector<Case> dead;
   /// Whether such terms of a product are NaN where a value of their row is not finite, such as the
@@ -44,6 +49,9 @@ public:
   bool needsOneStep = false;
 
 private:
+  void findTables();
+  void findDead();
+  void findAlwaysNeeded();
   bool findsEnds(const Node &node) const;
   double sizeOf(const Node &node) const;
   bool absorbsAll(Case assumed, bool trustsRows) const;
@@ -51,6 +59,7 @@ private:
   const Chain &chain;
   /// The nodes whose ends over a tile can be found, each with a bound on its magnitude.
   llvm::DenseMap<const Node *, double> bounded;
+  llvm::DenseSet<const Node *> alwaysNeeded;
 };
 
 /// How a map's ends follow from those of each operand; empty if they do not, or by a rule of its

@@ -59,12 +59,12 @@ public:
   void build(ArrayRef<Value> stored) {
     context = stored.front().getContext();
     computed.insert_range(stored);
-    if (squeezedShape(stored.back()) == squeezedShape(stored.front())) {
+    if (areAlike(stored.back(), stored.front())) {
       graph.stores = storeAlike(stored);
       return;
     }
-    const ArrayRef<Value> alike = stored.take_while(
-        [&](Value value) { return squeezedShape(value) == squeezedShape(stored.front()); });
+    const ArrayRef<Value> alike =
+        stored.take_while([&](Value value) { return areAlike(value, stored.front()); });
     const ArrayRef<Value> others = stored.drop_front(alike.size());
     if (!stored.back().getDefiningOp<ReduceOp>() || chainOf(stored.back().getDefiningOp())) {
       graph.stores = storeAlike(alike);
@@ -105,9 +105,21 @@ private:
     return storeAt(values, access);
   }
 
+  /// The element at the same position of a tensor of `shape`.
+  Access reshaped(const Access &access, ArrayRef<AffineExpr> shape) const {
+    if (llvm::equal(llvm::map_range(access, std::mem_fn(&Bound::size)), shape))
+      return access;
+    Access own(shape.size());
+    AffineExpr rest = positionOf(access, context);
+    for (size_t axis = shape.size(); axis-- > 0; rest = rest.floorDiv(shape[axis]))
+      own[axis] = {simplify(axis == 0 ? rest : rest % shape[axis], extents), shape[axis]};
+    return own;
+  }
+
   SmallVector<Store> storeAt(ArrayRef<Value> values, const Access &access) {
     return llvm::map_to_vector(values, [&](Value value) {
-      const Bound *next = access.begin();
+      const Access own = reshaped(access, squeezedShape(value));
+      const Bound *next = own.begin();
       Index index;
       for (AffineExpr size : typeOf(value).getShape())
         index.push_back(size == 1 ? constant(0) : next++->index);
@@ -447,6 +459,17 @@ IndexSet setOf(ArrayRef<AffineExpr> exprs) {
 SmallVector<AffineExpr> squeezedShape(Value value) {
   return llvm::filter_to_vector(typeOf(value).getShape(),
                                 [](AffineExpr size) { return size != 1; });
+}
+
+bool areAlike(Value first, Value second) {
+  const SmallVector<AffineExpr> shapes[] = {squeezedShape(first), squeezedShape(second)};
+  return shapes[0] == shapes[1] ||
+         (simplify(typeOf(first).getNumElements() - typeOf(second).getNumElements()) == 0 &&
+          llvm::all_of(shapes, [](ArrayRef<AffineExpr> shape) {
+            return !shape.empty() && shape.front() != 0 &&
+                   llvm::all_of(shape.drop_front(),
+                                [](AffineExpr size) { return asConstant(size) > 0; });
+          }));
 }
 
 AffineExpr positionOf(const Access &access, MLIRContext *context) {

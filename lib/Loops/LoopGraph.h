@@ -44,6 +44,9 @@ mlir::AffineExpr positionOf(const Access &access, mlir::MLIRContext *context);
 /// The shape of `value` without its axes of size 1.
 llvm::SmallVector<mlir::AffineExpr> squeezedShape(mlir::Value value);
 
+/// Whether one kernel can store both at the same positions, counted in row-major order.
+bool areAlike(mlir::Value first, mlir::Value second);
+
 struct Node;
 
 /// One component of a node's value.
@@ -107,7 +110,7 @@ struct Store {
 
 class LoopGraph {
 public:
-  /// The graph that computes `stored`, whose shapes differ only in axes of size 1, from the values
+  /// The graph that computes `stored`, which are alike, from the values
   /// for which `inMemory` holds. The results of reductions over their elements may follow them, and
   /// so may the statistics of a chain.
   LoopGraph(llvm::ArrayRef<mlir::Value> stored, llvm::function_ref<bool(mlir::Value)> inMemory);

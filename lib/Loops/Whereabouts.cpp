@@ -28,34 +28,63 @@ std::optional<Whereabouts::Index> Whereabouts::derive(Value value) {
   return std::nullopt;
 }
 
+/// The variable of which `atom` is a run of digits, and the weight of its lowest.
+static std::pair<AffineDimExpr, int64_t> digitsOf(AffineExpr atom) {
+  int64_t weight = 1;
+  while (auto division = dyn_cast<AffineBinaryOpExpr>(atom)) {
+    const std::optional<int64_t> divisor = asConstant(division.getRHS());
+    if (!divisor || atom.getKind() == AffineExprKind::Add || atom.getKind() == AffineExprKind::Mul)
+      return {AffineDimExpr(nullptr), 0};
+    weight *= atom.getKind() == AffineExprKind::Mod ? 1 : *divisor;
+    atom = division.getLHS();
+  }
+  return {dyn_cast<AffineDimExpr>(atom), weight};
+}
+
+std::optional<Whereabouts::Index> Whereabouts::solve(ArrayRef<AffineExpr> shape,
+                                                     ArrayRef<AffineExpr> indices,
+                                                     ArrayRef<AffineExpr> values) const {
+  MLIRContext *context = indices.front().getContext();
+  Index solution(shape.size(), getAffineConstantExpr(0, context));
+  for (auto [index, value] : llvm::zip(indices, values)) {
+    LinearForm form = LinearForm::of(simplify(index, shape));
+    llvm::sort(form.terms, [](const auto &a, const auto &b) { return a.weight > b.weight; });
+    AffineExpr rest = value;
+    for (const LinearForm::Term &term : form.terms) {
+      const auto [axis, weight] = digitsOf(term.atom);
+      if (!axis || term.weight < 1)
+        return std::nullopt;
+      AffineExpr &own = solution[axis.getPosition()];
+      own = own + rest.floorDiv(term.weight) * weight;
+      rest = rest % term.weight;
+    }
+  }
+  for (AffineExpr &one : solution)
+    one = simplify(one, extents);
+  return solution;
+}
+
 std::optional<Whereabouts::Index> Whereabouts::invert(ViewOp view, const Index &source) const {
   MLIRContext *context = view.getContext();
   const ArrayRef<AffineExpr> shape = view.getType().getShape(),
                              indices = view.getIndex().getResults();
   const TensorType whole = view.getSource().getType();
-  if (simplify(whole.getNumElements()) != simplify(view.getType().getNumElements()))
+  if (view.getFill() || indices.empty() ||
+      simplify(whole.getNumElements() - view.getType().getNumElements()) != 0)
     return std::nullopt;
-  Index index(shape.size(), getAffineConstantExpr(0, context));
-  if (llvm::all_of(indices, [](AffineExpr one) { return isa<AffineDimExpr>(one) || one == 0; })) {
-    for (auto [one, coordinate] : llvm::zip(indices, source))
-      if (auto axis = dyn_cast<AffineDimExpr>(one))
-        index[axis.getPosition()] = coordinate;
-    return index;
-  }
-  LinearForm form = LinearForm::of(simplify(linearize(indices, whole.getShape(), context), shape));
-  llvm::sort(form.terms, [](const auto &a, const auto &b) { return a.weight < b.weight; });
-  const AffineExpr position = linearize(source, whole.getShape(), context);
-  AffineExpr covered = getAffineConstantExpr(1, context);
-  for (const LinearForm::Term &term : form.terms) {
-    auto axis = dyn_cast<AffineDimExpr>(term.atom);
-    if (!axis || covered != term.weight)
-      return std::nullopt;
-    const AffineExpr size = shape[axis.getPosition()], steps = position.floorDiv(term.weight);
-    index[axis.getPosition()] =
-        simplify(&term == &form.terms.back() ? steps : steps % size, extents);
-    covered = simplify(covered * size);
-  }
-  return form.constant == 0 ? std::optional(index) : std::nullopt;
+  // A guess is right if it leads from the source of each element back to that element.
+  const Whereabouts own(shape);
+  auto isInverse = [&](const std::optional<Index> &guess) {
+    return guess && llvm::all_of(llvm::enumerate(*guess), [&](auto one) {
+             return one.value() == simplify(getAffineDimExpr(one.index(), context), shape);
+           });
+  };
+  if (isInverse(own.solve(shape, indices, indices)))
+    return solve(shape, indices, source);
+  const AffineExpr position = linearize(indices, whole.getShape(), context);
+  if (isInverse(own.solve(shape, position, position)))
+    return solve(shape, position, linearize(source, whole.getShape(), context));
+  return std::nullopt;
 }
 
 } // namespace fusec

@@ -21,6 +21,10 @@ public:
 
 private:
   std::optional<Index> derive(mlir::Value value);
+  /// Guesses the point of `shape` at which `indices` have these `values`, digit by digit.
+  std::optional<Index> solve(llvm::ArrayRef<mlir::AffineExpr> shape,
+                             llvm::ArrayRef<mlir::AffineExpr> indices,
+                             llvm::ArrayRef<mlir::AffineExpr> values) const;
   std::optional<Index> invert(fuse::ViewOp view, const Index &source) const;
 
   Index extents;

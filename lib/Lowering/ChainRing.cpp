@@ -13,9 +13,11 @@ using fuse::Level;
 static constexpr int64_t kLineUnits = kTileRowBytes / kUnitBytes;
 
 ChainRing::ChainRing(Thread &thread, const MemoryMap &inputs, const Chain &chain,
-                     const ChainLayout &layout, SmallVector<SmallVector<Memory, 3>> sources)
+                     const ChainLayout &layout, SmallVector<SmallVector<Memory, 3>> sources,
+                     MaskTables tables)
     : thread(thread), variables(thread.variables), inputs(inputs), chain(chain), layout(layout),
-      masks(chain), sources(std::move(sources)), rowDigit(layout.schedule.at(Level::Grid).front()),
+      masks(variables.graph, chain), tables(std::move(tables)), sources(std::move(sources)),
+      rowDigit(layout.schedule.at(Level::Grid).front()),
       stepDigit(layout.schedule.at(Level::Serial).front()) {
   thread.workers = layout.schedule.threads();
   for (const Tile &tile : layout.tiles) {
@@ -141,7 +143,8 @@ void ChainRing::forEachStep(Thread::Body body) {
                              : Value();
   thread.loop(stepDigit, [&] {
     Evaluator evaluator(thread, inputs, variables.scheduled);
-    Ends ends(evaluator, chain, masks, firstRow(), layout.rows(), firstPlace(), layout.shape.step);
+    Ends ends(evaluator, chain, masks, tables, firstRow(), layout.rows(), firstPlace(),
+              layout.shape.step);
     Value hasTerms;
     for (auto [condition, value] : masks.dead) {
       const Value escapes = ends.mayHold({condition, !value});

@@ -13,7 +13,7 @@ public:
 
   /// `sources` has, for each tile, the tensor of each plane.
   ChainRing(Thread &thread, const MemoryMap &inputs, const Chain &chain, const ChainLayout &layout,
-            llvm::SmallVector<llvm::SmallVector<Memory, 3>> sources);
+            llvm::SmallVector<llvm::SmallVector<Memory, 3>> sources, MaskTables tables);
 
   /// Writes the kernel, in which the consumers call `consume` on each tile of rows.
   void run(Thread::Body consume);
@@ -42,6 +42,7 @@ public:
   const Chain &chain;
   const ChainLayout &layout;
   const ChainMasks masks;
+  const MaskTables tables;
 
 private:
   /// Counts to twice the number of stages: it gives the stage, and the parity of its barriers.

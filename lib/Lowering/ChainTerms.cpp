@@ -61,7 +61,8 @@ ChainTerms::ChainTerms(ChainRing &ring, DenseMap<const Node *, Held> products)
 void ChainTerms::declareAside() {
   // Truncation costs a sum of this many terms less than its rounding to 16 bits does.
   const int64_t longest = chain.element.isF16() ? 1 << 15 : 1 << 18;
-  if (chain.planes > 1 || !chain.column || variables.graph.usualExtent(chain.stream) <= longest)
+  if (chain.planes > 1 || !chain.column ||
+      fuse::asConstant(variables.graph.axes[chain.stream].extent).value_or(INT64_MAX) <= longest)
     return;
   run = longest / ring.layout.shape.step;
   stepsTaken = thread.array("steps_taken", {}, true, thread.builder.getI32Type());
@@ -128,7 +129,8 @@ void ChainTerms::update(const Held &state, StringRef function, Value other) {
 void ChainTerms::load() {
   bool loads = false;
   for (const Node *node : chain.inside)
-    if (node->kind == Node::Kind::Load && node->axes.test(chain.stream)) {
+    if (node->kind == Node::Kind::Load && node->axes.test(chain.stream) &&
+        !ring.masks.isOnlyTested(*node)) {
       evaluator.hold(*node);
       loads = true;
     }
@@ -146,8 +148,9 @@ Held ChainTerms::copyOf(Ref ref, const Twine &name) {
 
 void ChainTerms::applyMask(const Held &values, const ChainMasks::Mask &mask) {
   const SmallVector<unsigned> warps = variables.schedule.at(Level::Warp);
-  Ends ends(evaluator, chain, ring.masks, ring.firstRow() + variables.count(warps) * 16, 16,
-            ring.firstPlace(), ring.layout.shape.step);
+  Ends ends(evaluator, chain, ring.masks, ring.tables,
+            ring.firstRow() + variables.count(warps) * 16, 16, ring.firstPlace(),
+            ring.layout.shape.step);
   thread.comment("Only a tile that the mask's edge crosses is tested.");
   thread.when(ends.mayHold(mask.removes), [&] {
     thread.seal();

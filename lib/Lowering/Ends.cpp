@@ -4,9 +4,9 @@ using namespace mlir;
 
 namespace fusec::lowering {
 
-Ends::Ends(Evaluator &evaluator, const Chain &chain, const ChainMasks &masks, AffineExpr row,
-           int64_t rows, AffineExpr place, int64_t places)
-    : evaluator(evaluator), thread(evaluator.thread), chain(chain), masks(masks),
+Ends::Ends(Evaluator &evaluator, const Chain &chain, const ChainMasks &masks,
+           const MaskTables &tables, AffineExpr row, int64_t rows, AffineExpr place, int64_t places)
+    : evaluator(evaluator), thread(evaluator.thread), chain(chain), masks(masks), tables(tables),
       row{row, row + (rows - 1)}, place{place, place + (places - 1)} {}
 
 Value Ends::mayHold(ChainMasks::Case one) {
@@ -23,6 +23,8 @@ Value Ends::apply(StringRef function, ValueRange operands) {
 }
 
 Ends::Pair Ends::of(const Node &node) {
+  if (!known.contains(&node) && tables.contains(&node))
+    known[&node] = tables.at(&node).read(thread);
   if (!known.contains(&node)) {
     Pair ends = compute(node);
     for (Value &end : ends)

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "Loops/ChainMasks.h"
-#include "Lowering/Evaluator.h"
+#include "Lowering/MaskTables.h"
 
 namespace fusec::lowering {
 
 class Ends {
 public:
   /// The tile has `rows` rows from `row` on, and `places` places of the stream from `place` on.
-  Ends(Evaluator &evaluator, const Chain &chain, const ChainMasks &masks, mlir::AffineExpr row,
-       int64_t rows, mlir::AffineExpr place, int64_t places);
+  Ends(Evaluator &evaluator, const Chain &chain, const ChainMasks &masks, const MaskTables &tables,
+       mlir::AffineExpr row, int64_t rows, mlir::AffineExpr place, int64_t places);
 
   /// Whether some element of the tile may be in that case.
   mlir::Value mayHold(ChainMasks::Case one);
@@ -27,6 +27,7 @@ private:
   Thread &thread;
   const Chain &chain;
   const ChainMasks &masks;
+  const MaskTables &tables;
   /// For the rows and the stream, the first and the last of the tile.
   std::array<mlir::AffineExpr, 2> row, place;
   llvm::DenseMap<const Node *, Pair> known;

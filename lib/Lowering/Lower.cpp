@@ -204,6 +204,22 @@ private:
     return parts;
   }
 
+  MaskTables prepareTables(const Chain &chain, const ChainLayout &layout) {
+    MaskTables tables;
+    for (const Node *mask : ChainMasks(variables.graph, chain).tabled) {
+      MaskTable table(variables, chain, layout, *mask);
+      const std::string number = tables.empty() ? "" : std::to_string(tables.size() + 1);
+      table.memory = memories.allocateForGroup("mask_table" + number, table.type());
+      Variables own = variables;
+      Thread thread(program, group.getName() + "_mask" + number,
+                    "Finds the tiles that a mask keeps or removes as a whole.", own,
+                    MaskTable::kThreads);
+      table.fill(thread, inputs);
+      tables.try_emplace(mask, table);
+    }
+    return tables;
+  }
+
   void lowerChain(const Chain &chain) {
     const ChainLayout layout = llvm::cantFail(ChainLayout::of(variables.graph, chain, schedule));
     DenseMap<Value, SmallVector<Memory, 3>> parts;
@@ -215,8 +231,9 @@ private:
       for (const Side &side : tile.box.all)
         limitRows(side.size);
     }
+    MaskTables tables = prepareTables(chain, layout);
     Thread thread = start(schedule.threads() + (layout.producerRegisters() ? kWarpgroup : 32));
-    ChainRing ring(thread, inputs, chain, layout, sources);
+    ChainRing ring(thread, inputs, chain, layout, sources, std::move(tables));
     const MatrixLayout matrix = MatrixLayout::ofChain(variables);
     std::optional<BoxStore> boxLayout;
     std::optional<TileStore> boxes;

@@ -159,13 +159,14 @@ static std::string mainLoopText(const Workload &work, const fuse::Schedule &sche
                  schedule.pack != 0 ? ", rows packed by a kernel of their own" : "");
 }
 
-static std::string chainText(const Chain &chain, const ChainLayout &layout) {
+static std::string chainText(const LoopGraph &graph, const Chain &chain,
+                             const ChainLayout &layout) {
   return formatv("wgmma on {0}: {1} inner and {2} outer products, in steps of {3}{4}{5}",
                  chain.planes == 1 ? "16-bit values"
                                    : formatv("{0} bfloat16 parts", chain.planes).str(),
                  chain.inner.size(), llvm::range_size(chain.products()), layout.shape.step,
                  chain.top ? ", with a running maximum" : "",
-                 ChainMasks(chain).dead.empty() ? "" : "; masked steps are skipped");
+                 ChainMasks(graph, chain).dead.empty() ? "" : "; masked steps are skipped");
 }
 
 /// What the group's schedule takes, and the words for its main loop.
@@ -182,7 +183,7 @@ static std::pair<Estimate, std::string> weigh(const LoopGraph &graph, fuse::Sche
              .blocks = own.tiles,
              .registers = layout.registers,
              .sharedBytes = layout.bytes},
-            chainText(*chain, layout)};
+            chainText(graph, *chain, layout)};
   }
   const Workload work(graph);
   std::string text = mainLoopText(work, schedule);

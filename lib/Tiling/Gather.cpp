@@ -118,8 +118,7 @@ static SmallVector<ReduceOp> findCandidates(GroupOp group) {
 std::unique_ptr<Gather> Gather::find(GroupOp group) {
   const Value first = group.getResult(0);
   if ((!hasProduct(group) && usualElementsOf(first) < kMinElements) ||
-      llvm::any_of(group.getResults(),
-                   [&](Value result) { return squeezedShape(result) != squeezedShape(first); }))
+      llvm::any_of(group.getResults(), [&](Value result) { return !areAlike(result, first); }))
     return nullptr;
   std::unique_ptr<Gather> best;
   SmallVector<ReduceOp> taken;

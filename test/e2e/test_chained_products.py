@@ -140,15 +140,6 @@ def write_spec(folder, name, precision):
     return write_kernel(folder, parameters, f"return {code}", precision)
 
 
-    element = "f32" if precision == "tf32" else precision
-    sizes = "dim B = 256\n" + ("dim L = 1024\ndim S = 1024\n" if "S," in parameters else "")
-    path = folder / "block.fuse"
-    path.write_text(
-        f"{sizes}kernel block({parameters.replace('T[', element + '[')}) {{ return {code} }}"
-    )
-    return [path, "--precision", "tf32" if precision == "tf32" else "f32"]
-
-
 def call(*arguments):
     done = subprocess.run(arguments, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -7,12 +7,7 @@ from chained_blocks import Block
 
 # Each of these has a chain. Of the others, about half do.
 QUICK = [3, 4, 9, 16, 21, 26, 27, 33, 34, 36, 37, 38]
-KNOWN = {350: pytest.mark.xfail(reason="a returned logsumexp is rounded, and its operand is not")}
-SWEEP = [
-    pytest.param(seed, marks=[pytest.mark.sweep, *([KNOWN[seed]] if seed in KNOWN else [])])
-    for seed in range(400)
-    if seed not in QUICK
-]
+SWEEP = [pytest.param(seed, marks=pytest.mark.sweep) for seed in range(400) if seed not in QUICK]
 
 
 def call(command, spec):

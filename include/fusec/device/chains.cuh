@@ -80,3 +80,17 @@ __device__ inline void addSums(float (&sums)[Count], const float (&part)[Count])
   for (int i = 0; i < Count; ++i)
     sums[i] += part[i];
 }
+
+// A word of a mask's table has 1 if the mask holds somewhere in its part of a tile, and 2 if it
+// fails somewhere. This joins those of a warp's lanes.
+__device__ inline int bitsOfWarp(int bits) {
+  return (__ballot_sync(~0u, bits & 1) != 0 ? 1 : 0) | (__ballot_sync(~0u, bits & 2) != 0 ? 2 : 0);
+}
+
+__device__ inline int holdsForAny(const int (&words)[4]) {
+  return (words[0] | words[1] | words[2] | words[3]) & 1;
+}
+
+__device__ inline int holdsForAll(const int (&words)[4]) {
+  return ((words[0] | words[1] | words[2] | words[3]) & 2) == 0 ? 1 : 0;
+}

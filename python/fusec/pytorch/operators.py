@@ -46,7 +46,7 @@ _OTHERS = """
     pow prelu prod reciprocal relu relu6 remainder repeat repeat_interleave reshape rms_norm roll
     round rsqrt selu sigmoid sign silu sin sinc sinh softmax softplus softshrink split sqrt square
     squeeze stack std std_mean sub sum t take take_along_dim tan tanh threshold tile transpose tril
-    triu trunc unflatten unsqueeze var var_mean view where xlogy zeros zeros_like
+    triu trunc unbind unflatten unsqueeze var var_mean view where xlogy zeros zeros_like
 """
 _ALIKE = {*_CONVOLUTIONS, *_MATRIX_PRODUCTS, *_POOLS, *_OTHERS.split()}
 _BITS = {"and": "and", "or": "or", "xor": "xor", "lshift": "left_shift", "rshift": "right_shift"}

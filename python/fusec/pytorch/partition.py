@@ -6,6 +6,7 @@ import torch
 from torch.fx import Graph, Node
 
 from fusec.pytorch.effects import (
+    CONVERSIONS,
     is_aten,
     is_barrier,
     is_constant,
@@ -14,6 +15,7 @@ from fusec.pytorch.effects import (
     is_item,
     is_view,
     may_draw,
+    own_name,
 )
 from fusec.pytorch.group import Group, switch_of
 from fusec.pytorch.heads import Heads, split_by_heads
@@ -172,8 +174,21 @@ def _cost_of_cut(run: Sequence[Node], cut: int) -> tuple[int, int]:
     return bytes_of(*(node for node in results if not is_tuple(node))), len(views)
 
 
+def _with_shared_casts(nodes: Sequence[Node]) -> list[Node]:
+    """Autocast converts a tensor again for each product, and each copy would be saved."""
+    inside, first = set(nodes), dict[object, Node]()
+    for node in nodes:
+        if own_name(node) in CONVERSIONS and inside.issuperset(node.users) and not is_view(node):
+            key = node.args[0], value_of(node).dtype, value_of(node).stride(), needs_gradient(node)
+            if (earlier := first.setdefault(str(key), node)) is not node:
+                node.replace_all_uses_with(earlier)
+                node.graph.erase_node(node)
+                inside.remove(node)
+    return [node for node in nodes if node in inside]
+
+
 def _close(nodes: Sequence[Node]) -> list[Node | Group]:
-    nodes = expose_statistics(nodes)
+    nodes = expose_statistics(_with_shared_casts(nodes))
     results, views = _exits(nodes)
     group = Group(nodes, results)
     return [group, *views] if group.calls else [*views]

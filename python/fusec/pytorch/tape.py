@@ -6,19 +6,18 @@ is counted in the bytes that the GPU could move in the same time.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
 import networkx  # type: ignore[import-untyped]
 from torch.fx import Node
 
 from fusec.pytorch.calls import arguments_of
-from fusec.pytorch.effects import ATTENTION, is_view, own_name
+from fusec.pytorch.effects import ATTENTION, CONVERSIONS, is_view, own_name
 from fusec.pytorch.flow import factors_of, flowing_nodes, operands, values_read
 from fusec.pytorch.group import Group
 from fusec.pytorch.lifetimes import Lifetimes
 from fusec.pytorch.operators import product_kind
-from fusec.pytorch.stores import is_product_read_twice
 from fusec.pytorch.values import MEAN, bytes_of, hint, is_tensor, is_tuple, tensors_of, value_of
 
 # An H100 moves about 3 MB in a microsecond.
@@ -30,6 +29,8 @@ _TERMS_PER_BYTE = 20
 _RECOMPUTED_TERMS = 100
 # An operand whose elements are each used more often is not computed on its way to a product.
 _STAGED_USES = {"matmul": 512, "conv": 2048}
+# They read their operand again once its statistics are known.
+_TWO_PASSES = {"cross_entropy_loss", "group_norm", "instance_norm", "log_softmax", "var_mean"}
 # On their results these have the same values and derivatives as on their operands.
 _IDEMPOTENT = {"relu", "relu6", "hardtanh"}
 
@@ -119,17 +120,24 @@ def _is_stored_anyway(node: Node, group: Group) -> bool:
     elements = hint(value_of(node).numel())
     if product_kind(node):
         is_dear = _terms_of(node) * 4 > _RECOMPUTED_TERMS * elements * value_of(node).itemsize
-        return is_dear and is_product_read_twice(node, group)
+        return is_dear and any(map(_reads_twice, _readers(node, group, CONVERSIONS)))
     return any(
         (kind := product_kind(user)) and _terms_of(user) > _STAGED_USES[kind] * elements
-        for user in _users_past_views(node)
-        if user in group.calls and own_name(user) != ATTENTION
+        for user in _readers(node, group)
+        if own_name(user) != ATTENTION
     )
 
 
-def _users_past_views(node: Node) -> Iterator[Node]:
-    for user in node.users:
-        yield from _users_past_views(user) if is_view(user) else [user]
+def _readers(node: Node, group: Group, skipped: Container[str] = ()) -> Iterator[Node]:
+    """The calls that use it, past views and those with the names `skipped`."""
+    for user in (user for user in node.users if user in group.calls):
+        is_passed_on = is_view(user) or own_name(user) in skipped
+        yield from _readers(user, group, skipped) if is_passed_on else [user]
+
+
+def _reads_twice(node: Node) -> bool:
+    name = own_name(node)
+    return name in _TWO_PASSES or (name == "batch_norm" and arguments_of(node)["training"])
 
 
 def _cost_to_save(node: Node, is_there: bool) -> int:

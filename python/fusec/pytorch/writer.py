@@ -20,7 +20,6 @@ from fusec.pytorch.frames import NO_FRAMES, Frames
 from fusec.pytorch.group import Group
 from fusec.pytorch.naming import Names, Open, Sizes, hidden_sizes
 from fusec.pytorch.operators import translate
-from fusec.pytorch.stores import results_read_back
 from fusec.pytorch.values import (
     BY_VALUE,
     ROLE,
@@ -105,7 +104,6 @@ def write_spec(
     wishes = parameters or {node: _role(node) for node in [*group.parameters, *group.blanks]}
     batch = batch if which > Open.NONE else None
     writer = _Writer(group, wishes, bindings, which, batch, frames, promises or Promises())
-    writer.stored = set() if parameters else results_read_back(group)
     operators = list(dict.fromkeys(own_name(node).strip("_") for node in group.calls))
     operators = [each for each in operators if each != "getitem"]
     kind = "backward" if any(node.target is gradient for node in group.calls) else "fused"
@@ -153,7 +151,6 @@ class _Writer:
         self.hidden = hidden_sizes(group, bindings) if which == Open.ALL else []
         self.sizes = Sizes(tensors, self.hidden, bindings, which, self.names, promises.size_names)
         self.lines: list[str] = []
-        self.stored: set[Node] = set()
 
     def declaration(self, node: Node) -> str:
         name = self.known[node].nested
@@ -200,8 +197,6 @@ class _Writer:
             if not uses[node] and is_view(node):
                 continue
             value = self._call(call, node.meta.get(VARIABLE, "y"))
-            if node in self.stored:
-                value = self._stored(node, value)
             is_passed = any(node < each < user for each in assignments for user in node.users)
             if assignments and self._shows_a_parameter(node):
                 value = self._call(Call("clone", [value]), node.meta.get(VARIABLE, "y"))
@@ -216,15 +211,6 @@ class _Writer:
         elif results:
             self._statement("return", _Expression(", ".join(map(self._operand, results))))
         return self.lines
-
-    def _stored(self, node: Node, value: _Expression) -> _Expression:
-        frame, axes = self.frames.results.get(node), list(range(value_of(node).ndim))
-        order = [0, *axes[2:], 1] if is_channels_last(value_of(node)) else axes
-        order = list(frame.order) if frame else order
-        if order == axes:
-            return self._call(Call("store", [value]), value.wish)
-        inside = Call("store", [Call("permute", [value, order])])
-        return self._call(Call("permute", [inside, list(map(order.index, axes))]), value.wish)
 
     def _shows_a_parameter(self, node: Node) -> bool:
         """Whether it is a copy of an updated one to PyTorch, but may be a view in the language."""
