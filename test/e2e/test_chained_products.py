@@ -60,6 +60,44 @@ BLOCKS = {
         "B=3 L=20 S=500",
         1,
     ),
+    "a mask from memory": (
+        OPEN,
+        f"{SDPA}(q, k, v, store(({LAG} >= 150) & ({LAG} < 290)))",
+        "L=470 S=530",
+        1,
+    ),
+    "a padding mask beside one on positions": (
+        OPEN + ", n: u8[B]",
+        f"where(store(arange(S) <= n[:, None, None]) & ({LAG} > -9), {SCORES}, -inf).softmax(-1) @ v",
+        "B=3 L=300 S=500",
+        1,
+    ),
+    "documents": (
+        OPEN,
+        f"{SCORES}.masked_fill(store(arange(L) // 150)[:, None] != store(arange(S) // 150), -inf)"
+        ".softmax(-1) @ v",
+        "L=400 S=400",
+        1,
+    ),
+    "added numbers from memory": (
+        OPEN,
+        f"softmax({SCORES} + store(where({LAG} >= 0, {LAG} / 99, -inf)), -1).to(v.dtype) @ v",
+        "L=400 S=390",
+        1,
+    ),
+    "gradients under a mask from memory": (
+        OPEN.replace("24", "40") + ", g: T[B, L, 40]",
+        f"grad({SDPA}(q, k, v, store(({LAG} >= 50) & ({LAG} < 200))), [q, k, v], g)",
+        "L=410 S=390",
+        3,
+    ),
+    "gradients of packed heads": (
+        "x: T[B, 130, 3, 2, 64], g: T[B, 2, 130, 64]",
+        f"grad({SDPA}(x[:, :, 0].transpose(1, 2), x[:, :, 1].transpose(1, 2), "
+        "x[:, :, 2].transpose(1, 2)), x, g)",
+        "",
+        3,
+    ),
     "written out": (
         QKV,
         f"exp({SCORES} - amax({SCORES}, -1, true)) / "
@@ -178,7 +216,11 @@ def test_a_chain_keeps_its_bound_on_other_inputs(fusec, request, tmp_path, preci
 
 
 @pytest.mark.parametrize(
-    "name", ["causal", "a window, capped", "an added mask", "blocks", "lengths", "sigmoid"]
+    "name",
+    [
+        *("causal", "a window, capped", "an added mask", "blocks", "lengths", "sigmoid"),
+        *("a mask from memory", "documents", "added numbers from memory"),
+    ],
 )
 def test_masked_steps_are_skipped(fusec, tmp_path, name):
     spec = write_spec(tmp_path, name, "bf16")

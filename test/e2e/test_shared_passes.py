@@ -1,0 +1,79 @@
+"""What needs the same tensors takes one pass over them, and is right at any size."""
+
+import re
+import subprocess
+
+import pytest
+
+ROWS = "x: T[N, 768], w: f32[768], b: f32[768], g: T[N, 768]"
+IMAGES = "x: T[N, 48, 14, 14] channels_last, w: f32[48], b: f32[48]"
+LAYER_NORM = "layer_norm(x, [768], w, b).to(x.dtype)"
+
+# The parameters, the code, the batch as it is run, and how many kernels read a large tensor.
+BLOCKS = {
+    "a layer norm's gradients": (ROWS, f"return grad({LAYER_NORM}, [x, w, b], g)", 77, 1),
+    "of no rows": (ROWS, f"return grad({LAYER_NORM}, [x, w, b], g)", 0, 1),
+    "and those of a residual and a bias": (
+        ROWS + ", r: f32[N, 2, 384], c: f32[768]",
+        "h = r.flatten(1) + (x + c * b).to(x.dtype)\n"
+        "return grad(rms_norm(h, [768], w).to(x.dtype), [x, r, w, c], g)",
+        301,
+        1,
+    ),
+    "a cast and its column sums": (
+        "x: f32[N, 7, 100]",
+        "return x.half().view(-1, 100), x.sum([0, 1]), x.square().sum([0, 1])",
+        45,
+        1,
+    ),
+    "statistics beside a transposed copy": (
+        "x: T[N, 520]",
+        "return exp(x).T, var(x, 0)",
+        333,
+        1,
+    ),
+    "a batch norm's gradients": (
+        IMAGES + ", g: T[N, 48, 14, 14] channels_last, h: T[N, 48, 14, 14] channels_last",
+        "m, s = w[:, None, None], b[:, None, None]\n"
+        "d = where((x - m) * s > 0, g + h, 0)\n"
+        "p, q = mean(d, [0, 2, 3], true), mean(d * (x - m), [0, 2, 3], true)\n"
+        "return channels_last((d - p - (x - m) * q).to(x.dtype)), channels_last(d), p, q",
+        5,
+        2,
+    ),
+    "sums after a product": (
+        IMAGES + ", k: T[48, 48, 1, 1], g: T[N, 48, 14, 14] channels_last",
+        "d = where(x > 0, conv2d(g, k), 0)\n"
+        "return channels_last(d), sum(d.float(), [0, 2, 3]), sum(d.float() * x, [0, 2, 3])",
+        7,
+        1,
+    ),
+    "a result that is read back": (
+        "x: T[N, 256], k: T[384, 256], v: T[64, 384]",
+        "y = linear(x, k)\nreturn y.view(-1, 3, 128).transpose(1, 2), linear(y, v)",
+        50,
+        2,
+    ),
+}
+
+
+def call(*arguments):
+    done = subprocess.run(arguments, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("element", ["f32", "bf16"])
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_pass_is_shared_and_right(fusec, request, tmp_path, name, element):
+    parameters, code, batch, passes = BLOCKS[name]
+    usual = 4096 if "channels_last" in parameters else 1 << 17
+    parameters = parameters.replace("T[", element + "[")
+    spec = tmp_path / "block.fuse"
+    spec.write_text(f"dim N = {usual}\nkernel block({parameters}) {{\n{code}\n}}")
+    explanation = call(fusec, spec, "--explain")
+    megabytes = map(float, re.findall(r"reads ([\d.]+) MB", explanation))
+    assert sum(size > 50 for size in megabytes) == passes, explanation
+    device = request.config.getoption("device")
+    for kinds in [], ["x=random:uncentred"]:
+        call(fusec, "run", spec, f"N={batch}", *kinds, "--check", "--device", device)
