@@ -6,7 +6,7 @@ namespace fusec {
 
 using namespace fuse;
 
-static constexpr double kMinTerms = 64;
+static constexpr double kMinTerms = 32;
 
 static double largestOf(ArrayRef<Value> values) {
   return values.empty() ? 0 : usualElementsOf(std::ranges::max(values, {}, usualElementsOf));

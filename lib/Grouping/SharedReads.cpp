@@ -14,6 +14,8 @@ using namespace fuse;
 
 /// A smaller value's operands are still in L2 for the second kernel.
 static constexpr double kMinElements = 1 << 21;
+/// What computing an operand adds to a product, as a share of the time of reading it.
+static constexpr double kStagingShare = 0.4;
 
 /// The bytes of the part's inputs that `roots` need, other than through `stop`.
 static double bytesRead(const Part &part, ArrayRef<Value> roots, Value stop) {
@@ -33,8 +35,12 @@ static double bytesRead(const Part &part, ArrayRef<Value> roots, Value stop) {
 static double gainOf(Value value, ArrayRef<const Part *> users) {
   const double own = usualBytesOf(value);
   double gain = -own - bytesRead(*users.front(), value, {});
-  for (const Part *user : users)
-    gain += bytesRead(*user, user->stored, {}) - bytesRead(*user, user->stored, value) - own;
+  for (const Part *user : users) {
+    const double spared =
+        bytesRead(*user, user->stored, {}) - bytesRead(*user, user->stored, value);
+    const bool multiplies = llvm::any_of(user->ops, llvm::IsaPred<ContractOp>);
+    gain += spared - own + (multiplies && spared > own ? kStagingShare * own : 0);
+  }
   // The kernel that stores it can gather the sums.
   return gain +
          (llvm::any_of(users, [](const Part *user) { return onlyReduces(*user); }) ? own : 0);

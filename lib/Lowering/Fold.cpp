@@ -70,7 +70,12 @@ public:
                                  axes.empty() ? "one element" : llvm::join(axes, ", ")));
     return start("", type);
   }
-  void take(const Held &state) { takeStep({}, state); }
+  void take(const Held &state) {
+    if (monoid.join.empty() || termsOf(variables.carriedLoops()) >= kLongRun)
+      takeStep({}, state);
+    else
+      takeTerms(state, false);
+  }
   void close(const Held &state, bool hasJoinedLanes = false) {
     if (!hasJoinedLanes)
       acrossLanes([&](Value lanes) { joinLane(state, lanes); });

@@ -6,37 +6,87 @@ struct CopyLayout {
 
   long long count;
   int axes;
-  // The bytes that one access moves: 1, 2 or 4.
+  // The bytes that one access moves: a power of two, up to 16.
   int unit;
+  // Whether the source lies along the second axis, and not the first. Blocks then take squares of
+  // the two, and `count` counts those.
+  bool transposes;
   long long sizes[kMaxAxes], toStrides[kMaxAxes], fromStrides[kMaxAxes];
 };
 
+constexpr int kCopyThreads = 256, kCopySide = 64;
+
 #ifdef __CUDACC__
+// Moves both pointers to the element that `index` numbers in the axes from `first` on.
 template <typename Index>
-__device__ void copyUnit(char *to, const char *from, const CopyLayout &layout, Index index) {
-  for (int axis = 0; axis < layout.axes; ++axis) {
+__device__ void seek(char *&to, const char *&from, const CopyLayout &layout, int first,
+                     Index index) {
+  for (int axis = first; axis < layout.axes; ++axis) {
     const Index size = layout.sizes[axis];
     const long long position = index % size;
     index /= size;
     to += position * layout.toStrides[axis];
     from += position * layout.fromStrides[axis];
   }
-  if (layout.unit == 4)
-    *reinterpret_cast<int *>(to) = *reinterpret_cast<const int *>(from);
-  else if (layout.unit == 2)
-    *reinterpret_cast<short *>(to) = *reinterpret_cast<const short *>(from);
-  else
-    *to = *from;
+}
+
+template <typename Unit>
+__device__ void copyUnits(char *start, const char *source, const CopyLayout &layout) {
+  const long long step = 1LL * gridDim.x * blockDim.x;
+  for (long long i = 1LL * blockIdx.x * blockDim.x + threadIdx.x; i < layout.count; i += step) {
+    char *to = start;
+    const char *from = source;
+    // Dividing 32 bits is several times faster.
+    if (layout.count < 1LL << 32)
+      seek<unsigned>(to, from, layout, 0, i);
+    else
+      seek<unsigned long long>(to, from, layout, 0, i);
+    *reinterpret_cast<Unit *>(to) = *reinterpret_cast<const Unit *>(from);
+  }
+}
+
+template <typename Unit>
+__device__ void copySquares(char *start, const char *source, const CopyLayout &layout,
+                            int (&square)[kCopySide][kCopySide + 1]) {
+  const long long across = (layout.sizes[0] + kCopySide - 1) / kCopySide;
+  const long long down = (layout.sizes[1] + kCopySide - 1) / kCopySide;
+  const int fast = threadIdx.x % kCopySide, first = threadIdx.x / kCopySide;
+  for (long long i = blockIdx.x; i < layout.count; i += gridDim.x) {
+    const long long left = i % across * kCopySide, top = i / across % down * kCopySide;
+    char *to = start + left * layout.toStrides[0] + top * layout.toStrides[1];
+    const char *from = source + left * layout.fromStrides[0] + top * layout.fromStrides[1];
+    seek<unsigned long long>(to, from, layout, 2, i / across / down);
+    const long long width = layout.sizes[0] - left, height = layout.sizes[1] - top;
+#pragma unroll
+    for (int trip = 0; trip < kCopySide; trip += kCopyThreads / kCopySide)
+      if (const int slow = first + trip; slow < width && fast < height)
+        square[slow][fast] = *reinterpret_cast<const Unit *>(from + slow * layout.fromStrides[0] +
+                                                             fast * layout.fromStrides[1]);
+    __syncthreads();
+#pragma unroll
+    for (int trip = 0; trip < kCopySide; trip += kCopyThreads / kCopySide)
+      if (const int slow = first + trip; fast < width && slow < height)
+        *reinterpret_cast<Unit *>(to + fast * layout.toStrides[0] + slow * layout.toStrides[1]) =
+            static_cast<Unit>(square[fast][slow]);
+    __syncthreads();
+  }
 }
 
 __global__ void copyStrided(char *to, const char *from, const __grid_constant__ CopyLayout layout) {
-  const long long step = 1LL * gridDim.x * blockDim.x;
-  for (long long i = 1LL * blockIdx.x * blockDim.x + threadIdx.x; i < layout.count; i += step) {
-    // Dividing 32 bits is several times faster.
-    if (layout.count < 1LL << 32)
-      copyUnit<unsigned>(to, from, layout, i);
-    else
-      copyUnit<unsigned long long>(to, from, layout, i);
-  }
+  __shared__ int square[kCopySide][kCopySide + 1];
+  if (layout.transposes && layout.unit == 4)
+    copySquares<int>(to, from, layout, square);
+  else if (layout.transposes)
+    copySquares<short>(to, from, layout, square);
+  else if (layout.unit == 16)
+    copyUnits<int4>(to, from, layout);
+  else if (layout.unit == 8)
+    copyUnits<long long>(to, from, layout);
+  else if (layout.unit == 4)
+    copyUnits<int>(to, from, layout);
+  else if (layout.unit == 2)
+    copyUnits<short>(to, from, layout);
+  else
+    copyUnits<char>(to, from, layout);
 }
 #endif

@@ -24,6 +24,9 @@ using Layouts = std::array<Layout, 2>;
 std::string textOf(Layouts layouts);
 std::optional<Layouts> parseLayouts(llvm::StringRef text);
 
+/// Where several products have had the same copy made, keeps only the first.
+void shareCopies(fuse::ProgramOp program);
+
 /// A group's product, with each way to lay its operands out.
 class Operands {
 public:

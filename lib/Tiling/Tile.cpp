@@ -342,6 +342,7 @@ struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
       for (GroupOp group : llvm::reverse(groups))
         if (!group.getSchedule() && !isChain(group))
           layOutOperands(group, options, settled, memo);
+      shareCopies(program);
       for (GroupOp group : llvm::to_vector(program.getOps<GroupOp>()))
         if (!group.getSchedule() && failed(tile(group, memo)))
           return signalPassFailure();

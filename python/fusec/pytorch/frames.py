@@ -14,7 +14,7 @@ from torch.fx import Node
 
 from fusec.pytorch.calls import Call
 from fusec.pytorch.group import Group
-from fusec.pytorch.values import expression_of, hint, is_channels_last, memory_of, value_of
+from fusec.pytorch.values import ROLE, expression_of, hint, is_channels_last, memory_of, value_of
 
 _T = TypeVar("_T")
 
@@ -110,13 +110,15 @@ class Frames:
     """These have no cuts."""
 
     @staticmethod
-    def of(group: Group, may_cut: bool) -> "Frames":
+    def of(group: Group) -> "Frames":
         written = memory_of(*group.updated)
         parameters = {
             node: frame
             for node in group.parameters
             if not group.is_passed_by_value(node) and written.isdisjoint(memory_of(node))
-            if (frame := frame_of(value_of(node))) and (may_cut or not any(frame.cuts))
+            if (frame := frame_of(value_of(node)))
+            # A saved result or a gradient is dense, whatever strides were predicted for it.
+            if not any(frame.cuts) or node.meta.get(ROLE) not in ("saved", "dy")
         }
         results = {
             node: frame

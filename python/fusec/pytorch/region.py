@@ -87,8 +87,7 @@ class Region:
             self.open = Open.ALL
         if parent:
             self.symbols, self.magnitude = parent.symbols, parent.magnitude
-        # A saved result is dense, whatever strides were predicted for it.
-        self.frames = Frames.of(group, may_cut=parent is None)
+        self.frames = Frames.of(group)
         self.fixed_precision = None if any(map(switch_of, group.calls)) else self._precision()
         self.launches: dict[tuple[object, ...], Launch | Exception] = {}
 
