@@ -13,7 +13,7 @@ constexpr StringLiteral kCopySource =
 #include "Runtime/copy.cuh.inc"
     ;
 constexpr StringLiteral kCopyFunction = "copyStrided";
-constexpr int64_t kMaxBlocks = 1 << 16;
+constexpr int64_t kThreads = 256, kMaxBlocks = 1 << 16;
 
 namespace {
 
@@ -84,8 +84,8 @@ Error StridedCopier::copy(CUdeviceptr to, ArrayRef<int64_t> toStrides, CUdevicep
   if (!loaded)
     return loaded.takeError();
   void *arguments[] = {&to, &from, &*layout};
-  const int64_t blocks = divideCeilSigned(layout->count, layout->transposes ? 1 : kCopyThreads);
-  return loaded->launch(std::min(blocks, kMaxBlocks), kCopyThreads, arguments, stream);
+  const int64_t blocks = divideCeilSigned(layout->count, layout->transposes ? 1 : kThreads);
+  return loaded->launch(std::min(blocks, kMaxBlocks), kThreads, arguments, stream);
 }
 
 } // namespace fusec

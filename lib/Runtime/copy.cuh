@@ -14,7 +14,7 @@ struct CopyLayout {
   long long sizes[kMaxAxes], toStrides[kMaxAxes], fromStrides[kMaxAxes];
 };
 
-constexpr int kCopyThreads = 256, kCopySide = 64;
+constexpr int kCopySide = 64;
 
 #ifdef __CUDACC__
 // Moves both pointers to the element that `index` numbers in the axes from `first` on.
@@ -50,24 +50,22 @@ __device__ void copySquares(char *start, const char *source, const CopyLayout &l
                             int (&square)[kCopySide][kCopySide + 1]) {
   const long long across = (layout.sizes[0] + kCopySide - 1) / kCopySide;
   const long long down = (layout.sizes[1] + kCopySide - 1) / kCopySide;
-  const int fast = threadIdx.x % kCopySide, first = threadIdx.x / kCopySide;
   for (long long i = blockIdx.x; i < layout.count; i += gridDim.x) {
     const long long left = i % across * kCopySide, top = i / across % down * kCopySide;
     char *to = start + left * layout.toStrides[0] + top * layout.toStrides[1];
     const char *from = source + left * layout.fromStrides[0] + top * layout.fromStrides[1];
     seek<unsigned long long>(to, from, layout, 2, i / across / down);
     const long long width = layout.sizes[0] - left, height = layout.sizes[1] - top;
-#pragma unroll
-    for (int trip = 0; trip < kCopySide; trip += kCopyThreads / kCopySide)
-      if (const int slow = first + trip; slow < width && fast < height)
-        square[slow][fast] = *reinterpret_cast<const Unit *>(from + slow * layout.fromStrides[0] +
-                                                             fast * layout.fromStrides[1]);
+#pragma unroll 8
+    for (int place = threadIdx.x; place < kCopySide * kCopySide; place += blockDim.x)
+      if (const int x = place / kCopySide, y = place % kCopySide; x < width && y < height)
+        square[x][y] = *reinterpret_cast<const Unit *>(from + x * layout.fromStrides[0] +
+                                                       y * layout.fromStrides[1]);
     __syncthreads();
-#pragma unroll
-    for (int trip = 0; trip < kCopySide; trip += kCopyThreads / kCopySide)
-      if (const int slow = first + trip; fast < width && slow < height)
-        *reinterpret_cast<Unit *>(to + fast * layout.toStrides[0] + slow * layout.toStrides[1]) =
-            static_cast<Unit>(square[fast][slow]);
+    for (int place = threadIdx.x; place < kCopySide * kCopySide; place += blockDim.x)
+      if (const int x = place % kCopySide, y = place / kCopySide; x < width && y < height)
+        *reinterpret_cast<Unit *>(to + x * layout.toStrides[0] + y * layout.toStrides[1]) =
+            static_cast<Unit>(square[x][y]);
     __syncthreads();
   }
 }

@@ -14,6 +14,11 @@
 #define __device__
 #define __global__ static
 #define __grid_constant__
+#define __shared__
+#define __syncthreads()
+struct int4 {
+  int words[4];
+};
 constexpr struct {
   int x;
 } gridDim{1}, blockDim{1}, blockIdx{0}, threadIdx{0};

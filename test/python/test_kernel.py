@@ -62,6 +62,15 @@ def test_any_strides_and_batch_sizes(target):
         assert torch.equal(kernel(view), 2 * view)
 
 
+@pytest.mark.emulated
+@pytest.mark.parametrize(("name", "dtype"), [("f32", torch.float32), ("bf16", torch.bfloat16)])
+def test_permuted_and_sliced_tensors_of_many_elements(target, name, dtype):
+    kernel = fusec.compile(TWICE.replace("f32", name), device=target.device)
+    x = target.randn(3, 70, 5, 136).to(dtype)
+    for view in [x.permute(3, 0, 2, 1), x.transpose(1, 2), x[..., 8:72], x[1:, :, 2, 3:].mT]:
+        assert torch.equal(kernel(view), 2 * view)
+
+
 def test_numpy_views():
     kernel = fusec.compile(TWICE, device="reference")
     x = np.arange(12, dtype=np.float32).reshape(3, 4)
