@@ -121,9 +121,6 @@ double cyclesApart(const Family &family, ProgramOp program) {
 
 /// Of `value` and those that cheap maps of one tensor make it from, the one with the fewest bytes.
 Value narrowestSource(Value value) {
-  auto bytesOf = [](Value one) {
-    return usualElementsOf(one) * static_cast<double>(typeOf(one).getElementBytes());
-  };
   Value narrowest = value;
   for (double cost = 0; auto map = value.getDefiningOp<MapOp>();) {
     const auto varying = llvm::filter_to_vector(map.getInputs(), [](Value operand) {
@@ -135,9 +132,22 @@ Value narrowestSource(Value value) {
     value = skipViews(varying.front());
     if (chainOf(value.getDefiningOp()))
       break;
-    narrowest = bytesOf(value) < bytesOf(narrowest) ? value : narrowest;
+    narrowest = usualBytesOf(value) < usualBytesOf(narrowest) ? value : narrowest;
   }
   return narrowest;
+}
+
+/// What to store so that a chain can load `value`, or make it by a cheap map that broadcasts that.
+SmallVector<Value> dearPartsOf(Value value, const DenseSet<Value> &dear) {
+  if (auto map = value.getDefiningOp<MapOp>();
+      map && map.getScalarFunction().cost <= kMaxRepeatedCost && !isPinned(value)) {
+    auto parts = llvm::map_to_vector(map.getInputs(), skipViews);
+    llvm::erase_if(parts, [&](Value part) { return !dear.contains(part); });
+    if (llvm::all_of(
+            parts, [&](Value part) { return 8 * usualElementsOf(part) <= usualElementsOf(value); }))
+      return parts;
+  }
+  return {narrowestSource(value)};
 }
 
 class Chainer {
@@ -221,7 +231,8 @@ void findChainInputs(ProgramOp program, function_ref<void(Value, StringRef)> sto
       else if (isa<ContractOp>(op))
         store(source, "the copy engine fetches it for a chain of products");
       else if (dear.contains(source))
-        store(narrowestSource(source), "each step of a chain of products would compute it again");
+        for (Value part : dearPartsOf(source, dear))
+          store(part, "each step of a chain of products would compute it again");
   }
 }
 

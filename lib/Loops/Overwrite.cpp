@@ -1,5 +1,6 @@
 #include "Loops/Overwrite.h"
 
+#include "Loops/Chain.h"
 #include "Loops/RelayLayout.h"
 
 using namespace mlir;
@@ -28,12 +29,19 @@ bool readsOnlyWhereItStores(const LoopGraph &graph, Value input, const Store &st
   });
 }
 
-bool reduces(const LoopGraph &graph, Value input) {
+static bool needs(const Node &node, Value input) {
   bool found = false;
-  for (const Node &node : graph.nodes)
-    if (node.folds())
-      LoopGraph::walk(node, [&](const Node &below) { found |= loads(below, input); });
+  LoopGraph::walk(node, [&](const Node &below) { found |= loads(below, input); });
   return found;
+}
+
+bool reduces(const LoopGraph &graph, Value input) {
+  return llvm::any_of(graph.nodes,
+                      [&](const Node &node) { return node.folds() && needs(node, input); });
+}
+
+bool multiplies(const LoopGraph &graph, Value input) {
+  return graph.contraction() && needs(*graph.contraction(), input);
 }
 
 /// Whether a reduction runs inside a loop over one of its own axes, where it would read again what
@@ -56,7 +64,7 @@ static bool repeatsReduction(const Variables &variables) {
 
 bool canOverwrite(const Variables &variables) {
   // The blocks that share a reduction all read one element, and each stores to a place of its own.
-  return !variables.graph.contraction() && variables.partialDigits().empty() &&
+  return !hasChain(variables.graph) && variables.partialDigits().empty() &&
          !repeatsReduction(variables);
 }
 

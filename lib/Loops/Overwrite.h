@@ -10,6 +10,8 @@ bool readsOnlyWhereItStores(const LoopGraph &graph, mlir::Value input, const Sto
 
 /// Whether a reduction reads `input`.
 bool reduces(const LoopGraph &graph, mlir::Value input);
+/// Whether its product does.
+bool multiplies(const LoopGraph &graph, mlir::Value input);
 
 /// Whether the schedule stores each element at the place that the graph gives it, and only after
 /// its last read of what the graph loads for that element.

@@ -73,7 +73,8 @@ void Memories::findHeirs(GroupOp group) {
           llvm::count(group.getInputs(), input) == 1 &&
           fuse::typeOf(input).getElementType() == type.getElementType() &&
           fuse::simplify(fuse::typeOf(input).getNumElements() - type.getNumElements()) == 0 &&
-          readsOnlyWhereItStores(graph, argument, store) && heirs.try_emplace(input, output).second)
+          readsOnlyWhereItStores(graph, argument, store) && !multiplies(graph, argument) &&
+          heirs.try_emplace(input, output).second)
         break;
   }
 }

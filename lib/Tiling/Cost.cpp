@@ -156,7 +156,7 @@ double Estimator::fetch(const Step &step, const Spread &spread, double times, bo
       isStaged ? times / size(work.steps[work.product.value_or(0)].folded, levels(Level::Serial))
                : 1;
   const double again = first ? std::max(0.0, tile * tiles / once - 1) : 1;
-  const auto run = static_cast<double>(spread.run(trip) * stream.elementBytes);
+  const auto run = static_cast<double>(spread.sectorRun(trip));
   memoryBytes +=
       stream.bytes * (runShare(isStaged ? rates.readRunBytes : rates.directRunBytes, run) +
                       again * lost * (isStaged || !first ? rates.lostScale : 0));

@@ -1,5 +1,7 @@
 #include "Tiling/Spread.h"
 
+#include "Loops/Budgets.h"
+
 namespace fusec::tiling {
 
 Spread::Spread(const Stream &stream, llvm::ArrayRef<fuse::Digit> digits, AxisMask outer)
@@ -52,6 +54,14 @@ int64_t Spread::run(LevelMask mask, int64_t width) const {
     if ((stride.level & mask) != 0 && stride.step <= span)
       span += stride.step * (stride.size - 1);
   return span;
+}
+
+int64_t Spread::sectorRun(LevelMask mask) const {
+  int64_t span = 1;
+  for (const Stride &stride : strides)
+    if ((stride.level & mask) != 0 && (stride.step - span) * stream.elementBytes < kSectorBytes)
+      span += stride.step * (stride.size - 1);
+  return span * stream.elementBytes;
 }
 
 int64_t Spread::alignment(LevelMask mask) const {

@@ -27,6 +27,8 @@ public:
   double elements(LevelMask mask) const { return blocks(mask, stream.elementBytes); }
   /// The length of each run of adjacent elements.
   int64_t run(LevelMask mask, int64_t width = 1) const;
+  /// The bytes of each run of adjacent sectors.
+  int64_t sectorRun(LevelMask mask) const;
   /// A power of two that divides the start of each such run, but for the stream's offset.
   int64_t alignment(LevelMask mask) const;
 
