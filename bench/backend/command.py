@@ -39,8 +39,8 @@ def add_common_arguments(parser: argparse.ArgumentParser, command: str) -> None:
     add("names", nargs="*",
         help="only these: a group, a part of a name, its leading number, or a range like 1-9")
     add("--skip", nargs="+", default=[], metavar="NAME", help="leave these out")
-    add("--count", type=positive, default=200 if command == "sweep" else None, metavar="N",
-        help="how many to draw (default: 200)" if command == "sweep" else "only the first N")
+    add("--count", type=positive, default=220 if command == "sweep" else None, metavar="N",
+        help="how many to draw (default: 220)" if command == "sweep" else "only the first N")
     add("--train", action="store_true", help="forward and backward")
     add("-o", "--out", type=Path, default=BUILD / "bench" / command, metavar="FOLDER",
         help=f"for results.json and results.md (default: build/bench/{command})")

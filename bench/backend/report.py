@@ -7,7 +7,7 @@ from functools import partial
 from bench.cells import error, failures, megabytes, milliseconds, number, tabulate
 from bench.results import Results, Row
 
-SHARES_AT = (0.85, 0.6)
+SHARES_AT = (0.85, 0.8, 0.7, 0.6)
 SLOWEST_SHOWN = 10
 
 

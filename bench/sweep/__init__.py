@@ -4,15 +4,16 @@ import itertools
 import random
 from collections.abc import Callable
 
-from bench.sweep import convolutions, passes, products
+from bench.sweep import attention, convolutions, passes, products
 from bench.sweep.layer import Draft, Layer
 
 SHARES = {
     "products": products.SHARES,
     "convolutions": convolutions.SHARES,
     "passes": passes.SHARES,
+    "attention": attention.SHARES,
 }
-"""How many of every 100 layers are of each kind."""
+"""How many of every 110 layers are of each kind."""
 
 BATCHES_TRIED = 12
 
@@ -30,7 +31,7 @@ def _draw(seed: str, name: str, group: str, kind: Callable[[Draft], None], reduc
     return draft.finish(name, group)
 
 
-def draw_layers(seed: int, count: int = 200, reduced: bool = False) -> list[Layer]:
+def draw_layers(seed: int, count: int = 220, reduced: bool = False) -> list[Layer]:
     """A smaller count gives the first of the same layers, and `reduced` the same forms, small."""
     deck = [
         (group, kind)

@@ -133,7 +133,8 @@ def timed(name, ours, **peers):
 def test_the_score_is_against_the_best_peer():
     line = score("all", [timed("a", 0.25), timed("b", 2, cuDNN=1), timed("c", 2.5)])
     assert line.startswith("- all: 1.47 times the best peer")
-    assert "1 of 3 (33.3%) at 0.85 or more, 2 of 3 (66.7%) at 0.6 or more" in line
+    assert "1 of 3 (33.3%) at 0.85 or more" in line
+    assert "2 of 3 (66.7%) at 0.6 or more" in line
 
 
 def test_a_failure_means_no_score_and_counts_against_the_shares():

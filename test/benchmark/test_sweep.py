@@ -46,7 +46,7 @@ def test_a_sweep_holds(form):
 
 
 def test_specs_agree_with_pytorch():
-    for layer in draw_layers(0, 100, reduced=True):
+    for layer in draw_layers(0, 110, reduced=True):
         stored = [Drawn.stored(parameter, torch.float32) for parameter in layer.parameters]
         views = [
             eval(f"x{p.view}", {"x": x}) for p, x in zip(layer.parameters, stored, strict=True)
