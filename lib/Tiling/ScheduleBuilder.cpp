@@ -29,7 +29,7 @@ public:
     addAll(registers, Slot::Inner, Level::Register);
     if (space.loop == MainLoop::Direct)
       addAll(lanes, Slot::Fixed, Level::Lane);
-    else if (!addInstruction())
+    else if (!fitsChains() || !addInstruction())
       return false;
     addAll(warps, Slot::Warp, Level::Warp);
     if (space.loop != MainLoop::Direct || point.clustered == 0)
@@ -152,6 +152,18 @@ private:
         llvm::zip(digits, llvm::drop_begin(digits, digits.empty() ? 0 : 1)), [&](auto pair) {
           return step(std::get<0>(pair)) * std::get<0>(pair).size == step(std::get<1>(pair));
         });
+  }
+
+  /// A point that was found at other sizes may share an instruction out among other axes.
+  bool fitsChains() const {
+    auto shared = [&](ArrayRef<unsigned> axes) {
+      return llvm::product_of(
+          llvm::map_range(axes, [&](unsigned axis) { return point.at(axis, Slot::Fixed); }));
+    };
+    int64_t inChains = 1;
+    for (const Space::Chain &chain : space.chains)
+      inChains *= shared(chain.axes);
+    return inChains == shared(space.order) && shared(space.chains[2].axes) == space.chains[2].size;
   }
 
   bool addInstruction() {
