@@ -19,11 +19,32 @@ std::string nameOf(const Node &node, unsigned component) {
   return name.empty() ? "value" : name.str();
 }
 
+/// The nodes that reach only results with a product in them, whose error hides a coarse form's.
+static DenseSet<const Node *> findCoarse(const LoopGraph &graph) {
+  DenseSet<const Node *> multiplied, coarse;
+  for (const Node &node : graph.nodes) {
+    coarse.insert(&node);
+    if (node.kind == Kind::Contract ||
+        llvm::any_of(node.operands, [&](Ref ref) { return multiplied.contains(ref.node); }))
+      multiplied.insert(&node);
+  }
+  for (const Store &store :
+       llvm::concat<const Store>(graph.stores, graph.summaries, graph.riders)) {
+    const Node &source = *store.source.node;
+    // Sums side by side each have their own terms.
+    const bool isOneOfSums =
+        source.kind == Kind::Reduce && source.operands.size() > 1 && !source.monoid().join.empty();
+    const Node &root = isOneOfSums ? *source.operands[store.source.component].node : source;
+    if (!multiplied.contains(&root))
+      LoopGraph::walk(root, [&](const Node &node) { coarse.erase(&node); });
+  }
+  return coarse;
+}
+
 Evaluator::Evaluator(Thread &thread, const MemoryMap &inputs, Placement placed, const Node *given,
                      const IndexSet &givenVariables)
     : thread(thread), inputs(inputs), placement(std::move(placed)) {
   const LoopGraph &graph = thread.variables.graph;
-  coarse = hasCoarseProduct(graph);
   for (const Node &node : graph.nodes) {
     Facts own{.aboveFold = node.folds()};
     for (Ref operand : node.operands) {
@@ -43,6 +64,9 @@ Evaluator::Evaluator(Thread &thread, const MemoryMap &inputs, Placement placed, 
       own.variables = givenVariables;
     facts[&node] = own;
   }
+  if (hasCoarseProduct(graph))
+    for (const Node *node : findCoarse(graph))
+      facts[node].isCoarse = true;
 }
 
 IndexSet Evaluator::variablesOf(const Node &node) { return facts[&node].variables; }
@@ -51,14 +75,14 @@ SmallVector<unsigned> Evaluator::registersOf(const Node &node) {
   return thread.variables.select(variablesOf(node), {Level::Register});
 }
 
-Value Evaluator::apply(const ScalarFunction &function, ValueRange operands) {
+Value Evaluator::apply(const ScalarFunction &function, ValueRange operands, bool isCoarse) {
   const Type type = operands.back().getType();
   const Type result = function.gives == Gives::Same ? type : thread.builder.getI32Type();
   if (type.isInteger()) {
     const StringRef name = findIntegerFunction(function.name)->device;
     return name.empty() ? operands.front() : thread.apply(name, operands, {}, result);
   }
-  StringRef name = coarse ? function.deviceCoarse : "";
+  StringRef name = isCoarse ? function.deviceCoarse : "";
   // The device library overloads the exact forms for float64.
   if (type.isF64() || thread.variables.graph.program().getPrecision() == fuse::Precision::IEEE)
     name = function.deviceExact;
@@ -176,7 +200,8 @@ Value Evaluator::computeMap(const Node &node) {
     operands.push_back(operands.empty() && map.getFunction() == "where"
                            ? element(operand)
                            : element(operand, fuse::computingTypeOf(map)));
-  const Value value = thread.convert(apply(map.getScalarFunction(), operands), typeOf(node));
+  const Value value =
+      thread.convert(apply(map.getScalarFunction(), operands, facts[&node].isCoarse), typeOf(node));
   // A register holds a byte as an `int`.
   const ElementType type = fuse::elementTypeOf(map.getType());
   const IntegerFunction *function = findIntegerFunction(map.getFunction());

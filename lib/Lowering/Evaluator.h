@@ -51,7 +51,8 @@ public:
   Held declare(llvm::ArrayRef<std::string> names, llvm::ArrayRef<unsigned> registers,
                mlir::Type type);
   /// Computes `function` at the program's precision, in the type that the last operand has.
-  mlir::Value apply(const ScalarFunction &function, mlir::ValueRange operands);
+  mlir::Value apply(const ScalarFunction &function, mlir::ValueRange operands,
+                    bool isCoarse = false);
 
 private:
   std::optional<Held> find(const Node &node);
@@ -66,12 +67,11 @@ private:
   struct Facts {
     IndexSet variables;
     unsigned users = 0;
-    bool aboveFold = false;
+    bool aboveFold = false, isCoarse = false;
     llvm::SmallVector<std::pair<mlir::Block *, Held>, 1> arrays;
     llvm::SmallVector<std::pair<mlir::Block *, mlir::Value>, 1> scalars;
   };
   llvm::DenseMap<const Node *, Facts> facts;
-  bool coarse;
 };
 
 /// The type of the node's value in registers.

@@ -1,6 +1,7 @@
 #include "Tiling/Gather.h"
 
 #include "Fuse/Marks.h"
+#include "Loops/Overwrite.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/IRMapping.h"
@@ -197,12 +198,31 @@ Gather::Gather(GroupOp group, ArrayRef<ReduceOp> reductions)
 
 Gather::~Gather() { (copy.getSchedule() ? original : copy).erase(); }
 
+bool Gather::keepsUpdatesSafe() const {
+  auto program = original->getParentOfType<ProgramOp>();
+  const ValueRange yielded = program.getBody()->getTerminator()->getOperands();
+  size_t next = program.getSignature().getResults().size();
+  for (auto [port, parameter] :
+       llvm::zip(program.getSignature().getParams(), program.getBody()->getArguments())) {
+    const Value update = port.getMut() ? yielded[next++] : Value();
+    if (!update || update.getDefiningOp() != original)
+      continue;
+    const Store &store = loops.stores[cast<OpResult>(update).getResultNumber()];
+    for (auto [input, argument] :
+         llvm::zip(GroupOp(copy).getInputs(), GroupOp(copy).getBody()->getArguments()))
+      if (input == parameter && !readsOnlyWhereItStores(loops, argument, store))
+        return false;
+  }
+  return true;
+}
+
 bool Gather::fits() const {
   auto countFolds = [](const LoopGraph &graph) {
     return llvm::count_if(graph.nodes, std::mem_fn(&Node::folds));
   };
   return loops.summary() && loops.axes.size() <= kMaxAxes && !loops.overused &&
-         countFolds(loops) == countFolds(LoopGraph(original)) + std::ssize(reductions);
+         countFolds(loops) == countFolds(LoopGraph(original)) + std::ssize(reductions) &&
+         keepsUpdatesSafe();
 }
 
 Cut Gather::cost() const {

@@ -29,6 +29,8 @@ public:
 private:
   /// Whether the reductions run in the group's own loops, and make it repeat no other.
   bool fits() const;
+  /// Whether the copy still reads a `mut` parameter that it updates only where it writes it.
+  bool keepsUpdatesSafe() const;
 
   fuse::GroupOp original, copy;
   llvm::SmallVector<fuse::ReduceOp> reductions;

@@ -77,3 +77,32 @@ def test_a_pass_is_shared_and_right(fusec, request, tmp_path, name, element):
     device = request.config.getoption("device")
     for kinds in [], ["x=random:uncentred"]:
         call(fusec, "run", spec, f"N={batch}", *kinds, "--check", "--device", device)
+
+
+@pytest.mark.parametrize("other", ["p.flip(0)", "p[:1]", "p.flip(1)", "g"])
+def test_a_sum_reads_an_update_whole(fusec, request, tmp_path, other):
+    spec = tmp_path / "step.fuse"
+    spec.write_text(
+        "dim N = 131072\nkernel step(mut p: f32[N, 256], g: f32[N, 256]) {\n"
+        f"p = 0.9 * p + g\nreturn sum(p * {other}, 0)\n}}"
+    )
+    call(fusec, "run", spec, "N=300", "--check", "--device", request.config.getoption("device"))
+
+
+@pytest.mark.parametrize(
+    ("results", "is_coarse"),
+    [
+        ("y, sum(tanh(r), 0)", False),
+        ("y, sum(tanh(r), 0), sum(y * r, 0)", False),
+        ("tanh(r), y * tanh(r)", False),
+        ("y * tanh(r)", True),
+    ],
+)
+def test_only_results_of_a_product_take_coarse_forms(fusec, tmp_path, results, is_coarse):
+    spec = tmp_path / "layer.fuse"
+    spec.write_text(
+        "dim N = 131072\nkernel layer(x: bf16[N, 256], w: bf16[256, 256], r: f32[N, 256]) {\n"
+        f"y = linear(x, w) + r\nreturn {results}\n}}"
+    )
+    # The emulator's coarse instructions are exact.
+    assert ("tanhApprox" in call(fusec, spec)) == is_coarse
