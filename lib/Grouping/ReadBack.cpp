@@ -1,5 +1,6 @@
 #include "Grouping/ReadBack.h"
 
+#include "Fuse/Elements.h"
 #include "Loops/Whereabouts.h"
 
 #include "mlir/IR/Builders.h"
@@ -79,8 +80,8 @@ void readResultsBack(ProgramOp program, function_ref<bool()> mayChange) {
       continue;
     result->moveAfter(source.getDefiningOp());
     OpBuilder builder(result->getNextNode());
-    const Value stored =
-        MapOp::create(builder, source.getLoc(), result.getType(), "convert", Value(result));
+    const Value stored = MapOp::create(builder, source.getLoc(), result.getType(),
+                                       fuse::isInteger(source) ? "cast" : "convert", Value(result));
     operand.set(stored);
     for (OpOperand &use : llvm::make_early_inc_range(source.getUses()))
       if (use.getOwner() != result)

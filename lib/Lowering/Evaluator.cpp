@@ -20,24 +20,25 @@ std::string nameOf(const Node &node, unsigned component) {
 }
 
 /// The nodes that reach only results with a product in them, whose error hides a coarse form's.
+/// The terms of a summary stay as fine as in the later kernels, which may compare them with it.
 static DenseSet<const Node *> findCoarse(const LoopGraph &graph) {
-  DenseSet<const Node *> multiplied, coarse;
+  DenseSet<const Node *> multiplied, stored, coarse;
   for (const Node &node : graph.nodes) {
     coarse.insert(&node);
     if (node.kind == Kind::Contract ||
         llvm::any_of(node.operands, [&](Ref ref) { return multiplied.contains(ref.node); }))
       multiplied.insert(&node);
   }
-  for (const Store &store :
-       llvm::concat<const Store>(graph.stores, graph.summaries, graph.riders)) {
-    const Node &source = *store.source.node;
-    // Sums side by side each have their own terms.
-    const bool isOneOfSums =
-        source.kind == Kind::Reduce && source.operands.size() > 1 && !source.monoid().join.empty();
-    const Node &root = isOneOfSums ? *source.operands[store.source.component].node : source;
-    if (!multiplied.contains(&root))
-      LoopGraph::walk(root, [&](const Node &node) { coarse.erase(&node); });
-  }
+  SmallVector<const Node *> fine = graph.summaryNodes();
+  for (const Store &store : llvm::concat<const Store>(graph.stores, graph.riders))
+    if (multiplied.contains(store.source.node))
+      stored.insert(store.source.node);
+    else
+      LoopGraph::walk(*store.source.node, [&](const Node &node) { coarse.erase(&node); });
+  while (!fine.empty())
+    if (const Node *node = fine.pop_back_val(); !stored.contains(node) && coarse.erase(node))
+      for (Ref operand : node->operands)
+        fine.push_back(operand.node);
   return coarse;
 }
 

@@ -54,6 +54,12 @@ BLOCKS = {
         50,
         2,
     ),
+    "integers and truths that are read back": (
+        "x: T[N, 512]",
+        "k, b = (x * 20).int() * 3, x > 0\nreturn k.T, b.view(-1, 4, 128).mT, k.flip(1) * b",
+        50,
+        3,
+    ),
 }
 
 
@@ -94,6 +100,8 @@ def test_a_sum_reads_an_update_whole(fusec, request, tmp_path, other):
     [
         ("y, sum(tanh(r), 0)", False),
         ("y, sum(tanh(r), 0), sum(y * r, 0)", False),
+        ("y, sqrt(store(amax(tanh(y), 0)) - tanh(y))", False),
+        ("tanh(y), sum(tanh(y), 0)", True),
         ("tanh(r), y * tanh(r)", False),
         ("y * tanh(r)", True),
     ],
