@@ -1,5 +1,6 @@
 #include "Grouping/Chains.h"
 
+#include "Fuse/Constants.h"
 #include "Fuse/Elements.h"
 #include "Fuse/Marks.h"
 #include "Grouping/ChainDraft.h"
@@ -164,7 +165,8 @@ public:
       Family family;
       const bool isClosed = gatherFamily(product, family);
       seen.insert_range(family.inner);
-      if (isClosed && (tryChain(family, false) || tryChain(family, true)))
+      if (isClosed && !isPartlyPrepared(family) &&
+          (tryChain(family, false) || tryChain(family, true)))
         seen.insert_range(family.folds);
     }
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*program.getBody())))
@@ -173,6 +175,13 @@ public:
   }
 
 private:
+  /// An inner product of `const` parameters is stored once, which would cut the chain in two.
+  bool isPartlyPrepared(const Family &family) const {
+    const DenseSet<Value> constants = findConstants(program);
+    auto isConstant = [&](Operation *op) { return constants.contains(op->getResult(0)); };
+    return llvm::any_of(family.inner, isConstant) && !llvm::all_of(family.folds, isConstant);
+  }
+
   bool tryChain(const Family &family, bool copiesOperands) {
     std::deque<ChainDraft> drafts;
     for (Operation *fold : family.folds)

@@ -287,3 +287,16 @@ def test_wide_layers_stay_apart(fusec, tmp_path):
     path.write_text("""kernel k(x: bf16[64, 256], a: bf16[16384, 256], b: bf16[256, 16384]) {
         return linear(relu(linear(x, a)), b) }""")
     assert "one loop with the next product would take" in call(fusec, path, "--explain")
+
+
+@pytest.mark.parametrize("marked", ["q k", "q k v", "k v"])
+def test_products_of_const_parameters(fusec, request, marked):
+    parameters = ", ".join(
+        f"{'const ' * (name in marked)}{name}: bf16[B, L, 64]" for name in "qkv"
+    )
+    spec = f"dim B = 256\ndim L = 1024\nkernel k({parameters}) {{\n"
+    spec += "return softmax(q @ k.mT / 8, -1) @ v\n}"
+    device = request.config.getoption("device")
+    command = [fusec, "run", "-", "B=1", "L=70", "--check", "--device", device]
+    done = subprocess.run(command, input=spec, capture_output=True, text=True, check=False)
+    assert "check passed" in done.stdout + done.stderr, done.stderr
