@@ -68,7 +68,8 @@ BLOCKS = {
     ),
     "a padding mask beside one on positions": (
         OPEN + ", n: u8[B]",
-        f"where(store(arange(S) <= n[:, None, None]) & ({LAG} > -9), {SCORES}, -inf).softmax(-1) @ v",
+        f"where(store(arange(S) <= n[:, None, None]) & ({LAG} > -9), {SCORES}, -inf)"
+        ".softmax(-1) @ v",
         "B=3 L=300 S=500",
         1,
     ),
@@ -291,9 +292,7 @@ def test_wide_layers_stay_apart(fusec, tmp_path):
 
 @pytest.mark.parametrize("marked", ["q k", "q k v", "k v"])
 def test_products_of_const_parameters(fusec, request, marked):
-    parameters = ", ".join(
-        f"{'const ' * (name in marked)}{name}: bf16[B, L, 64]" for name in "qkv"
-    )
+    parameters = ", ".join(f"{'const ' * (name in marked)}{name}: bf16[B, L, 64]" for name in "qkv")
     spec = f"dim B = 256\ndim L = 1024\nkernel k({parameters}) {{\n"
     spec += "return softmax(q @ k.mT / 8, -1) @ v\n}"
     device = request.config.getoption("device")

@@ -12,6 +12,8 @@ I, J = "arange(s.shape[-2])[:, None]", "arange(s.shape[-1])"  # noqa: E741
 
 
 class Block:
+    USUAL_ROWS, USUAL_PLACES = (64, 1024, 1024), (200, 1024, 1024, 40000)
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         precision = self.pick("bf16", "bf16", "bf16", "f16", "f16", "tf32", "f32")
@@ -247,7 +249,7 @@ class Block:
             self.sizes = {name: min(size, 70) for name, size in self.sizes.items()}
             self.sizes["B"] = 140 // self.heads
         sizes = {name: size for name, size in self.sizes.items() if name in str(self.parameters)}
-        usual = {"B": 256, "L": self.pick(64, 1024, 1024), "S": self.pick(200, 1024, 1024, 40000)}
+        usual = {"B": 256, "L": self.pick(*self.USUAL_ROWS), "S": self.pick(*self.USUAL_PLACES)}
         dims = "".join(f"dim {name} = {usual[name]}\n" for name in sizes)
         body = "".join(f"  {line}\n" for line in [*self.lines, "return " + ", ".join(self.results)])
         spec = f"{dims}kernel block({', '.join(self.parameters)}) {{\n{body}}}\n"
