@@ -176,6 +176,9 @@ class Block:
         for name in names:
             self.sizes[name] = self.pick(*(size for size in SMALL if size <= room))
             room //= max(self.sizes[name], 1)
+        # The error of a few sums of 16-bit roundings is a matter of luck.
+        if self.element != "f32" and self.shape == ["N", "M"] and self.sizes["M"]:
+            self.sizes["M"] = max(self.sizes["M"], 33)
         usual = {"M": self.pick(16, 200, 768)} if "M" in names else {}
         usual["N"] = (1 << self.pick(20, 22, 25, 27)) // fixed // usual.get("M", 1) + self.pick(
             0, 1
@@ -192,7 +195,6 @@ class Block:
             self.lines.append(f"{total} += " + " + ".join(f"sum({name})" for name in wanted))
             self.results += [f"grad({total}, {name})" for name in wanted]
         leading = list(range(len(self.shape) - 1))
-        # The error of a single number that sums 16-bit roundings is a matter of luck.
         whole = [*leading, -1] if self.element == "f32" else leading
         axes = self.pick(leading, leading, leading, 0, -1, whole, self.shape.index("N"))
         count = self.pick(2, 3, 4) + 2 * (self.theme == "sums") - 2 * has_gradients
