@@ -31,6 +31,13 @@ static ReduceOp findCompanion(ReduceOp op, Value elements) {
   return {};
 }
 
+/// Whether `terms` are the distances of the elements of `op` from their maximum.
+static bool areGaps(Value terms, ReduceOp op) {
+  auto map = terms.getDefiningOp<MapOp>();
+  return map && map.getFunction().split("_apart").first == "sub" &&
+         map.getOperand(0) == op.getResult(0) && map.getOperand(1) == op.getOperand(0);
+}
+
 static void join(ReduceOp op, ReduceOp sum, function_ref<bool()> mayJoin) {
   SetVector<Operation *> later;
   later.insert(op);
@@ -38,7 +45,8 @@ static void join(ReduceOp op, ReduceOp sum, function_ref<bool()> mayJoin) {
   for (size_t next = 0; next < later.size(); ++next)
     later.insert_range(later[next]->getUsers());
   const Value elements = op.getOperand(0), terms = sum.getOperand(0);
-  if (later.contains(terms.getDefiningOp()) || !mayJoin())
+  const bool sumsGaps = areGaps(terms, op);
+  if ((!sumsGaps && later.contains(terms.getDefiningOp())) || !mayJoin())
     return;
   // What needs either moves behind all the rest, which holds the terms of both.
   Block *block = op->getBlock();
@@ -49,17 +57,31 @@ static void join(ReduceOp op, ReduceOp sum, function_ref<bool()> mayJoin) {
 
   OpBuilder builder(moved.front());
   const Type state = op.getResult(0).getType();
-  const Value one = ConstantOp::create(
-      builder, op.getLoc(), TensorType::get(typeOf(elements).getShape(), builder.getF32Type()),
-      APFloat(1.0));
-  auto both = ReduceOp::create(builder, op.getLoc(), TypeRange{state, state, state},
-                               "logsumexp_and_sum", ValueRange{elements, one, terms}, op.getAxes());
-  op->replaceAllUsesWith(both.getResults().drop_back());
+  SmallVector<Value> operands{elements};
+  if (!sumsGaps)
+    operands.append(
+        {ConstantOp::create(builder, op.getLoc(),
+                            TensorType::get(typeOf(elements).getShape(), builder.getF32Type()),
+                            APFloat(1.0)),
+         terms});
+  auto both = ReduceOp::create(builder, op.getLoc(), SmallVector<Type>(sumsGaps ? 4 : 3, state),
+                               sumsGaps ? "logsumexp_and_gaps" : "logsumexp_and_sum", operands,
+                               op.getAxes());
+  Value total = both.getResults().back();
+  // An infinite maximum is NaN away from itself.
+  if (sumsGaps)
+    total = MapOp::create(
+        builder, sum.getLoc(), state, "add",
+        ValueRange{total, MapOp::create(builder, sum.getLoc(), state, "sub",
+                                        ValueRange{both.getResult(0), both.getResult(0)})});
+  op->replaceAllUsesWith(both.getResults().take_front(2));
   sum.getResult(0).replaceAllUsesWith(
-      ViewOp::create(builder, sum.getLoc(), sum.getResult(0).getType(), both.getResult(2),
+      ViewOp::create(builder, sum.getLoc(), sum.getResult(0).getType(), total,
                      builder.getMultiDimIdentityMap(typeOf(elements).getRank()), FloatAttr()));
   op.erase();
   sum.erase();
+  if (sumsGaps && terms.use_empty())
+    terms.getDefiningOp()->erase();
 }
 
 void joinCompanions(ProgramOp program, function_ref<bool()> mayJoin) {

@@ -153,6 +153,11 @@ private:
   /// Other users of a passed map, such as another norm's statistics, would see it rounded.
   bool moveBeforeNorm() {
     size_t depth = fold.firstNormalised();
+    // Distances from a maximum cannot cancel, and its own pass can sum them.
+    if (ReduceOp statistic = fold.levels[depth].statistic; depth == 1 &&
+                                                           statistic.getMonoid() == "logsumexp" &&
+                                                           statistic.getAxes() == fold.op.getAxes())
+      return false;
     return depth > 0 && reaches(depth) && fold.levels[depth - 1].exclusive &&
            finish(depth, sumAt(depth),
                   "sums are linear: took " + fold.name() + " first, and normalised after");

@@ -54,6 +54,21 @@ void addLogSumExpAndSum(double *state, double element) {
   mergeLogSumExpAndSum(state, single);
 }
 
+/// The last two are a count, and the sum of `maximum - x`, in which equal infinities give 0.
+void mergeLogSumExpAndGaps(double *state, const double *other) {
+  if (const double lower = other[0] > state[0] ? state[2] : other[2];
+      lower > 0 && other[0] != state[0])
+    state[3] += std::abs(other[0] - state[0]) * lower;
+  state[3] += other[3];
+  state[2] += other[2];
+  mergeLogSumExp(state, other);
+}
+
+void addLogSumExpAndGaps(double *state, double element) {
+  const double single[] = {element, 1, 1, 0};
+  mergeLogSumExpAndGaps(state, single);
+}
+
 void mergeExtremes(double *state, const double *other) {
   state[0] = maximum(state[0], other[0]);
   state[1] = minimum(state[1], other[1]);
@@ -68,8 +83,9 @@ constexpr llvm::StringLiteral kMax[] = {"max"}, kMin[] = {"min"};
 constexpr llvm::StringLiteral kMoments[] = {"count", "mean", "m2"}, kLogSumExp[] = {"max", "sum"};
 constexpr llvm::StringLiteral kExtremes[] = {"max", "min"}, kProduct[] = {"product"};
 constexpr llvm::StringLiteral kWithSum[] = {"max", "sum", "beside"};
+constexpr llvm::StringLiteral kWithGaps[] = {"max", "sum", "count", "gaps"};
 
-constexpr double kEmptyWithSum[] = {-kInfinity, 0, 0};
+constexpr double kEmptyWithSum[] = {-kInfinity, 0, 0}, kEmptyWithGaps[] = {-kInfinity, 0, 0, 0};
 constexpr double kEmptyMax[] = {-kInfinity}, kEmptyMin[] = {kInfinity};
 constexpr double kEmptyMoments[] = {0, 0, 0}, kEmptyLogSumExp[] = {-kInfinity, 0};
 constexpr double kEmptyExtremes[] = {-kInfinity, kInfinity}, kEmptyProduct[] = {1};
@@ -80,6 +96,10 @@ constexpr Monoid::Sweep kMomentSweeps[] = {{"gatherTotal", kFirstPair, "add", "t
                                            {"gatherSquares", kSecondPair, "add", "removeDrift"}};
 constexpr Monoid::Sweep kLogSumExpSweeps[] = {{"gatherTop", kFirst, "maximum"},
                                               {"gatherExp", kSecond, "add"}};
+
+constexpr unsigned kAllButFirst[] = {1, 2, 3};
+constexpr Monoid::Sweep kGapSweeps[] = {{"gatherTopOfGaps", kFirst, "maximum"},
+                                        {"gatherGaps", kAllButFirst, "add"}};
 
 constexpr llvm::StringLiteral kSums[kMaxSums] = {"sum", "second_sum", "third_sum", "fourth_sum"};
 constexpr double kEmptySums[kMaxSums] = {};
@@ -163,6 +183,16 @@ constexpr Monoid kMonoids[] = {
      .deviceAdd = "addLogSumExpAndSum",
      .deviceMerge = "mergeLogSumExpAndSum",
      .cost = 9},
+    {.name = "logsumexp_and_gaps",
+     .components = kWithGaps,
+     .identity = kEmptyWithGaps,
+     .add = addLogSumExpAndGaps,
+     .merge = mergeLogSumExpAndGaps,
+     .join = "",
+     .deviceAdd = "addLogSumExpAndGaps",
+     .deviceMerge = "mergeLogSumExpAndGaps",
+     .sweeps = kGapSweeps,
+     .cost = 13},
 };
 
 } // namespace

@@ -114,3 +114,28 @@ def test_only_results_of_a_product_take_coarse_forms(fusec, tmp_path, results, i
     )
     # The emulator's coarse instructions are exact.
     assert ("tanhApprox" in call(fusec, spec)) == is_coarse
+
+
+@pytest.mark.parametrize(
+    ("logits", "kind"),
+    [
+        ("x", "uncentred"),
+        ("x + 10000", "positive"),
+        ("where(arange(9001) == 0, -1e9, x)", "uncentred"),
+        ("x", "huge"),
+        ("x", "nonfinite"),
+    ],
+)
+@pytest.mark.parametrize("smoothing", [0, 0.2])
+def test_a_loss_reads_its_logits_once(fusec, request, tmp_path, logits, kind, smoothing):
+    spec = tmp_path / "loss.fuse"
+    source = f"store({logits})" if smoothing else logits
+    spec.write_text(f"""dim N = 4096
+        kernel loss(x: f32[N, 9001], t: i64[N]) {{
+          return cross_entropy({source}, t, reduction="none", label_smoothing={smoothing})
+        }}""")
+    if smoothing or logits != "x":
+        monoid = "logsumexp_and_gaps" if smoothing else "logsumexp_and_sum"
+        assert monoid in call(fusec, spec, "--stop-after", "group", "--emit", "mlir")
+    device = request.config.getoption("device")
+    call(fusec, "run", spec, "N=5", f"x=random:{kind}", "--check", "--device", device)

@@ -55,6 +55,23 @@ __device__ inline void addLogSumExpAndSum(float &top, float &sum, float &beside,
   mergeLogSumExpAndSum(top, sum, beside, x, 1.f, x);
 }
 
+// `gaps` is the sum of top - x over `count` elements. No term is negative, so none cancels.
+__device__ inline void mergeLogSumExpAndGaps(float &top, float &sum, float &count, float &gaps,
+                                             float otherTop, float otherSum, float otherCount,
+                                             float otherGaps) {
+  const float lower = otherTop > top ? count : otherCount;
+  if (lower > 0 && otherTop != top)
+    gaps = fmaf(fabsf(__fsub_rn(otherTop, top)), lower, gaps);
+  gaps += otherGaps;
+  count += otherCount;
+  mergeLogSumExp(top, sum, otherTop, otherSum);
+}
+
+__device__ inline void addLogSumExpAndGaps(float &top, float &sum, float &count, float &gaps,
+                                           float x) {
+  mergeLogSumExpAndGaps(top, sum, count, gaps, x, 1.f, 1.f, 0.f);
+}
+
 // The moments of elements that are all at hand take two sweeps. The first finds about their mean,
 // from a total that is scaled so as not to overflow.
 __device__ inline void gatherTotal(float &count, float &total, float &, float &, float x) {
@@ -94,4 +111,14 @@ __device__ inline void gatherTop(float &top, float &, float x) { top = maxNaN(to
 // Equal infinities are no distance apart: fminf drops their NaN.
 __device__ inline void gatherExp(float &top, float &sum, float x) {
   sum += fminf(expFlushed(__fsub_rn(x, top)), 1.f);
+}
+
+__device__ inline void gatherTopOfGaps(float &top, float &, float &, float &, float x) {
+  top = maxNaN(top, x);
+}
+
+__device__ inline void gatherGaps(float &top, float &sum, float &count, float &gaps, float x) {
+  gatherExp(top, sum, x);
+  count += 1.f;
+  gaps += fmaxf(__fsub_rn(top, x), 0.f);
 }
