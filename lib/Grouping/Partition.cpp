@@ -4,16 +4,15 @@
 
 #include "Grouping/Partition.h"
 
-#include "Fuse/Constants.h"
 #include "Fuse/Marks.h"
 #include "Grouping/Chains.h"
 #include "Grouping/Hints.h"
 #include "Grouping/Objection.h"
 #include "Grouping/Order.h"
 #include "Grouping/Prepared.h"
-#include "Grouping/RoughCost.h"
 #include "Grouping/Scatters.h"
 #include "Grouping/SharedReads.h"
+#include "Grouping/TakeBack.h"
 #include "Loops/ChainCost.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -26,54 +25,21 @@ using namespace fuse;
 
 namespace {
 
-/// These bound the size of a kernel, so that it has a schedule and compile time stays linear: its
-/// ops, its reductions, which may each repeat the work before them, and its maps' instructions.
-constexpr double kMaxOps = 160, kMaxFolds = 12, kMaxInstructions = 1500;
-/// A kernel's arguments have 4 KB in all. A value that needs more tensors is stored, so the op
-/// that passes this number, with up to three operands, needs at most three times as many.
-constexpr double kMaxTensors = 128;
 /// Kernels over at most this many elements take no longer than their launch.
 constexpr int64_t kSmallElements = 1 << 16;
 /// Writing an element and reading it again takes about as long as this many multiply-adds on
 /// tensor cores at full float32 accuracy, with the staging that goes with them.
 constexpr double kTermsPerStoredElement = 100;
 
-/// The most kernels that compute a value again in place of reading it.
-constexpr size_t kMaxRepeaters = 4;
-
-bool isFold(Operation *op) { return isa<ReduceOp, ContractOp>(op); }
-
 std::string whyApart(Operation *product) {
   const auto reason = product->getAttrOfType<StringAttr>(kUnchained);
   return reason ? reason.str() : "a kernel has one main loop, and its user has another";
 }
 
-bool hasChain(const Part &part) { return llvm::any_of(part.ops, chainOf); }
-
-bool isFixed(const Part &part) { return fuse::isFixed(part.stored.front().getDefiningOp()); }
-
-double countTensors(const Part &part) {
-  return static_cast<double>(part.inputs.size() + part.stored.size());
-}
-
-/// The largest share of any bound that `part` takes.
-double fullness(const Part &part) {
-  double ops = 0, folds = 0, instructions = 0;
-  // A chain has been found to fit.
-  for (Operation *op : llvm::make_filter_range(part.ops, std::not_fn(chainOf))) {
-    ++ops;
-    folds += isFold(op);
-    if (auto map = dyn_cast<MapOp>(op))
-      instructions += map.getScalarFunction().cost;
-  }
-  return std::max({ops / kMaxOps, folds / kMaxFolds, instructions / kMaxInstructions,
-                   countTensors(part) / kMaxTensors});
-}
-
-class Partitioner {
+class Partitioner : Stores {
 public:
   Partitioner(ProgramOp program, function_ref<bool()> mayEconomise)
-      : program(program), mayEconomise(mayEconomise) {}
+      : Stores(program), program(program), mayEconomise(mayEconomise) {}
 
   SmallVector<Part> run() {
     for (Value result : program.getBody()->getTerminator()->getOperands())
@@ -94,20 +60,11 @@ public:
       formParts();
     } while (storeSharedWork() || storeSharedReads());
     SmallVector<Part> all = putInOrder(parts);
-    SmallVector<Part> fewest = takeBack(all);
+    SmallVector<Part> fewest = takeBack(*this, all);
     return fewest.size() < all.size() && mayEconomise() ? putInOrder(fewest) : all;
   }
 
 private:
-  bool inMemory(Value value) const { return isa<BlockArgument>(value) || reasons.contains(value); }
-
-  void store(Value value, const std::string &reason) {
-    if (!inMemory(value)) {
-      reasons[value] = reason;
-      unreviewed.push_back(value);
-    }
-  }
-
   void storeAround(Operation *fixed) {
     for (Value operand : fixed->getOperands())
       if (isa<SortOp>(fixed))
@@ -118,26 +75,6 @@ private:
       store(result, "");
       reasons[result] = "its kernels are laid out by rule";
     }
-  }
-
-  Part gather(ArrayRef<Value> stored) const {
-    Part part{.stored = llvm::to_vector(stored)};
-    SetVector<Operation *> ops;
-    for (Value value : stored) {
-      ops.insert(value.getDefiningOp());
-      if (part.declined.empty() || (isRecomputed(value) && !reasons.lookup(value).empty()))
-        part.declined = reasons.lookup(value);
-    }
-    for (size_t next = 0; next < ops.size(); ++next)
-      for (Value operand : ops[next]->getOperands()) {
-        if (inMemory(operand) && !llvm::is_contained(stored, operand))
-          part.inputs.insert(operand);
-        else
-          ops.insert(operand.getDefiningOp());
-      }
-    part.ops.assign(ops.begin(), ops.end());
-    llvm::sort(part.ops, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
-    return part;
   }
 
   /// One pass in program order, which leaves no value with two products or too many ops above it.
@@ -168,7 +105,7 @@ private:
       for (Value value : narrowestCut(above.ops))
         store(value, "the kernel would grow too large");
       // The ops that the cut removed may have read few of the tensors.
-      if (countTensors(gather(op.getResult(0))) > kMaxTensors)
+      if (takesTooMany(gather(op.getResult(0))))
         for (Value result : op.getResults())
           if (!result.use_empty())
             store(result, "the kernel would take too many arguments");
@@ -194,10 +131,6 @@ private:
         best = std::move(cut);
     }
     return best.value_or(SetVector<Value>());
-  }
-
-  LoopGraph graphOf(ArrayRef<Value> stored) const {
-    return {stored, [&](Value value) { return inMemory(value); }};
   }
 
   void review(Value value) {
@@ -398,89 +331,13 @@ private:
     for (Value value : findSharedReads(putInOrder(parts)))
       if (!inMemory(value) && mayEconomise()) {
         store(value, "several kernels would each read more to compute it");
-        sharedReads.insert(value);
+        settled.insert(value);
       }
     return !unreviewed.empty();
   }
 
-  /// Has `users` compute the values of `part` for themselves, if that is faster.
-  bool tryTakeBack(const Part &part, ArrayRef<Part *> users) {
-    auto isProduct = llvm::IsaPred<ContractOp>;
-    auto isSettled = [](const Part *one) { return isFixed(*one) || hasChain(*one); };
-    if (isSettled(&part) || llvm::any_of(users, isSettled))
-      return false;
-    if (llvm::any_of(part.stored, [&](Value value) { return reasons.lookup(value).empty(); }) ||
-        llvm::any_of(part.stored,
-                     [&](Value value) { return isPinned(value) || sharedReads.contains(value); }) ||
-        users.size() > (llvm::any_of(part.ops, isProduct) ? 1 : kMaxRepeaters))
-      return false;
-    if (constants.contains(part.stored.front()) && llvm::any_of(users, [&](const Part *user) {
-          return !constants.contains(user->stored.front());
-        }))
-      return false;
-    // Kernels that each find an extreme, or its elements, may round them differently.
-    if (users.size() > 1 && llvm::any_of(part.ops, [](Operation *op) {
-          return llvm::any_of(op->getResults(), isExtremum);
-        }))
-      return false;
-    double saved = roughCycles(graphOf(part.stored));
-    for (const Part *user : users)
-      saved += roughCycles(graphOf(user->stored));
-    const auto before = llvm::map_to_vector(part.stored, [&](Value value) {
-      const auto entry = std::pair(value, reasons.lookup(value));
-      reasons.erase(value);
-      return entry;
-    });
-    const bool pays = llvm::all_of(users, [&](const Part *user) {
-      if (fullness(gather(user->stored)) > 1)
-        return false;
-      const LoopGraph graph = graphOf(user->stored);
-      return !findObjection(
-                 graph, [](Value) { return false; }, [] { return true; }, /*allowsRepeats=*/true) &&
-             (saved -= roughCycles(graph)) > 0;
-    });
-    if (!pays) {
-      reasons.insert_range(before);
-      return false;
-    }
-    for (Part *user : users)
-      *user = gather(user->stored);
-    return true;
-  }
-
-  /// `all`, which is in order, without the parts that do not pay.
-  SmallVector<Part> takeBack(SmallVector<Part> all) {
-    DenseMap<Value, SetVector<Part *>> readers;
-    for (Part &part : all)
-      for (Value input : part.inputs)
-        readers[input].insert(&part);
-    for (bool again = true; std::exchange(again, false);)
-      for (Part &part : llvm::reverse(all)) {
-        SetVector<Part *> users;
-        for (Value value : part.stored)
-          users.insert_range(readers[value]);
-        if (users.empty() || !tryTakeBack(part, users.getArrayRef()))
-          continue;
-        for (Value input : part.inputs) {
-          readers[input].remove(&part);
-          for (Part *user : users)
-            if (user->inputs.contains(input))
-              readers[input].insert(user);
-        }
-        part = {};
-        again = true;
-      }
-    llvm::erase_if(all, [](const Part &part) { return part.stored.empty(); });
-    return all;
-  }
-
   ProgramOp program;
   function_ref<bool()> mayEconomise;
-  const DenseSet<Value> constants = findConstants(program);
-  /// The stored values, each with why it is stored; a result needs no reason.
-  DenseMap<Value, std::string> reasons;
-  SmallVector<Value> unreviewed;
-  DenseSet<Value> sharedReads;
   SmallVector<Part> parts;
   DenseMap<Value, size_t> partOf;
   /// For each tensor, the latest elementwise result that reads it.

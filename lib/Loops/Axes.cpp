@@ -1,6 +1,6 @@
 // Tidies a graph's axes: merges those that always lie side by side, and names the rest.
 
-#include "Loops/LoopGraph.h"
+#include "Loops/Chain.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -144,6 +144,7 @@ void LoopGraph::nameAxes() {
   llvm::stable_sort(order, [&](unsigned a, unsigned b) {
     return std::pair(isSummed(a), -usualExtent(a)) < std::pair(isSummed(b), -usualExtent(b));
   });
+  const std::optional<Chain> chain = hasChain(*this) ? Chain::of(*this) : std::nullopt;
   llvm::StringSet<> taken;
   for (unsigned axis : order) {
     auto placeIn = [&](const Access *access) {
@@ -166,6 +167,8 @@ void LoopGraph::nameAxes() {
       name = place != guide->end() && setOf(place->index).count() > 1 ? "tap_" + base : "k";
     else if (taken.contains(name))
       name = (storeAxes.test(axis) ? "sub_" : "win_") + base;
+    if (chain && (axis == chain->row || axis == chain->stream || !storeAxes.test(axis)))
+      name = axis == chain->row ? "row" : axis == chain->stream ? "place" : "depth";
     std::string unique = name;
     for (int suffix = 2; !taken.insert(unique).second; ++suffix)
       unique = name + std::to_string(suffix);

@@ -1,0 +1,88 @@
+#include "Grouping/TakeBack.h"
+
+#include "Grouping/Hints.h"
+#include "Grouping/Objection.h"
+#include "Grouping/RoughCost.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+using namespace fuse;
+
+/// The most kernels that compute a value again in place of reading it.
+static constexpr size_t kMaxRepeaters = 4;
+
+/// Has `users` compute the values of `part` for themselves, if that is faster.
+static bool tryTakeBack(Stores &stores, const Part &part, ArrayRef<Part *> users) {
+  auto isProduct = llvm::IsaPred<ContractOp>;
+  auto isSettled = [](const Part *one) { return isFixed(*one) || hasChain(*one); };
+  if (isSettled(&part) || llvm::any_of(users, isSettled))
+    return false;
+  if (llvm::any_of(part.stored,
+                   [&](Value value) { return stores.reasons.lookup(value).empty(); }) ||
+      llvm::any_of(
+          part.stored,
+          [&](Value value) { return isPinned(value) || stores.settled.contains(value); }) ||
+      users.size() > (llvm::any_of(part.ops, isProduct) ? 1 : kMaxRepeaters))
+    return false;
+  if (stores.constants.contains(part.stored.front()) && llvm::any_of(users, [&](const Part *user) {
+        return !stores.constants.contains(user->stored.front());
+      }))
+    return false;
+  // Kernels that each find an extreme, or its elements, may round them differently.
+  if (users.size() > 1 && llvm::any_of(part.ops, [](Operation *op) {
+        return llvm::any_of(op->getResults(), isExtremum);
+      }))
+    return false;
+  double saved = roughCycles(stores.graphOf(part.stored));
+  for (const Part *user : users)
+    saved += roughCycles(stores.graphOf(user->stored));
+  const auto before = llvm::map_to_vector(part.stored, [&](Value value) {
+    const auto entry = std::pair(value, stores.reasons.lookup(value));
+    stores.reasons.erase(value);
+    return entry;
+  });
+  const bool pays = llvm::all_of(users, [&](const Part *user) {
+    if (fullness(stores.gather(user->stored)) > 1)
+      return false;
+    const LoopGraph graph = stores.graphOf(user->stored);
+    return !findObjection(
+               graph, [](Value) { return false; }, [] { return true; }, /*allowsRepeats=*/true) &&
+           (saved -= roughCycles(graph)) > 0;
+  });
+  if (!pays) {
+    stores.reasons.insert_range(before);
+    return false;
+  }
+  for (Part *user : users)
+    *user = stores.gather(user->stored);
+  return true;
+}
+
+SmallVector<Part> takeBack(Stores &stores, SmallVector<Part> all) {
+  DenseMap<Value, SetVector<Part *>> readers;
+  for (Part &part : all)
+    for (Value input : part.inputs)
+      readers[input].insert(&part);
+  for (bool again = true; std::exchange(again, false);)
+    for (Part &part : llvm::reverse(all)) {
+      SetVector<Part *> users;
+      for (Value value : part.stored)
+        users.insert_range(readers[value]);
+      if (users.empty() || !tryTakeBack(stores, part, users.getArrayRef()))
+        continue;
+      for (Value input : part.inputs) {
+        readers[input].remove(&part);
+        for (Part *user : users)
+          if (user->inputs.contains(input))
+            readers[input].insert(user);
+      }
+      part = {};
+      again = true;
+    }
+  llvm::erase_if(all, [](const Part &part) { return part.stored.empty(); });
+  return all;
+}
+
+} // namespace fusec
