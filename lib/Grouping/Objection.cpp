@@ -111,6 +111,19 @@ private:
     return below.fold && (!mayRepeat || below.contraction || below.terms > kMaxPrologueWindow);
   }
 
+  /// `value` after the maps that alone take it, such as a bias and a rounding.
+  Value finishedOf(Value value) const {
+    for (Value next = value; next.hasOneUse() && !isStored(next);) {
+      Operation *user = *next.user_begin();
+      if (!isa<fuse::MapOp, fuse::ViewOp>(user) ||
+          squeezedShape(user->getResult(0)) != squeezedShape(value))
+        break;
+      next = user->getResult(0);
+      value = isa<fuse::MapOp>(user) || isStored(next) ? next : value;
+    }
+    return value;
+  }
+
   /// Reviews `node` beside those that were reviewed before it.
   std::optional<Objection> reviewNode(const Node &node) {
     if (isDear(node) && !seen.insert(node.value).second)
@@ -126,7 +139,8 @@ private:
     if (std::exchange(seenProduct, true))
       return Objection{node.value, "a kernel has one main loop, and it is taken"};
     if (splitsRowsUnevenly())
-      return Objection{node.value, "its users split its rows in a way that suits no tile"};
+      return Objection{mayEconomise() ? finishedOf(node.value) : node.value,
+                       "its users split its rows in a way that suits no tile"};
     return std::nullopt;
   }
 
