@@ -9,7 +9,6 @@
 #include "Lowering/Memories.h"
 #include "Lowering/Passes.h"
 #include "Lowering/PipedLoop.h"
-#include "Lowering/Prefetch.h"
 #include "Lowering/Results.h"
 #include "Lowering/StagedLoop.h"
 #include "Lowering/TileStore.h"
@@ -188,10 +187,7 @@ private:
     }
     const TileRing ring(thread, matrix, pipe, sources);
     PipedLoop loop(ring);
-    loop.run([&] {
-      prefetchEpilogue(thread, inputs);
-      finish(thread, [&] { return loop.multiply(); }, boxes ? &*boxes : nullptr);
-    });
+    loop.run([&] { finish(thread, [&] { return loop.multiply(); }, boxes ? &*boxes : nullptr); });
   }
 
   /// The tensors that the tiles of `source` come from: itself, or its 16-bit parts.

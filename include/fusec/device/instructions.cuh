@@ -205,11 +205,6 @@ __device__ inline void writeVectorIf(T *to, Vector<T, Count> vector, bool wanted
 // assembler may else put each load next to its use; it moves nothing across a profiler event.
 __device__ inline void startLoads() { asm volatile("pmevent 0;" ::: "memory"); }
 
-// Has L2 fetch what lies at `pointer`.
-__device__ inline void prefetch(const void *pointer) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
-}
-
 // The start of the block's shared memory.
 __device__ inline unsigned char *sharedMemory() {
   extern __shared__ __align__(1024) unsigned char bytes[];

@@ -153,11 +153,6 @@ inline void failIndex(const char *place, long long index, long long element, lon
 
 FUSEC_INLINE void startLoads() {}
 
-// It reads, so that an address outside the tensor shows.
-FUSEC_INLINE void prefetch(const void *pointer) {
-  (void)*static_cast<const volatile char *>(pointer);
-}
-
 FUSEC_INLINE unsigned char *sharedMemory() { return fusec::emulator::bridge.shared; }
 
 inline unsigned sharedAddress(const void *pointer, FUSEC_LINE) {
