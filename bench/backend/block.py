@@ -1,6 +1,5 @@
 """PyTorch code with its inputs: how to call it, and what it should give."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from bench.accuracy import Precision, Verdict, judge, pytorch_at, without_cudnn
 Function: TypeAlias = Callable[..., Any]
 
 CANCELLED = 1e-10
-"""A float64 gradient this far below the largest one is zero, but for rounding."""
+"""A float64 tensor this far below the largest of its kind is zero, but for rounding."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,23 @@ class Block:
         inputs = tree_map_only(Tensor, convert, list(self.inputs))
         return Block(self.function, inputs, self.libraries, self.lean)
 
+    @contextmanager
+    def in_float64(self) -> Iterator["Block"]:
+        """Converts the module itself, since a copy's closures would still reach the original."""
+        weights = [(p, p.data) for module in self.modules()[:1] for p in module.parameters()]
+        held = [(m, dict(m.named_buffers(recurse=False)) | _attributes(m)) for m in self.modules()]
+        torch.set_default_dtype(torch.float64)
+        try:
+            with without_cudnn():
+                yield self.to(torch.float64)
+        finally:
+            torch.set_default_dtype(torch.float32)
+            for weight, data in weights:
+                weight.data = data
+            for module, tensors in held:
+                for name, x in tensors.items():
+                    setattr(module, name, x)
+
 
 class Problem(Protocol):
     """Names a block. It is sent to a worker, which builds it."""
@@ -79,20 +95,19 @@ def _attributes(module: nn.Module) -> dict[str, Tensor]:
     return {name: x for name, x in vars(module).items() if isinstance(x, Tensor)}
 
 
-@contextmanager
-def _in_float64() -> Iterator[None]:
-    torch.set_default_dtype(torch.float64)
-    try:
-        with without_cudnn():
-            yield
-    finally:
-        torch.set_default_dtype(torch.float32)
-
-
 @dataclass(frozen=True)
 class Outcome:
     results: list[Tensor]
     gradients: list[Tensor]
+    means: list[Tensor] = field(default_factory=list)
+    """The running means of norms."""
+
+
+def _offsets(exact: Sequence[Tensor]) -> list[float]:
+    """For a tensor that cancels to zero, the size of the largest among them; for the others, 0."""
+    sizes = [float(x.norm()) / math.sqrt(max(1, x.numel())) for x in exact]
+    largest = max(filter(math.isfinite, sizes), default=0)
+    return [largest if size < CANCELLED * largest else 0 for size in sizes]
 
 
 class Step:
@@ -121,13 +136,16 @@ class Step:
         )
 
     def observe(self, function: Function) -> Outcome:
-        """The results include running statistics. A module is left as it was found."""
+        """The results include running variances. A module is left as it was found."""
         modules = self.block.modules()
         buffers = [pair for module in modules[:1] for pair in module.named_buffers()]
         values = [buffer.clone() for _, buffer in buffers]
         attributes = [{name: x.clone() for name, x in _attributes(m).items()} for m in modules]
         outcome = self(function)
-        statistics = [buffer.clone() for name, buffer in buffers if "running_" in name]
+        means, variances = (
+            [buffer.clone() for name, buffer in buffers if name.endswith(kind)]
+            for kind in ("running_mean", "running_var")
+        )
         with torch.no_grad():
             for (_, buffer), value in zip(buffers, values, strict=True):
                 buffer.copy_(value)
@@ -135,26 +153,24 @@ class Step:
             vars(module).update(saved)
         pairs = zip(outcome.gradients, self.leaves, strict=False)
         gradients = [dx.to(x.device).expand_as(x) for dx, x in pairs]
-        return Outcome(outcome.results + statistics, gradients)
+        return Outcome(outcome.results + variances, gradients, means)
 
     def exact(self) -> Outcome:
-        block = Block(copy.deepcopy(self.block.function), self.block.inputs).to(torch.float64)
-        step = Step(block, self.training)
-        step.upstream = self.upstream
-        with _in_float64():
-            return step.observe(self.block.lean or block.function)
+        with self.block.in_float64() as block:
+            step = Step(block, self.training)
+            step.upstream = self.upstream
+            return step.observe(block.lean or block.function)
 
     def check(self, found: Outcome, precision: Precision, device: str) -> Verdict:
         exact = self.exact()
-        # The gradient of a bias before a norm cancels to zero. Its error is taken relative to the
-        # values that cancelled, by adding their size to both sides.
-        sizes = [float(dx.norm()) / math.sqrt(max(1, dx.numel())) for dx in exact.gradients]
-        largest = max(filter(math.isfinite, sizes), default=0)
+        # The gradient of a bias before a norm cancels to zero, and so does the running mean after
+        # one. Such an error is taken relative to the values that cancelled, by adding their size.
+        offsets = _offsets(exact.gradients) + _offsets(exact.means)
 
         def compared(outcome: Outcome) -> list[Tensor]:
             return [y if y.is_floating_point() else y.double() for y in outcome.results] + [
-                dx.double() + largest if size < CANCELLED * largest else dx
-                for dx, size in zip(outcome.gradients, sizes, strict=True)
+                x.double() + offset if offset else x
+                for x, offset in zip(outcome.gradients + outcome.means, offsets, strict=True)
             ]
 
         def pytorch() -> list[Tensor]:

@@ -82,7 +82,8 @@ def normed_step():
 
 
 @pytest.mark.parametrize(
-    ("part", "place"), [("results", 0), ("results", 2), ("gradients", 0), ("gradients", 2)]
+    ("part", "place"),
+    [("results", 0), ("results", 1), ("means", 0), ("gradients", 0), ("gradients", 2)],
 )
 def test_a_wrong_result_statistic_or_gradient_fails(part, place):
     step, model = normed_step()
@@ -90,6 +91,26 @@ def test_a_wrong_result_statistic_or_gradient_fails(part, place):
     assert step.check(found, PRECISIONS["f32"], "cpu").passed
     getattr(found, part)[place] = getattr(found, part)[place] + 1e-3
     assert not step.check(found, PRECISIONS["f32"], "cpu").passed
+
+
+@pytest.mark.parametrize(("error", "passes"), [(1e-9, True), (1e-6, False)])
+def test_a_running_mean_of_zero_is_judged_by_the_others(error, passes):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.BatchNorm1d(8), nn.Linear(8, 8, bias=False), nn.BatchNorm1d(8))
+    step = Step(Block(model, [torch.rand(16, 8)]), training=False)
+    found = step.observe(model)
+    found.means[1] += error
+    assert step.check(found, PRECISIONS["f32"], "cpu").passed == passes
+
+
+def test_the_check_reaches_layers_behind_a_closure_and_leaves_them_as_they_were():
+    step, model = normed_step()
+    layer, norm = model
+    model.forward = lambda x: norm(layer(x))
+    before = {name: (x.data_ptr(), x.clone()) for name, x in model.state_dict().items()}
+    assert step.check(step.observe(model), PRECISIONS["f32"], "cpu").passed
+    for name, x in model.state_dict().items():
+        assert x.data_ptr() == before[name][0] and torch.equal(x, before[name][1])
 
 
 def test_arithmetic_in_the_backward_pass_is_seen_and_views_are_not():
