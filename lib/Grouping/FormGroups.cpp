@@ -3,6 +3,7 @@
 #include "Fuse/Elements.h"
 #include "Grouping/Chains.h"
 #include "Grouping/Companions.h"
+#include "Grouping/Magnified.h"
 #include "Grouping/Partition.h"
 #include "Grouping/Passes.h"
 #include "Grouping/ReadBack.h"
@@ -48,6 +49,7 @@ public:
   void run(function_ref<bool()> mayTakeBack, bool rewrites) {
     std::optional<bool> answer;
     auto mayEconomise = [&] { return answer ? *answer : answer.emplace(mayTakeBack()); };
+    markMagnifiedProducts(program);
     readResultsBack(program, mayEconomise);
     formChains(program, rewrites, mayEconomise);
     joinCompanions(program, mayEconomise);

@@ -7,10 +7,10 @@ using namespace mlir;
 
 namespace fusec {
 
-/// A sum of n FMAs errs by about 1.8e-8 * sqrt(n), and by less where terms are zeros, as after a
-/// `relu`, or are summed in blocks. A product may err four times as much, since any later step can
-/// magnify both alike. Paired words err by 7e-7, or by 1.1e-6 beside truncated columns, whatever
-/// the length. These are the lengths beyond which that is enough.
+/// A sum of n FMAs errs by about 1.8e-8 * sqrt(n), and a product may err four times as much, since
+/// cancellation magnifies both alike. Paired words err by 7e-7, or by 1.1e-6 beside truncated
+/// columns, whatever the length. These are the lengths beyond which that is enough. Terms that are
+/// zeros spare the FMAs their roundings, so no length is enough for a product that is magnified.
 static constexpr double kFewestPaired = 512, kFewestTruncated = 4096;
 
 ArrayRef<ArrayRef<Term>> phasesOf(WordForm form) {
@@ -63,7 +63,9 @@ WordForm wordFormOf(const LoopGraph &graph) {
   Operation *product = graph.contraction()->op();
   if (product->hasAttr(fuse::kFinest))
     return WordForm::Triple;
-  return product->hasAttr(fuse::kKeepsFloat32) || fewestTerms(graph) > kFewestPaired
+  if (product->hasAttr(fuse::kKeepsFloat32))
+    return WordForm::Paired;
+  return fewestTerms(graph) > kFewestPaired && !product->hasAttr(fuse::kMagnified)
              ? WordForm::Paired
              : WordForm::Triple;
 }

@@ -47,7 +47,7 @@ def draw(product):
 
 
 def in_pytorch(call, x, w):
-    return eval(call, vars(F), {"x": x, "w": w})
+    return eval(call, vars(F), {"x": x, "w": w, "sin": torch.sin})
 
 
 @pytest.mark.parametrize("values", VALUES)
@@ -77,3 +77,25 @@ def test_infinities_meet_as_in_pytorch(multiply, product, arch):
     w[0, 3], w[1, 3], w[2, 3] = math.inf, 0, 1
     found, expected = multiply(call, x, w, arch), in_pytorch(call, x, w)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "call", ["softmax(linear(x, w), 1)", "sin(linear(x, w))", "linear(x, w) - linear(x * 0.875, w)"]
+)
+@pytest.mark.parametrize("terms", [1056, 4128])
+def test_a_long_sum_of_few_terms_that_a_later_step_magnifies(multiply, terms, call):
+    torch.manual_seed(0)
+    x, w = torch.randn(32, terms) * (torch.rand(32, terms) < 32 / terms), torch.randn(64, terms) * 3
+    exact = in_pytorch(call, x.double(), w.double())
+    bound = max(3e-6, 4 * relative_error(in_pytorch(call, x, w), exact))
+    assert relative_error(multiply(call, x, w), exact) <= bound
+
+
+@pytest.mark.parametrize("terms", [1056, 4128])
+def test_a_long_sum_of_few_terms_whose_mean_a_norm_removes(multiply, terms):
+    torch.manual_seed(0)
+    x, w = torch.randn(32, terms) * (torch.rand(32, terms) < 32 / terms), torch.randn(64, terms) + 10
+    call = "layer_norm(linear(x, w), [64])"
+    exact = in_pytorch(call, x.double(), w.double())
+    bound = max(3e-6, 4 * relative_error(in_pytorch(call, x, w), exact))
+    assert relative_error(multiply(call, x, w), exact) <= bound
