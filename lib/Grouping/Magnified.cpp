@@ -15,8 +15,9 @@ static bool magnifies(Operation *op) {
   if (!map)
     return false;
   const ScalarFunction &function = map.getScalarFunction();
-  return function.steep || (function.name == "sub" && typeOf(op->getOperand(0)).getShape() ==
-                                                          typeOf(op->getOperand(1)).getShape());
+  const bool isSum = function.arity == 2 && function.linearity == Linearity::Joint;
+  return function.steep ||
+         (isSum && typeOf(op->getOperand(0)).getShape() == typeOf(op->getOperand(1)).getShape());
 }
 
 void markMagnifiedProducts(ProgramOp program) {

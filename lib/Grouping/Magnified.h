@@ -5,8 +5,8 @@
 
 namespace fusec {
 
-/// Marks each product that reaches a steep function, such as `exp`, or a difference of values that
-/// may be nearly equal: of two whole tensors, or of elements and their mean.
+/// Marks each product that reaches a steep function, such as `exp`, or a sum that may cancel: of
+/// two whole tensors, or of elements and their mean.
 void markMagnifiedProducts(fuse::ProgramOp program);
 
 } // namespace fusec
