@@ -29,6 +29,8 @@ constexpr double kMaxShare = 32 << 10;
 
 /// A product with fewer terms gains less from a faster loop than another kernel costs.
 constexpr double kMinPipedTerms = 1 << 29;
+/// A shallower product stages its operands as fast as it would copy them.
+constexpr double kMinPipedDepth = 128;
 
 /// What lies at or below a node.
 struct Below {
@@ -227,7 +229,8 @@ private:
     if (operand.kind != Node::Kind::Map ||
         graph.points(product.axes - operand.axes) <= 2 * kMaxTile)
       return false;
-    return (isLargeProduct() &&
+    const bool isDeep = graph.points(setOf(product.folded)) >= kMinPipedDepth;
+    return (isLargeProduct() && isDeep &&
             llvm::all_of(product.operands, [&](Ref ref) { return isMatrix(*ref.node); })) ||
            (multipliesNarrowMatrices() && mayEconomise());
   }
