@@ -11,7 +11,11 @@ def _attend(d: Draft, heads: int, queries: int, keys: int, settings: str, group:
     """The heads lie apart, or side by side as a projection leaves them."""
     batch, width, interleaved = d.batch(SEQUENCES), d.size(HEADS), d.chance(0.5)
     operands = []
-    for name, count, length in ("q", heads * group, queries), ("k", heads, keys), ("v", heads, keys):
+    for name, count, length in (
+        ("q", heads * group, queries),
+        ("k", heads, keys),
+        ("v", heads, keys),
+    ):
         d.data(name, batch, *((length, count) if interleaved else (count, length)), width)
         operands.append(name + ".transpose(1, 2)" * interleaved)
     settings += ", enable_gqa=True" * (group > 1)

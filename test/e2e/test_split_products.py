@@ -46,6 +46,10 @@ def draw(product):
     return call, torch.randn(x_shape), torch.randn(w_shape)
 
 
+def sparse(terms):
+    return torch.randn(32, terms) * (torch.rand(32, terms) < 32 / terms)
+
+
 def in_pytorch(call, x, w):
     return eval(call, vars(F), {"x": x, "w": w, "sin": torch.sin})
 
@@ -85,7 +89,7 @@ def test_infinities_meet_as_in_pytorch(multiply, product, arch):
 @pytest.mark.parametrize("terms", [1056, 4128])
 def test_a_long_sum_of_few_terms_that_a_later_step_magnifies(multiply, terms, call):
     torch.manual_seed(0)
-    x, w = torch.randn(32, terms) * (torch.rand(32, terms) < 32 / terms), torch.randn(64, terms) * 3
+    x, w = sparse(terms), torch.randn(64, terms) * 3
     exact = in_pytorch(call, x.double(), w.double())
     bound = max(3e-6, 4 * relative_error(in_pytorch(call, x, w), exact))
     assert relative_error(multiply(call, x, w), exact) <= bound
@@ -94,7 +98,7 @@ def test_a_long_sum_of_few_terms_that_a_later_step_magnifies(multiply, terms, ca
 @pytest.mark.parametrize("terms", [1056, 4128])
 def test_a_long_sum_of_few_terms_whose_mean_a_norm_removes(multiply, terms):
     torch.manual_seed(0)
-    x, w = torch.randn(32, terms) * (torch.rand(32, terms) < 32 / terms), torch.randn(64, terms) + 10
+    x, w = sparse(terms), torch.randn(64, terms) + 10
     call = "layer_norm(linear(x, w), [64])"
     exact = in_pytorch(call, x.double(), w.double())
     bound = max(3e-6, 4 * relative_error(in_pytorch(call, x, w), exact))
