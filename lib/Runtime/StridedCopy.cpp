@@ -22,13 +22,16 @@ struct Axis {
   int64_t size, to, from;
 };
 
+/// A launch allocates nothing.
+using Axes = SmallVector<Axis, CopyLayout::kMaxAxes + 1>;
+
 } // namespace
 
 /// The axes in the order of the stores, from an element's bytes on. Those that both sides hold
 /// together are merged.
-static SmallVector<Axis> mergedAxes(ArrayRef<int64_t> toStrides, ArrayRef<int64_t> fromStrides,
-                                    ArrayRef<int64_t> shape, int64_t elementBytes) {
-  SmallVector<Axis> given, axes = {{elementBytes, 1, 1}};
+static Axes mergedAxes(ArrayRef<int64_t> toStrides, ArrayRef<int64_t> fromStrides,
+                       ArrayRef<int64_t> shape, int64_t elementBytes) {
+  Axes given, axes = {{elementBytes, 1, 1}};
   for (auto [size, to, from] : zip_equal(shape, toStrides, fromStrides))
     if (size > 1)
       given.push_back({size, to * elementBytes, from * elementBytes});
@@ -42,7 +45,7 @@ static SmallVector<Axis> mergedAxes(ArrayRef<int64_t> toStrides, ArrayRef<int64_
   return axes;
 }
 
-static Expected<CopyLayout> layOut(SmallVector<Axis> axes, uint64_t addresses) {
+static Expected<CopyLayout> layOut(Axes axes, uint64_t addresses) {
   uint64_t lengths = addresses | axes.front().size | 16;
   for (Axis axis : drop_begin(axes))
     lengths |= axis.to | axis.from;
