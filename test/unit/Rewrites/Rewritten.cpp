@@ -43,8 +43,8 @@ struct Draw {
   bool balanced = false;
 };
 
-HostCall makeCall(fuse::SignatureAttr signature, const std::vector<int64_t> &dims,
-                  const Draw &draw) {
+HostCall makeCall(fuse::SignatureAttr signature, const std::vector<int64_t> &dims, const Draw &draw,
+                  unsigned round = 0) {
   std::mt19937 bits(draw.poison.size());
   HostCall call{.dims = dims};
   for (auto [number, port] : llvm::enumerate(signature.getParams())) {
@@ -59,6 +59,9 @@ HostCall makeCall(fuse::SignatureAttr signature, const std::vector<int64_t> &dim
     const double scale = number == 0 ? draw.scale : number == 1 ? draw.secondScale : 1;
     for (double &value : values)
       value = (centre - 1 + static_cast<double>(bits()) * 0x1p-31) * scale;
+    // Another round has the same parameters, and the input's values in another order.
+    if (number == 0 && round > 0)
+      std::ranges::shuffle(values, std::mt19937(round));
     if (draw.balanced && number == 1 && !tensor.shape.empty())
       for (auto run = values.begin(); run != values.end(); run += tensor.shape.back())
         *run -= std::reduce(run, run + tensor.shape.back());
@@ -83,6 +86,15 @@ void expectSame(const ReferenceTensor &found, const ReferenceTensor &expected, L
       same = std::isnan(want) || (leeway == Leeway::Infinities && std::isinf(want));
     ASSERT_TRUE(same) << expected.name << "[" << i << "] is " << value << ", expected " << want;
   }
+}
+
+void append(ReferenceOutputs &all, ReferenceOutputs more) {
+  if (all.empty()) {
+    all = std::move(more);
+    return;
+  }
+  for (auto [tensor, rest] : llvm::zip_equal(all, more))
+    llvm::append_range(tensor.values, rest.values);
 }
 
 /// The bound of the numerics page, with no allowance for results that cancel. What float32 keeps
@@ -173,10 +185,18 @@ void Rewritten::expectSameResults(const llvm::StringMap<int64_t> &sizes) const {
                            {.name = "huge", .centre = 1, .scale = 1e38, .secondScale = 1e-30},
                            {.name = "tiny", .scale = 1e-36, .secondScale = 1e36}}) {
     SCOPED_TRACE(draw.name);
-    const HostCall call = makeCall(signature, dims, draw);
-    for (auto [found, plain, want] :
-         llvm::zip_equal(run(*rewritten, call, Arithmetic::Mode),
-                         run(*written, call, Arithmetic::Mode), run(*written, call)))
+    // Small results are drawn several times, so that neither side's error is a matter of luck.
+    constexpr size_t kEnoughElements = 32, kMaxRounds = 8;
+    ReferenceOutputs ours, theirs, exactly;
+    for (unsigned round = 0; round < kMaxRounds; ++round) {
+      const HostCall call = makeCall(signature, dims, draw, round);
+      append(ours, run(*rewritten, call, Arithmetic::Mode));
+      append(theirs, run(*written, call, Arithmetic::Mode));
+      append(exactly, run(*written, call));
+      if (exactly.front().values.size() >= kEnoughElements)
+        break;
+    }
+    for (auto [found, plain, want] : llvm::zip_equal(ours, theirs, exactly))
       expectWithinBound(found, plain, want);
   }
 }
