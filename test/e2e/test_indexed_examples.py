@@ -1,6 +1,7 @@
 """The examples that take indices or integers."""
 
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -125,7 +126,8 @@ def test_the_simulation_conserves_energy(fusec, tmp_path):
 def test_training_on_forces(request):
     device = "cuda" if request.config.getoption("device") == "cuda" else "reference"
     command = [sys.executable, SCHNET / "train.py", device, "4"]
-    report = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    report = subprocess.check_output(command, env=environment, text=True)
     first, last = map(float, re.findall(r"loss (\S+)", report))
     assert last < 0.9 * first
     assert "the spec gives" in report
