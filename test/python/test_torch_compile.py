@@ -241,9 +241,10 @@ MIXED_TYPES = {
 @by_name(MIXED_TYPES)
 def test_refuses_the_types_that_eager_does(target, function):
     a, b = target.randn(2, 4, 4, dtype=torch.float16), target.randn(2, 4, 4)
-    for call in (function, target.compile(function, strict=False)):
-        with pytest.raises(RuntimeError, match=r"(?i)type|half"):
+    for call in (function, target.compile(function, strict=False), target.compile(function)):
+        with pytest.raises(RuntimeError, match=r"(?i)type|half") as raised:
             call(a, b)
+        assert "strict" not in str(raised.value)
 
 
 @pytest.mark.filterwarnings("ignore:This overload")

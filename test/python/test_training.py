@@ -242,6 +242,29 @@ def test_each_head_has_a_backward_pass_of_its_own(target):
     torch.testing.assert_close(*found)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("chosen", [[0, 1, 2], [0, 2], [1]])
+def test_heads_that_share_an_input_add_their_gradients_in_a_spec(target, chosen, dynamic):
+    x = target.randn(5, 3, 4).transpose(1, 2).requires_grad_()
+
+    def heads(x):
+        return x.sin(), x.tanh().sum(1), x * x
+
+    def derivatives(function):
+        results = function(x)
+        ends = [results[index] for index in chosen]
+        ones = [torch.ones_like(end) for end in ends]
+        return lambda **keywords: torch.autograd.grad(ends, x, ones, retain_graph=True, **keywords)
+
+    if dynamic:
+        torch._dynamo.mark_dynamic(x, 0)
+    ours, eager = derivatives(target.compile(heads)), derivatives(heads)
+    torch.testing.assert_close(ours(), eager())
+    assert not pytorchs_arithmetic(ours)
+    second = [torch.autograd.grad(f(create_graph=True)[0].square().sum(), x) for f in (ours, eager)]
+    torch.testing.assert_close(*second)
+
+
 def test_unused_results_and_frozen_weights(target):
     model, x = mlp(target), target.randn(4, 8)
     model[0].requires_grad_(False)

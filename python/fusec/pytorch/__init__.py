@@ -18,7 +18,6 @@ supports a call.
     group      the nodes of one spec, with its parameters and results
     batch      the batch size, where the graph has it as a number
     naming     the names and sizes in a spec
-    stores     results that their own spec reads back
     writer     a group of nodes as a spec
     plans      plans for a group, made before it has any tensors
     support    why a node cannot go into a spec
@@ -33,6 +32,7 @@ supports a call.
     autograd   a launch as a node of PyTorch's autograd
     fallback   a group as PyTorch's calls
     region     a group as a function of tensors, with its gradient
+    forks      a value for two regions, and the sum of their gradients
     options    the options of the backend
     recording  one call as a CUDA graph, with its backward pass
     replay     which calls such a graph may serve

@@ -3,7 +3,7 @@
 import operator
 import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -21,6 +21,7 @@ from fusec.pytorch.effects import (
     is_counter,
     is_view,
 )
+from fusec.pytorch.forks import Fork
 from fusec.pytorch.group import Group
 from fusec.pytorch.heads import Heads, find_heads
 from fusec.pytorch.integers import pass_integers_by_value
@@ -30,7 +31,13 @@ from fusec.pytorch.options import Options
 from fusec.pytorch.partition import partition
 from fusec.pytorch.region import Launch, Region
 from fusec.pytorch.replay import with_replays
-from fusec.pytorch.support import faster_in_pytorch, find_refusals, first_error, list_refusals
+from fusec.pytorch.support import (
+    RAISES,
+    faster_in_pytorch,
+    find_refusals,
+    first_error,
+    list_refusals,
+)
 from fusec.pytorch.tape import choose_tape
 from fusec.pytorch.transforms import BODY, checkpointed, copy_graph, only_directs
 from fusec.pytorch.values import (
@@ -99,7 +106,8 @@ def _left_to_pytorch(steps: Sequence[Node | Group], refusals: Mapping[Node, str]
     reasons = {}
     for node in (step for step in steps if isinstance(step, Node)):
         if node in refusals and is_arithmetic(node) and not only_directs(node):
-            reasons[node] = refusals[node]
+            if not refusals[node].startswith(RAISES):
+                reasons[node] = refusals[node]
         elif (source := broadcast_operand(node)) and needs_gradient(source) and _is_summed(node):
             reasons[node] = "its gradient is a sum, and it is not inside a spec"
     return list_refusals(reasons)
@@ -118,27 +126,31 @@ def _with_regions(
     heads: Mapping[Node, Heads],
     lifetimes: Lifetimes,
     options: Options,
-) -> list[Node | Region]:
+) -> list[Node | Region | Fork]:
     def heads_of(group: Group) -> Heads:
         return frozenset[Node]().union(*(heads.get(node, ()) for node in group.calls))
 
-    made: list[Node | Region] = []
+    made: list[Node | Region | Fork] = []
     # For each value, the heads of the next group whose gradient reaches it.
     later: dict[Node, Heads] = {}
     for step in reversed(steps):
         if isinstance(step, Node):
             made.append(step)
         elif tape := choose_tape(step, lifetimes):
-            own, passed = heads_of(step), []
+            own, passed, forked = heads_of(step), [], []
             for position, node in enumerate(step.parameters):
                 if node not in tape.flowing:
                     continue
-                # This backward pass can add the next one's gradient if it always runs after it.
-                is_constant = lifetimes.is_unchanged(node, next(iter(step.calls)))
-                if later.get(node) and later[node] <= own and is_constant:
-                    passed.append(position)
-                later[node] = own
-            made.append(Region(tape.group, options, tape, passed))
+                if later.get(node) and lifetimes.is_unchanged(node, next(iter(step.calls))):
+                    # This backward pass can add the next one's gradient if it always runs after it.
+                    if later[node] <= own:
+                        passed.append(position)
+                    else:
+                        forked.append(node)
+                # A fork's gradient comes from the heads of both its users.
+                later[node] = own | later[node] if node in forked else own
+            region = Region(tape.group, options, tape, passed)
+            made += [region, *(Fork(node, region) for node in forked)]
         else:
             made.append(Region(step, options))
     return made[::-1]
@@ -167,26 +179,37 @@ def _explanation(
     return "\n".join(lines)
 
 
-def _assemble(old: Graph, steps: Sequence[Node | Region]) -> Graph:
+def _assemble(old: Graph, steps: Sequence[Node | Region | Fork]) -> Graph:
     graph, sizes = Graph(), size_inputs(old)
     copies: dict[Node, Node] = {}
-    handed_on: dict[Node, Node] = {}
+    # What the next regions take in place of a value, the nearest last.
+    handed_on = defaultdict[Node, list[Node]](list)
+
+    def take(node: Node) -> Node:
+        return handed_on[node].pop() if handed_on[node] else copies[node]
+
+    def sizes_for(region: Region) -> tuple[Node, ...]:
+        return tuple(copies[sizes[symbol]] for symbol in region.symbols)
+
+    def item(results: Node, position: int) -> Node:
+        return graph.call_function(operator.getitem, (results, position))
+
     for step in steps:
         if isinstance(step, Node):
             copies[step] = graph.node_copy(step, copies.__getitem__)
             continue
+        if isinstance(step, Fork):
+            both = graph.call_function(step.run, (sizes_for(step.region), take(step.node)))
+            handed_on[step.node] += [item(both, 1), item(both, 0)]
+            continue
         flowing = step.tape.flowing if step.tape else ()
-        inputs = [
-            handed_on.pop(node, copies[node]) if node in flowing else copies[node]
-            for node in step.group.parameters
-        ]
-        values = tuple(copies[sizes[symbol]] for symbol in step.symbols)
-        results = graph.call_function(step.run, (values, *inputs))
+        inputs = [take(n) if n in flowing else copies[n] for n in step.group.parameters]
+        results = graph.call_function(step.run, (sizes_for(step), *inputs))
         for position in step.used_outputs:
-            places = copies if position < len(step.group.results) else handed_on
-            places[step.outputs[position]] = graph.call_function(
-                operator.getitem, (results, position)
-            )
+            if position < len(step.group.results):
+                copies[step.outputs[position]] = item(results, position)
+            else:
+                handed_on[step.outputs[position]].append(item(results, position))
     erase_unused(graph)
     _count_at_once(graph)
     return graph

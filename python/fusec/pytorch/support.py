@@ -55,6 +55,8 @@ _TAKE_INDICES = {
     "index_select",
     "nll_loss_nd",
 }
+RAISES = "PyTorch refuses its types"
+"""Starts the reason for a call that stays in its graph only to raise eager's error."""
 _VERDICTS: dict[object, str | None] = {}
 
 
@@ -208,7 +210,7 @@ def _check_with_pytorch(node: Node, bindings: Bindings) -> None:
     if kind not in _VERDICTS:
         _VERDICTS[kind] = _error_on_examples(node, bindings)
     if error := _VERDICTS[kind]:
-        raise UnsupportedError(f"PyTorch refuses its types: {error}")
+        raise UnsupportedError(f"{RAISES}: {error}")
 
 
 def _error_on_examples(node: Node, bindings: Bindings) -> str | None:
