@@ -1,5 +1,7 @@
 #include "Fuse/Constants.h"
 
+#include "Fuse/Berth.h"
+
 using namespace mlir;
 
 namespace fusec::fuse {
@@ -18,6 +20,7 @@ DenseSet<Value> findConstants(ProgramOp program) {
     return found;
   for (Operation &op : program.getBody()->without_terminator())
     if (llvm::all_of(op.getOperands(), [&](Value operand) { return found.contains(operand); }) &&
+        !Berth::of(&op) &&
         !op.walk([](RandomOp) { return WalkResult::interrupt(); }).wasInterrupted())
       found.insert_range(op.getResults());
   return found;

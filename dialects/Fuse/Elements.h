@@ -41,4 +41,9 @@ mlir::Type computingTypeOf(MapOp op);
 /// Whether tensor cores can compute `op` as accurately as the program asks.
 bool suitsTensorCores(ContractOp op);
 
+/// The function that rounds to a 16-bit type.
+inline llvm::StringRef roundingTo(mlir::Type element) {
+  return element.isF16() ? "round_f16" : "round_bf16";
+}
+
 } // namespace fusec::fuse

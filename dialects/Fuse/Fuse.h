@@ -47,8 +47,16 @@ inline TensorType typeOf(mlir::Value value) { return llvm::cast<TensorType>(valu
 double usualElementsOf(mlir::Value value);
 double usualBytesOf(mlir::Value value);
 
+/// The shape that `operands`, which have one rank, broadcast to, with size 1 on `folded`.
+llvm::SmallVector<mlir::AffineExpr> joinShapes(mlir::ValueRange operands,
+                                               llvm::ArrayRef<unsigned> folded = {});
+
 /// The value whose elements `value` shows, through any number of views.
 mlir::Value skipViews(mlir::Value value);
+
+/// Whether a map of that function gives `value`.
+bool isResultOf(mlir::Value value, llvm::StringRef function);
+inline bool isPinned(mlir::Value value) { return isResultOf(value, "store"); }
 
 /// Whether `value` is a reduction's maximum or minimum, and so equals one of the elements.
 bool isExtremum(mlir::Value value);

@@ -1,5 +1,6 @@
 // The verifiers and helpers of the fuse dialect's ops.
 
+#include "Fuse/Berth.h"
 #include "Fuse/Elements.h"
 #include "Fuse/IndexExpr.h"
 #include "Scalar/Integers.h"
@@ -111,10 +112,14 @@ LogicalResult YieldOp::verify() {
     return emitOpError("has ") << getValues().size() << " values, expected " << expected.size();
   auto group = dyn_cast<GroupOp>((*this)->getParentOp());
   for (auto [value, type] : llvm::zip(getValues(), expected)) {
-    ArrayRef<AffineExpr> shape = type.getShape();
-    if (group && group.getSchedule() && type.getRank() == typeOf(value).getRank() + 1)
-      shape = shape.drop_front();
-    if (typeOf(value).getShape() != shape)
+    const ArrayRef<AffineExpr> own = typeOf(value).getShape();
+    SmallVector<AffineExpr> shape(type.getShape());
+    if (group && group.getSchedule() && shape.size() == own.size() + 1)
+      shape.erase(shape.begin());
+    if (const std::optional<Berth> berth = Berth::of(group);
+        berth && shape.size() == own.size() && std::cmp_less(berth->axis, own.size()))
+      shape[berth->axis] = own[berth->axis];
+    if (own != ArrayRef(shape))
       return emitOpError("yields ") << value.getType() << ", expected " << type;
   }
   return success();
@@ -157,6 +162,17 @@ double usualElementsOf(Value value) {
   return static_cast<double>(program.getUsual(typeOf(value).getNumElements()));
 }
 
+SmallVector<AffineExpr> joinShapes(ValueRange operands, ArrayRef<unsigned> folded) {
+  SmallVector<AffineExpr> shape(typeOf(operands.front()).getShape());
+  for (Value operand : operands)
+    for (auto [size, other] : llvm::zip_equal(shape, typeOf(operand).getShape()))
+      if (size == 1)
+        size = other;
+  for (unsigned axis : folded)
+    shape[axis] = getAffineConstantExpr(1, operands.front().getContext());
+  return shape;
+}
+
 double usualBytesOf(Value value) {
   return usualElementsOf(value) * typeOf(value).getElementBytes();
 }
@@ -165,6 +181,11 @@ Value skipViews(Value value) {
   while (auto view = value.getDefiningOp<ViewOp>())
     value = view.getSource();
   return value;
+}
+
+bool isResultOf(Value value, StringRef function) {
+  auto map = value.getDefiningOp<MapOp>();
+  return map && map.getFunction() == function;
 }
 
 bool isExtremum(Value value) {

@@ -30,4 +30,11 @@ LogicalResult DerivativeOp::verify() {
   return success();
 }
 
+DerivativeOp ruleOf(Value value) {
+  for (OpOperand &use : value.getUses())
+    if (auto rule = dyn_cast<DerivativeOp>(use.getOwner()); rule && use.getOperandNumber() == 0)
+      return rule;
+  return {};
+}
+
 } // namespace fusec::fuse

@@ -5,3 +5,10 @@
 
 #define GET_OP_CLASSES
 #include "Fuse/GradientOps.h.inc"
+
+namespace fusec::fuse {
+
+/// The op that says how `value` is differentiated, if there is one.
+DerivativeOp ruleOf(mlir::Value value);
+
+} // namespace fusec::fuse

@@ -6,7 +6,8 @@
 
 namespace fusec::fuse {
 
-/// A product that is as accurate as tensor cores can make it: three terms, in short runs.
+/// A product that is as accurate as tensor cores can make it: in short runs, and if it is split,
+/// of three terms.
 constexpr llvm::StringLiteral kFinest = "finest";
 /// A product whose error a later step can magnify.
 constexpr llvm::StringLiteral kMagnified = "magnified";

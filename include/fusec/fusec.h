@@ -73,6 +73,8 @@ FUSEC_API void fusec_options_destroy(fusec_options *options);
  *             backward pass for their gradients
  * "save"      "true" (the default) or "false": whether that forward pass saves what is dear to
  *             compute again, or only what it overwrites
+ * "scratch"   names of parameters that a launch may overwrite once it has read them, which can
+ *             shrink the workspace
  * "tuning"    the path of a file from `fusec tune`, which is read now
  * "file_name" what error messages call the spec
  */

@@ -9,7 +9,9 @@
 #include "Grouping/Hints.h"
 #include "Grouping/Passes.h"
 #include "Kernel/DeviceSeed.h"
+#include "Lowering/Bundles.h"
 #include "Lowering/Passes.h"
+#include "Lowering/Scratch.h"
 #include "Plan/Elements.h"
 #include "Rewrites/Passes.h"
 #include "Support/Failure.h"
@@ -36,6 +38,8 @@ Error checkOptions(const CompileOptions &options) {
   if (!llvm::is_contained(kArchs, canonicalArch(options.arch)))
     return fail(Fault::Usage, "unknown architecture '{0}'; expected one of {1}", options.arch,
                 llvm::make_range(std::begin(kArchs), std::end(kArchs)));
+  if (!options.scratch.empty() && !options.backward.empty())
+    return fail(Fault::Usage, "a backward pass reads the parameters again, so none is scratch");
   return Error::success();
 }
 
@@ -95,6 +99,8 @@ Expected<Compilation> Compilation::create(const Spec &spec, const CompileOptions
     return specError(std::move(error));
   state->program = *state->module->getOps<fuse::ProgramOp>().begin();
   if (Error error = takeGradients(*state, spec.fileName))
+    return error;
+  if (Error error = markScratch(state->program, options.scratch))
     return error;
   state->signature = buildSignature(state->program.getName(), state->program.getSignature());
   state->signature.deviceSeed = state->signature.seeded && options.deviceSeed;
@@ -197,8 +203,9 @@ static Expected<OwningOpRef<ModuleOp>> runAllStages(Compilation::State &state, S
     account.heading.insert(account.heading.find('\n') + 1, state.saving);
   if (Error error = lower(state, **module))
     return error;
-  explanation += (explanation.empty() ? "" : "\n") +
-                 printExplanation(account, *(*module)->getOps<kernel::ProgramOp>().begin());
+  kernel::ProgramOp lowered = *(*module)->getOps<kernel::ProgramOp>().begin();
+  explanation += (explanation.empty() ? "" : "\n") + printExplanation(account, lowered);
+  bundleKernels(lowered);
   return module;
 }
 

@@ -42,6 +42,8 @@ struct CompileOptions {
   std::vector<std::string> backward;
   /// Whether a forward pass saves what is dear to compute again.
   bool saves = true;
+  /// The parameters that a call may overwrite once it has read them.
+  std::vector<std::string> scratch;
 };
 
 /// Refuses an unknown precision or architecture, and lists the known ones.

@@ -2,6 +2,8 @@
 
 #include "Emit/Emit.h"
 #include "Fuse/IndexExpr.h"
+#include "Loops/Work.h"
+#include "Lowering/Bundles.h"
 #include "Plan/Preparation.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -11,13 +13,15 @@ using llvm::formatv;
 
 namespace fusec {
 
+static StringRef shortNameOf(kernel::FuncOp func) {
+  return func.getName().drop_front(func.getParentOp().getName().size() + 1);
+}
+
 /// A kernel that prepares an operand of `group`.
 static std::string helperText(kernel::FuncOp func, const GroupAccount &group,
                               ArrayRef<int64_t> dims) {
-  StringRef name = func.getName();
-  name.consume_front((func->getParentOfType<kernel::ProgramOp>().getName() + "_").str());
   const int64_t blocks = fuse::evaluate(func.getBlocks().getValue(), {}, dims);
-  return "\nkernel " + name.str() + "\n" + group.source +
+  return "\nkernel " + shortNameOf(func).str() + "\n" + group.source +
          explainLine("prepares", func.getSummary()) +
          explainLine("launch",
                      formatv("{0} blocks of {1} threads",
@@ -33,7 +37,11 @@ std::string printExplanation(const Account &account, kernel::ProgramOp lowered) 
   const std::vector<bool> prepares = Preparation(plan).kernels;
   const std::string preparer = plan.signature.name + "_prepare";
   std::string text = account.heading;
-  double microseconds = 0;
+  DenseMap<kernel::FuncOp, kernel::FuncOp> hosts;
+  for (const Bundle &bundle : findBundles(lowered))
+    for (kernel::FuncOp guest : llvm::drop_begin(bundle))
+      hosts[guest] = bundle.front();
+  double microseconds = -kLaunchCycles / kCyclesPerMicrosecond * hosts.size();
   auto group = account.groups.begin();
   for (auto [func, isOnce] : llvm::zip_equal(lowered.getOps<kernel::FuncOp>(), prepares)) {
     // Only a group's own kernel has a name as its location.
@@ -46,8 +54,11 @@ std::string printExplanation(const Account &account, kernel::ProgramOp lowered) 
     }
     if (isOnce)
       text += explainLine("runs", "once, in " + preparer);
+    if (hosts.contains(func))
+      text += explainLine("runs", "in the launch of " + shortNameOf(hosts.at(func)));
   }
-  const auto launches = llvm::count(prepares, false), once = llvm::count(prepares, true);
+  const auto once = llvm::count(prepares, true);
+  const auto launches = llvm::count(prepares, false) - hosts.size();
   const int64_t workspace = plan.workspaceBytes.evaluate(dims).value_or(INT64_MAX);
   text +=
       formatv("\ntotal: about {0:F0} us in {1} {2}, with {3} of workspace", microseconds, launches,

@@ -9,14 +9,8 @@ using namespace mlir;
 
 namespace fusec {
 
-static Value behindViews(Value value) {
-  while (auto view = value.getDefiningOp<fuse::ViewOp>())
-    value = view.getSource();
-  return value;
-}
-
 static bool isWholeConstant(Value value) {
-  auto constant = behindViews(value).getDefiningOp<fuse::ConstantOp>();
+  auto constant = fuse::skipViews(value).getDefiningOp<fuse::ConstantOp>();
   return constant && constant.getValue().isInteger();
 }
 
@@ -101,7 +95,7 @@ std::vector<InputHint> Compilation::inputHints(ArrayRef<int64_t> dims) const {
   Block *body = state->program.getBody();
   std::vector<InputHint> hints(body->getNumArguments());
   auto hintOf = [&](Value value) {
-    auto param = dyn_cast<BlockArgument>(behindViews(value));
+    auto param = dyn_cast<BlockArgument>(fuse::skipViews(value));
     return param ? &hints[param.getArgNumber()] : nullptr;
   };
 
@@ -118,7 +112,7 @@ std::vector<InputHint> Compilation::inputHints(ArrayRef<int64_t> dims) const {
       if (fuse::isInteger(map) &&
           llvm::is_contained({"floor_divide", "trunc_divide", "remainder", "fmod"},
                              map.getFunction()))
-        positive.insert(behindViews(map.getInputs()[1]));
+        positive.insert(fuse::skipViews(map.getInputs()[1]));
     }
     if (auto contract = dyn_cast<fuse::ContractOp>(op)) {
       // Weights come after the data that they apply to, in a parameter list as in a call.

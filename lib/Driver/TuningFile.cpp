@@ -10,7 +10,8 @@ using namespace llvm;
 
 namespace fusec {
 
-constexpr StringLiteral kHeader = "fusec tuning ", kVersion = "2";
+constexpr StringLiteral kHeader = "fusec tuning ";
+constexpr unsigned kVersion = 2;
 constexpr size_t kMaxBytes = size_t{16} << 20;
 constexpr size_t kMaxWarnings = 20;
 constexpr double kMaxMilliseconds = 1e9;
@@ -38,10 +39,11 @@ Expected<TuningFile> TuningFile::parse(StringRef text, StringRef fileName,
   // The CR of a CRLF is trimmed with the other white space.
   const char lineEnd = text.contains('\n') ? '\n' : '\r';
   auto [header, rest] = text.split(lineEnd);
-  if (!header.consume_front(kHeader))
+  unsigned version = 0;
+  if (!header.consume_front(kHeader) || header.trim().getAsInteger(10, version) || version == 0)
     return fail(Fault::Input, "'{0}' is not a tuning file: it does not start with '{1}{2}'",
                 fileName, kHeader, kVersion);
-  if (header.trim() != kVersion && header.trim() != "1")
+  if (version > kVersion)
     return fail(Fault::Input, "'{0}' is a tuning file of a later version than {1}; tune again",
                 fileName, kVersion);
 
@@ -85,7 +87,7 @@ Expected<TuningFile> TuningFile::read(StringRef path, const WarningHandler &warn
 }
 
 std::string TuningFile::print() const {
-  std::string text = (kHeader + kVersion + "\n").str();
+  std::string text = (kHeader + Twine(kVersion) + "\n").str();
   for (const Entry &entry : entries) {
     text += "\nkernel " + entry.key + "\n";
     for (const Choice &choice : entry.choices)

@@ -6,6 +6,7 @@
 #include "Emit/Launcher.h"
 #include "Emit/Prototypes.h"
 #include "Emit/SizePrinter.h"
+#include "Plan/Preparation.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -42,12 +43,8 @@ public:
   std::string printOffsets() {
     if (saved.empty())
       return "";
-    auto sizes = map_to_vector(saved, [&](const Port &port) {
-      Size bytes{Size::Kind::Constant, bytesOf(port.element)};
-      for (const Size &extent : port.shape)
-        bytes = {Size::Kind::Mul, 0, {bytes, extent}};
-      return printSize(bytes, inner.dims).text;
-    });
+    auto sizes = map_to_vector(
+        saved, [&](const Port &port) { return printSize(bytesOf(port), inner.dims).text; });
     NameScope scope(&outer.scope);
     const std::string count = scope.take("count"), bytes = scope.take("bytes"),
                       total = scope.take("total"), i = scope.take("i");

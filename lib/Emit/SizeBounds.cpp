@@ -1,5 +1,7 @@
 #include "Emit/SizeBounds.h"
 
+#include "Plan/Preparation.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -64,12 +66,8 @@ SizeBounds boundSizes(const LaunchPlan &plan) {
   const Signature &signature = plan.signature;
   for (int64_t dim = 0; dim < std::ssize(signature.dims); ++dim)
     all.include({dim});
-  for (const Port &port : llvm::concat<const Port>(signature.params, signature.results)) {
-    Size bytes{Size::Kind::Constant, bytesOf(port.element)};
-    for (const Size &extent : port.shape)
-      bytes = {Size::Kind::Mul, 0, {bytes, extent}};
-    bound(bytes, all);
-  }
+  for (const Port &port : llvm::concat<const Port>(signature.params, signature.results))
+    bound(bytesOf(port), all);
   for (const Requirement &requirement : signature.requirements)
     bound(requirement.size, all);
   for (const KernelLaunch &launch : plan.kernels)

@@ -75,7 +75,7 @@ struct Services {
   void (*wgmma)(const WgmmaCall &call);
   void (*wgmmaCommit)();
   void (*wgmmaWait)(unsigned pending);
-  void (*loadMatrices)(float *words, const void *row);
+  void (*loadMatrices)(float *words, const void *row, bool transposes);
   void (*mma)(MatrixElement element, float *d, const float *a, const float *b);
 
   void (*copyAsync)(void *to, const void *from, int bytes);

@@ -11,7 +11,6 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CheckedArithmetic.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Process.h"
 #include "llvm/Support/Threading.h"
 
 #include <chrono>
@@ -33,7 +32,7 @@ constexpr EmulatorMode kOtherModes[] = {
 std::vector<EmulatorMode> modesToRun(const EmulatorOptions &options) {
   const EmulatorMode first = options.mode;
   std::vector<EmulatorMode> modes{first};
-  if (options.allModes || llvm::sys::Process::GetEnv("FUSEC_EMULATOR_ALL_MODES") == "1")
+  if (options.allModes)
     for (const EmulatorMode &other : kOtherModes)
       modes.push_back({first.late != other.late, first.reversed != other.reversed,
                        first.misaligned != other.misaligned, first.guardFront != other.guardFront});

@@ -31,8 +31,7 @@ struct EmulatorProgress {
 
 struct EmulatorOptions {
   EmulatorMode mode;
-  /// Also runs a set of other modes, which must give the same bits. FUSEC_EMULATOR_ALL_MODES=1 in
-  /// the environment sets this too.
+  /// Also runs a set of other modes, which must give the same bits.
   bool allModes = false;
   /// How many processes may share a large grid. 0 is one for each core.
   unsigned workers = 0;

@@ -183,20 +183,26 @@ void requireWholeWarp(const char *wrapper, const Warp &warp) {
     fail(llvm::Twine(wrapper) + " needs a whole warp");
 }
 
-void loadMatrices(float *words, const void *row) {
+void loadMatrices(float *words, const void *row, bool transposes) {
   struct Operands {
     float *words;
     const std::byte *row;
   } operands{words, static_cast<const std::byte *>(row)};
   toSharedAddress("loadMatrices", row, 16, 16);
-  meetWarp("loadMatrices", &operands, [](Warp &warp) {
+  meetWarp("loadMatrices", &operands, [&](Warp &warp) {
     requireWholeWarp("loadMatrices", warp);
     const auto of = [&](size_t lane) {
       return static_cast<Operands *>(warp.threads[lane].operands);
     };
     for (size_t lane = 0; lane < kLanes; ++lane)
       for (size_t matrix = 0; matrix < 4; ++matrix)
-        std::memcpy(&of(lane)->words[matrix], of(8 * matrix + lane / 4)->row + lane % 4 * 4, 4);
+        for (size_t half = 0; half < 2; ++half) {
+          size_t line = lane / 4, element = lane % 4 * 2 + half;
+          if (transposes)
+            std::swap(line, element);
+          std::memcpy(reinterpret_cast<std::byte *>(&of(lane)->words[matrix]) + 2 * half,
+                      of(8 * matrix + line)->row + 2 * element, 2);
+        }
   });
 }
 

@@ -209,6 +209,8 @@ Object applyInfix(const Call &call, StringRef sign, const Object &left, const Ob
     return joinLists(call, left.items(), right.items(), 1);
   if (sign == "*" && left.isList() && right.isInteger())
     return joinLists(call, left.items(), {}, right.integer());
+  if (sign == "*" && left.isInteger() && right.isList())
+    return joinLists(call, right.items(), {}, left.integer());
   StringRef function = llvm::StringSwitch<StringRef>(sign)
                            .Case("+", "add")
                            .Case("-", "sub")

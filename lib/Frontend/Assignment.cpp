@@ -19,14 +19,7 @@ static Tensor build(Graph &graph, const Tensor &input, ArrayRef<Size> index,
   write.partIndex = llvm::map_to_vector(
       index, [&](Size coordinate) { return fuse::simplify(coordinate, write.partShape); });
   write.inPlace = isUpdated(graph, input);
-  OpBuilder builder(graph.context());
-  builder.setInsertionPointToEnd(write.base.getParentBlock());
-  const size_t picks = write.picks.size();
-  for (size_t ops = 0; ops < 4 * (picks + 1); ++ops)
-    graph.budget.countOp();
-  const Tensor result{
-      write.build(builder, NameLoc::get(builder.getStringAttr(graph.label), graph.position)),
-      input.dtype, graph.isLeading(input)};
+  const Tensor result{graph.write(write), input.dtype, graph.isLeading(input)};
   // Writing nothing still gives a tensor of its own.
   return result.value == input.value ? graph.map("where", {false, input, input}, input.dtype)
                                      : result;

@@ -10,18 +10,14 @@
 using llvm::Twine;
 
 namespace fusec::frontend {
-namespace {
 
-void forEachTarget(ArrayRef<Statement> statements, llvm::function_ref<void(StringRef)> visit) {
-  for (const Statement &statement : statements) {
-    for (const Statement::Target &target : statement.targets)
-      visit(target.name);
-    forEachTarget(statement.then, visit);
-    forEachTarget(statement.otherwise, visit);
-  }
+/// After an error, so that later uses of what `statement` would assign add no errors of their own.
+static void failTargets(const Statement &statement, Evaluator::Frame &frame) {
+  forEachStatement(statement, [&](const Statement &inner) {
+    for (const Statement::Target &target : inner.targets)
+      frame.variables[target.name] = Object();
+  });
 }
-
-} // namespace
 
 Call Evaluator::callAt(SMLoc loc, const Frame &frame, StringRef name) {
   return frame.outer ? *frame.outer : Call{graph, diagnostics, loc, name};
@@ -209,14 +205,15 @@ std::optional<bool> Evaluator::evaluateCondition(const Object &value, SMLoc loc,
 void Evaluator::assign(const Statement &statement, const Object &value, Frame &frame) {
   ArrayRef<Statement::Target> targets = statement.targets;
   SmallVector<Object> values(targets.size());
-  if (targets.size() == 1)
+  if (!statement.unpacks)
     values[0] = value;
   else if (value.hasDots() && !frame.outer)
     callAt(statement.loc, frame).refuseDots("the length", value);
   else if (value.isList() && value.items().size() == targets.size())
     llvm::copy(value.items(), values.begin());
   else if (Call call = callAt(statement.loc, frame); !value.failed())
-    call.error({"found ", call.describe(value), ", expected ", targets.size(), " values"});
+    call.error({"found ", call.describe(value), ", expected ", targets.size(),
+                targets.size() == 1 ? " value in a list" : " values"});
 
   for (auto [target, item] : llvm::zip_equal(targets, values)) {
     observe(target.loc, item, frame);
@@ -244,7 +241,7 @@ void Evaluator::assign(const Statement &statement, const Object &value, Frame &f
 void Evaluator::branch(const Statement &statement, const Object &condition, Frame &frame) {
   if (std::optional<bool> holds = evaluateCondition(condition, statement.value->loc, frame))
     return run(*holds ? statement.then : statement.otherwise, frame);
-  forEachTarget(statement, [&](StringRef name) { frame.variables[name] = Object(); });
+  failTargets(statement, frame);
   if (frame.outer)
     frame.result = Object();
 }
@@ -265,7 +262,7 @@ void Evaluator::repeat(const Statement &statement, const Object &list, Frame &fr
     call.refuseDots("the length", list);
   else if (!list.failed())
     call.error({"found ", call.describe(list), ", expected a list or a range(...)"});
-  forEachTarget(statement, [&](StringRef name) { frame.variables[name] = Object(); });
+  failTargets(statement, frame);
 }
 
 void Evaluator::run(ArrayRef<Statement> statements, Frame &frame) {

@@ -154,7 +154,7 @@ const Expr *ExpressionParser::expressions() {
     return first;
   Expr *list = make(Expr::List, start);
   list->operands.push_back(first);
-  while (accept(",") && !atLineEnd() && !at("}") && !at(";")) {
+  while (accept(",") && !atLineEnd() && !at("}") && !at(";") && !at("=")) {
     list->operands.push_back(expression());
     if (!list->operands.back())
       return nullptr;

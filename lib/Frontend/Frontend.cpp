@@ -9,16 +9,17 @@ namespace fusec {
 
 using namespace frontend;
 
-/// The element type that `name` stands for, through any consts. `translate` reports a wrong one.
-static ElementType elementTypeOf(const Spec &spec, StringRef name) {
-  for (size_t hops = 0; hops < spec.file.globals.size() + spec.defines.size(); ++hops) {
-    const Expr *value = spec.defines.lookup(name);
-    if (!value && !(value = spec.file.globals.lookup(name).value))
-      break;
-    name = value->text;
+static std::optional<std::vector<ElementType>> elementTypesOf(Spec &spec) {
+  std::vector<ElementType> types;
+  for (const Parameter &parameter : spec.kernel->parameters) {
+    const StringRef name = parameter.element->text;
+    if (spec.file.globals.contains(name) || spec.defines.contains(name))
+      return evaluateElementTypes(spec);
+    // `translate` reports a wrong name, along with the spec's other errors.
+    std::optional<Object> type = builtinNamed(name, parameter.element->dotted);
+    types.push_back(type && type->is<DType>() ? elementOf(type->get<DType>()) : ElementType::F32);
   }
-  std::optional<Object> type = builtinNamed(name, /*dotted=*/true);
-  return type && type->is<DType>() ? elementOf(type->get<DType>()) : ElementType::F32;
+  return types;
 }
 
 static bool isOpen(const Spec &spec, StringRef name) {
@@ -51,13 +52,13 @@ static std::vector<std::string> openNamesOf(const Spec &spec) {
 llvm::Expected<Declaration> declare(StringRef bytes, StringRef fileName,
                                     const FrontendOptions &options) {
   Spec spec(bytes, fileName, options.kernel, options.defines);
-  if (spec.diagnostics.hasErrors())
+  const auto types = spec.diagnostics.hasErrors() ? std::nullopt : elementTypesOf(spec);
+  if (!types)
     return llvm::createStringError(spec.diagnostics.render());
   Declaration declaration{spec.kernel->name.str()};
-  for (const Parameter &parameter : spec.kernel->parameters) {
-    DeclaredParam &declared = declaration.params.emplace_back(
-        DeclaredParam{parameter.name.str(), elementTypeOf(spec, parameter.element->text),
-                      parameter.mut, !parameter.shape, parameter.channelsLast});
+  for (auto [parameter, element] : llvm::zip_equal(spec.kernel->parameters, *types)) {
+    DeclaredParam &declared = declaration.params.emplace_back(DeclaredParam{
+        parameter.name.str(), element, parameter.mut, !parameter.shape, parameter.channelsLast});
     if (!parameter.shape)
       continue;
     for (const Expr *size : parameter.shape->operands) {

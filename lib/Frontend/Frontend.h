@@ -32,8 +32,8 @@ llvm::Expected<mlir::OwningOpRef<mlir::ModuleOp>> translate(llvm::StringRef byte
                                                             const FrontendOptions &options,
                                                             mlir::MLIRContext &context);
 
-/// The kernel's parameters as written. This only parses, so that a caller can read sizes off its
-/// tensors before it translates.
+/// The kernel's parameters as written. This evaluates only their element types, so that a caller
+/// can read sizes off its tensors before it translates.
 llvm::Expected<Declaration> declare(llvm::StringRef bytes, llvm::StringRef fileName,
                                     const FrontendOptions &options);
 

@@ -1,22 +1,12 @@
 // `grad`, and the primitives that say how a value is differentiated.
 
 #include "Frontend/Primitives.h"
-#include "Fuse/GradientOps.h"
+#include "Fuse/WeightedMean.h"
 
 using namespace mlir;
 
 namespace fusec::frontend {
 namespace {
-
-/// Adds one op after all those so far.
-template <class Op, class... Parts>
-Op append(Graph &graph, Value earlier, Parts &&...parts) {
-  OpBuilder builder(graph.context());
-  builder.setInsertionPointToEnd(earlier.getParentBlock());
-  graph.budget.countOp();
-  return Op::create(builder, NameLoc::get(builder.getStringAttr(graph.label)),
-                    std::forward<Parts>(parts)...);
-}
 
 Object alias(const Call &call, Arguments arguments) {
   return aliasOf(call.graph, arguments[0].tensor());
@@ -32,8 +22,7 @@ Object derived(const Call &call, Arguments arguments) {
               DType::F32)
         .value;
   });
-  append<fuse::DerivativeOp>(call.graph, value.value, arguments[0].get<StringRef>(), value.value,
-                             inputs);
+  call.graph.create<fuse::DerivativeOp>(arguments[0].get<StringRef>(), value.value, inputs);
   return value;
 }
 
@@ -86,26 +75,78 @@ Object grad(const Call &call, Arguments arguments) {
     types.push_back(
         fuse::TensorType::get(input.tensor().shape(), call.graph.storageOf(input.tensor().dtype)));
   }
-  auto op = append<fuse::GradOp>(call.graph, values.front(), types, values, cotangents, variables);
+  auto op = call.graph.create<fuse::GradOp>(types, values, cotangents, variables);
   std::vector<Object> gradients;
   for (auto [input, result] : llvm::zip_equal(inputs.items(), op.getGradients())) {
     // Each gets an op of its own, which takes its name.
     const Tensor gradient =
         aliasOf(call.graph, {result, input.tensor().dtype, input.tensor().dotted});
     if (arguments[3].integer() == 0)
-      append<fuse::DerivativeOp>(call.graph, result, "detach", gradient.value, ValueRange());
+      call.graph.create<fuse::DerivativeOp>("detach", gradient.value, ValueRange());
     gradients.emplace_back(gradient);
   }
   return inputs.isList() ? Object(std::move(gradients)) : gradients.front();
 }
 
-constexpr Primitive kPrimitives[] = {{"_alias", alias}, {"_derived", derived}, {"_grad", grad}};
+std::optional<fuse::WeightedMean> findMean(const Call &call, const Tensor &result) {
+  std::optional<fuse::WeightedMean> mean = fuse::WeightedMean::of(result.value);
+  if (mean && mean->statistics() &&
+      call.graph.product(result.shape()) == call.graph.product(mean->product.getType().getShape()))
+    return mean;
+  call.error({"found ", result,
+              ", expected the bf16 result of a product with a softmax, as in softmax(s, -1) @ v, "
+              "whose state has not been taken or given"});
+  return std::nullopt;
+}
+
+Object softmaxState(const Call &call, Arguments arguments) {
+  const Tensor &result = arguments[0].tensor();
+  const std::optional<fuse::WeightedMean> mean = findMean(call, result);
+  if (!mean)
+    return {};
+  const ValueRange statistics = mean->statistics().getResults();
+  return Object(
+      std::vector<Object>{call.graph.reshape({mean->takeResult(), DType::F32}, result.shape()),
+                          Tensor{statistics[0], DType::F32}, Tensor{statistics[1], DType::F32}});
+}
+
+Object withSoftmaxState(const Call &call, Arguments arguments) {
+  const Tensor &result = arguments[0].tensor();
+  std::optional<fuse::WeightedMean> mean = findMean(call, result);
+  if (!mean)
+    return {};
+  fuse::ReduceOp statistics = mean->statistics();
+  const Tensor top{statistics.getResult(0), DType::F32};
+  const Tensor models[] = {result, top, top};
+  SmallVector<Value> given;
+  for (auto [argument, model] : llvm::zip_equal(arguments.drop_front(), models)) {
+    const Tensor &tensor = argument.tensor();
+    if (!isa<BlockArgument>(tensor.value) || tensor.dtype != DType::F32 ||
+        tensor.shape() != model.shape())
+      return call.error({"found ", tensor, ", expected a parameter of the kernel that is ",
+                         Tensor{model.value, DType::F32}});
+    given.push_back(tensor.value);
+  }
+  statistics->replaceAllUsesWith(ArrayRef(given).drop_front());
+  const Value unrounded =
+      call.graph.reshape(arguments[1].tensor(), mean->product.getType().getShape()).value;
+  if (Operation *view = unrounded.getDefiningOp())
+    view->moveBefore(mean->product);
+  mean->takeResult(unrounded);
+  return aliasOf(call.graph, result);
+}
+
+constexpr Primitive kPrimitives[] = {{"_alias", alias},
+                                     {"_derived", derived},
+                                     {"_grad", grad},
+                                     {"_softmax_state", softmaxState},
+                                     {"with_softmax_state", withSoftmaxState}};
 
 } // namespace
 
 Tensor aliasOf(Graph &graph, Tensor tensor) {
-  tensor.value = append<fuse::ViewOp>(
-      graph, tensor.value, fuse::typeOf(tensor.value), tensor.value,
+  tensor.value = graph.create<fuse::ViewOp>(
+      fuse::typeOf(tensor.value), tensor.value,
       AffineMap::getMultiDimIdentityMap(tensor.rank(), graph.context()), FloatAttr());
   tensor.slot.reset();
   return tensor;

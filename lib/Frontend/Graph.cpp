@@ -3,22 +3,13 @@
 #include "Frontend/Limits.h"
 #include "Fuse/Elements.h"
 #include "Fuse/GradientOps.h"
+#include "Fuse/IndexedWrite.h"
 #include "Scalar/Integers.h"
 
 using namespace mlir;
 
 namespace fusec::frontend {
 namespace {
-
-/// The shape that tensors of one rank broadcast to.
-Shape joinShapes(ValueRange values) {
-  Shape shape(fuse::typeOf(values.front()).getShape());
-  for (Value value : values.drop_front())
-    for (auto [size, other] : llvm::zip_equal(shape, fuse::typeOf(value).getShape()))
-      if (size == 1)
-        size = other;
-  return shape;
-}
 
 SmallVector<int64_t> axesAboveOne(ArrayRef<Size> shape) {
   SmallVector<int64_t> axes;
@@ -80,6 +71,13 @@ Location Graph::location() {
   return NameLoc::get(builder.getStringAttr(label), position);
 }
 
+Value Graph::write(const fuse::IndexedWrite &write) {
+  // It takes up to this many ops, of which `location` counts one.
+  for (size_t ops = 1; ops < 4 * (write.picks.size() + 1); ++ops)
+    budget.countOp();
+  return write.build(builder, location());
+}
+
 fuse::TensorType Graph::typeFor(ArrayRef<Size> shape, Type element) {
   Shape simple = llvm::map_to_vector<6>(shape, [](Size size) { return fuse::simplify(size); });
   budget.checkShape(simple);
@@ -104,20 +102,17 @@ AffineMap Graph::mapOver(ArrayRef<Size> shape, ArrayRef<Size> index) {
 }
 
 Tensor Graph::constant(double value, ArrayRef<Size> shape, DType dtype) {
-  return {fuse::ConstantOp::create(builder, location(), typeFor(shape, dtype), APFloat(value)),
-          dtype};
+  return {create<fuse::ConstantOp>(typeFor(shape, dtype), APFloat(value)), dtype};
 }
 
 Tensor Graph::iota(Size expr, ArrayRef<Size> shape, DType dtype) {
   fuse::TensorType type = typeFor(shape, dtype);
-  return {fuse::IotaOp::create(builder, location(), type, mapOver(type.getShape(), expr)), dtype};
+  return {create<fuse::IotaOp>(type, mapOver(type.getShape(), expr)), dtype};
 }
 
 Tensor Graph::random(ArrayRef<Size> shape) {
   Size counter = fuse::linearize(indices(std::ssize(shape)), shape, context());
-  return {fuse::RandomOp::create(builder, location(), typeFor(shape), mapOver(shape, counter),
-                                 streams++),
-          DType::Weak};
+  return {create<fuse::RandomOp>(typeFor(shape), mapOver(shape, counter), streams++), DType::Weak};
 }
 
 Tensor Graph::lift(const Object &value, int64_t rank) {
@@ -160,8 +155,7 @@ Tensor Graph::convert(const Tensor &source, DType dtype) {
     return result;
   result.value = dtype == DType::Bool
                      ? map("ne", {source, 0}, dtype).value
-                     : fuse::MapOp::create(builder, location(), typeFor(source.shape(), dtype),
-                                           "cast", source.value);
+                     : create<fuse::MapOp>(typeFor(source.shape(), dtype), "cast", source.value);
   return result;
 }
 
@@ -183,9 +177,8 @@ Tensor Graph::map(StringRef function, ArrayRef<Object> operands, DType dtype) {
     inputs.push_back(lifted.value);
     dotted |= isLeading(lifted);
   }
-  return {fuse::MapOp::create(builder, location(), typeFor(joinShapes(inputs), dtype), function,
-                              inputs),
-          dtype, dotted};
+  return {create<fuse::MapOp>(typeFor(fuse::joinShapes(inputs), dtype), function, inputs), dtype,
+          dotted};
 }
 
 Tensor Graph::view(const Tensor &source, ArrayRef<Size> shape, ArrayRef<Size> index,
@@ -201,7 +194,7 @@ Tensor Graph::view(const Tensor &source, ArrayRef<Size> shape, ArrayRef<Size> in
       !fill || llvm::all_of(llvm::zip_equal(map.getResults(), source.shape()), [&](auto pair) {
         return fuse::isWithin(std::get<0>(pair), std::get<1>(pair), shape);
       });
-  return {fuse::ViewOp::create(builder, location(), type, source.value, map,
+  return {create<fuse::ViewOp>(type, source.value, map,
                                inside ? FloatAttr() : builder.getF64FloatAttr(*fill)),
           source.dtype, isLeading(source)};
 }
@@ -211,16 +204,15 @@ Tensor Graph::gather(const Tensor &source, ArrayRef<Size> shape, ArrayRef<Size> 
   const fuse::TensorType type = typeFor(shape, fuse::typeOf(source.value).getElementType());
   const SmallVector<Value> values = llvm::map_to_vector(
       picks, [&](const Tensor &pick) { return convert(pick, DType::I64).value; });
-  return {fuse::GatherOp::create(builder, location(), type, source.value, values, axes,
-                                 mapOver(type.getShape(), index)),
+  return {create<fuse::GatherOp>(type, source.value, values, axes, mapOver(type.getShape(), index)),
           source.dtype};
 }
 
 Tensor Graph::check(const Tensor &picks, Size bound, bool wraps, const Twine &place) {
   Tensor result = convert(picks, DType::I64);
   const Value limit = lift(bound, picks.rank(), DType::I64).value;
-  result.value = fuse::CheckOp::create(builder, location(), typeFor(picks.shape(), DType::I64),
-                                       result.value, limit, wraps, place.str());
+  result.value = create<fuse::CheckOp>(typeFor(picks.shape(), DType::I64), result.value, limit,
+                                       wraps, place.str());
   return result;
 }
 
@@ -228,8 +220,8 @@ Tensor Graph::widen(const Tensor &source) {
   const ArrayRef<Size> shape = source.shape();
   if (fuse::typeOf(source.value).getElementType().isF32())
     return source;
-  return {fuse::ViewOp::create(builder, location(), typeFor(shape), source.value,
-                               mapOver(shape, indices(source.rank())), FloatAttr()),
+  return {create<fuse::ViewOp>(typeFor(shape), source.value, mapOver(shape, indices(source.rank())),
+                               FloatAttr()),
           DType::F32, isLeading(source)};
 }
 
@@ -325,14 +317,14 @@ SmallVector<Tensor, 3> Graph::reduce(StringRef monoid, const Tensor &source,
   for (int64_t axis : axes)
     shape[axis] = size(1);
   SmallVector<Type> types(findMonoid(monoid)->components.size(), typeFor(shape, source.dtype));
-  auto op = fuse::ReduceOp::create(builder, location(), types, monoid, source.value, axes);
+  auto op = create<fuse::ReduceOp>(types, monoid, source.value, axes);
   return llvm::map_to_vector<3>(
       op.getStates(), [&](Value state) { return Tensor{state, source.dtype, isLeading(source)}; });
 }
 
 Tensor Graph::contract(const Tensor &lhs, const Tensor &rhs, ArrayRef<int64_t> axes,
                        IntegerSet live, DType dtype) {
-  Shape shape = joinShapes({lhs.value, rhs.value});
+  Shape shape = fuse::joinShapes({lhs.value, rhs.value});
   budget.checkShape(shape);
   if (isIntegral(dtype)) {
     Tensor terms = map("mul", {lhs, rhs}, dtype);
@@ -345,7 +337,7 @@ Tensor Graph::contract(const Tensor &lhs, const Tensor &rhs, ArrayRef<int64_t> a
   }
   for (int64_t axis : axes)
     shape[axis] = size(1);
-  return {fuse::ContractOp::create(builder, location(), typeFor(shape), lhs.value, rhs.value, axes,
+  return {create<fuse::ContractOp>(typeFor(shape), lhs.value, rhs.value, axes,
                                    live ? IntegerSetAttr::get(live) : IntegerSetAttr()),
           dtype, isLeading(lhs) || isLeading(rhs)};
 }

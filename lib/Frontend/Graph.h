@@ -6,6 +6,10 @@
 
 #include "mlir/IR/Builders.h"
 
+namespace fusec::fuse {
+struct IndexedWrite;
+} // namespace fusec::fuse
+
 namespace fusec::frontend {
 
 /// Callers have checked shapes already: nothing here fails, though `budget` may be exceeded.
@@ -45,6 +49,13 @@ public:
   Object sizesOf(const Tensor &tensor) const {
     return isLeading(tensor) ? Object::dottedShape(tensor.shape()) : tensor.shape();
   }
+
+  /// Adds one op after all those so far.
+  template <class Op, class... Parts>
+  Op create(Parts &&...parts) {
+    return Op::create(builder, location(), std::forward<Parts>(parts)...);
+  }
+  mlir::Value write(const fuse::IndexedWrite &write);
 
   Tensor constant(double value, ArrayRef<Size> shape, DType dtype = DType::Weak);
   Tensor iota(Size expr, ArrayRef<Size> shape, DType dtype = DType::Weak);

@@ -38,12 +38,11 @@ Tensor withoutRepeats(Graph &graph, const Tensor &picks) {
 }
 
 Tensor checked(const Call &call, const Tensor &picks, Size size, bool wraps) {
-  const StringRef before = call.diagnostics.textBefore(call.loc);
-  call.graph.budget.spend(std::ssize(before) / 1024);
-  return call.graph.check(
-      picks, size, wraps,
-      "line " + llvm::Twine(before.count('\n') + 1) + " of the spec: an index " +
-          (call.name.empty() ? "" : "of " + call.name.str() + " ") + "is out of range");
+  const unsigned line = call.diagnostics.placeOf(call.loc).first + 1;
+  return call.graph.check(picks, size, wraps,
+                          "line " + llvm::Twine(line) + " of the spec: an index " +
+                              (call.name.empty() ? "" : "of " + call.name.str() + " ") +
+                              "is out of range");
 }
 
 /// The shape that `picks` broadcast to.
@@ -146,14 +145,9 @@ Object running(const Call &call, Arguments arguments) {
   const Tensor &input = arguments[1].tensor();
   // Only a map wraps a register around to a byte.
   Tensor result = bytesOf(elementOf(input.dtype)) == 1 ? graph.convert(input, DType::I32) : input;
-  mlir::OpBuilder builder(graph.context());
-  builder.setInsertionPointToEnd(result.value.getParentBlock());
-  graph.budget.countOp();
   const auto type = fuse::TensorType::get(input.shape(), fuse::registerTypeOf(result.value));
-  result = {fuse::ScanOp::create(
-                builder, mlir::NameLoc::get(builder.getStringAttr(graph.label), graph.position),
-                type, arguments[0].get<StringRef>(), result.value, mlir::Value(),
-                arguments[2].integer(), false),
+  result = {graph.create<fuse::ScanOp>(type, arguments[0].get<StringRef>(), result.value,
+                                       mlir::Value(), arguments[2].integer(), false),
             result.dtype, graph.isLeading(input)};
   return graph.convert(result, input.dtype);
 }

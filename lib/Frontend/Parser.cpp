@@ -259,10 +259,10 @@ private:
 
   bool assignment(Statement &statement, const Expr &left) {
     statement.kind = Statement::Assign;
-    bool unpacks = left.kind == Expr::List && !left.operands.empty() && at("=");
+    statement.unpacks = left.kind == Expr::List && !left.operands.empty() && at("=");
     const bool isPart = left.kind == Expr::Subscript;
     for (const Expr *target :
-         unpacks ? left.operands : std::vector{isPart ? left.subject : &left}) {
+         statement.unpacks ? left.operands : std::vector{isPart ? left.subject : &left}) {
       if (target->kind != Expr::Name)
         return failure(
             fail(target->loc, "only a name, or one subscript of a name, can be assigned to"));
@@ -298,6 +298,7 @@ private:
       statement.targets.push_back({peek().text, peek().loc()});
       variables.insert(take().text);
     } while (accept(","));
+    statement.unpacks = statement.targets.size() > 1;
     if (!accept("in"))
       return failure(expected("'in'"));
     return (statement.value = expression()) && block(statement.then);

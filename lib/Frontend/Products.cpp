@@ -112,7 +112,7 @@ Object multiply(const Call &call, const Tensor &a, const Tensor &b, bool transpo
   if (depth != depthB)
     return call.error({"cannot multiply ", a, " by ", b, ": the inner sizes are ", depth, " and ",
                        depthB, call.mismatchHint(depth, depthB)});
-  if (!call.broadcasts(a, b, matrixA, matrixB))
+  if (!call.broadcasts(a, b, matrixA, matrixB) || !call.canPromote({a, b}))
     return {};
 
   Terms terms(graph);
@@ -201,7 +201,8 @@ std::optional<Convolution> readConvolution(const Call &call, Arguments arguments
            std::nullopt;
   auto stride = call.perAxis(arguments[3], conv.rank, 1, "stride");
   auto dilation = call.perAxis(arguments[4], conv.rank, 1, "dilation");
-  if (!stride || !dilation || !readWeight(call, conv, transposed))
+  if (!stride || !dilation || !readWeight(call, conv, transposed) ||
+      !call.canPromote({conv.input, conv.weight}))
     return std::nullopt;
   conv.stride = *stride;
   conv.dilation = *dilation;

@@ -42,6 +42,17 @@ public:
     return diagnostics.hasErrors() ? nullptr : assemble();
   }
 
+  std::optional<std::vector<ElementType>> readElementTypes() {
+    std::vector<ElementType> types;
+    for (const Parameter &parameter : kernel.parameters) {
+      const std::optional<DType> dtype = readElementType(*parameter.element);
+      if (!dtype)
+        return std::nullopt;
+      types.push_back(elementOf(*dtype));
+    }
+    return types;
+  }
+
 private:
   Call at(SMLoc loc) { return {graph, diagnostics, loc, ""}; }
 
@@ -129,20 +140,11 @@ private:
 
   /// Whether the shape of some kernel's parameter mentions `name`.
   bool inAnySignature(StringRef name) const {
-    SmallVector<const Expr *> pending;
-    for (const auto &[kernelName, other] : spec.file.kernels)
+    bool found = false;
+    for (const Function &other : llvm::make_second_range(spec.file.kernels))
       for (const Parameter &parameter : other.parameters)
-        pending.push_back(parameter.shape);
-    while (!pending.empty()) {
-      const Expr *expr = pending.pop_back_val();
-      if (!expr)
-        continue;
-      if (expr->text == name)
-        return true;
-      pending.push_back(expr->subject);
-      llvm::append_range(pending, expr->operands);
-    }
-    return false;
+        forEachName(parameter.shape, [&](const Expr &size) { found |= size.text == name; });
+    return found;
   }
 
   /// Other names are changed where they clash. This one is what the user's program calls.
@@ -330,6 +332,12 @@ OwningOpRef<ModuleOp> buildProgram(Spec &spec, const FrontendOptions &options,
                                    MLIRContext &context) {
   context.loadDialect<fuse::FuseDialect>();
   return ProgramBuilder(spec, options, context).build();
+}
+
+std::optional<std::vector<ElementType>> evaluateElementTypes(Spec &spec) {
+  MLIRContext context(MLIRContext::Threading::DISABLED);
+  context.loadDialect<fuse::FuseDialect>();
+  return ProgramBuilder(spec, {}, context).readElementTypes();
 }
 
 } // namespace fusec::frontend

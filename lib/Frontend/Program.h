@@ -11,4 +11,8 @@ namespace fusec::frontend {
 mlir::OwningOpRef<mlir::ModuleOp> buildProgram(Spec &spec, const FrontendOptions &options,
                                                mlir::MLIRContext &context);
 
+/// Of each parameter, as `buildProgram` finds it. Nothing, with errors in the spec's diagnostics,
+/// if one is wrong.
+std::optional<std::vector<ElementType>> evaluateElementTypes(Spec &spec);
+
 } // namespace fusec::frontend

@@ -4,6 +4,7 @@
 #include "Frontend/Diagnostics.h"
 
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/STLExtras.h"
 
 #include <deque>
 
@@ -54,6 +55,8 @@ struct Statement {
   const Expr *value = nullptr;
   /// Of a `return` that names any result: the name of each, or an empty one.
   std::vector<Target> targets;
+  /// The targets take the items of a list, even if there is only one of them.
+  bool unpacks = false;
   std::vector<Statement> then, otherwise;
 };
 
@@ -96,5 +99,28 @@ struct File {
   /// Owns every expression.
   std::deque<Expr> expressions;
 };
+
+/// Calls `visit` on each name under `root` that could be the spec's own. `root` may be null.
+inline void forEachName(const Expr *root, llvm::function_ref<void(const Expr &)> visit) {
+  for (llvm::SmallVector<const Expr *> pending{root}; !pending.empty();) {
+    const Expr *expr = pending.pop_back_val();
+    if (!expr)
+      continue;
+    if (expr->kind == Expr::Name && !expr->dotted)
+      visit(*expr);
+    pending.push_back(expr->subject);
+    llvm::append_range(pending, expr->operands);
+  }
+}
+
+/// Calls `visit` on `statements` and all that they hold.
+inline void forEachStatement(llvm::ArrayRef<Statement> statements,
+                             llvm::function_ref<void(const Statement &)> visit) {
+  for (const Statement &statement : statements) {
+    visit(statement);
+    forEachStatement(statement.then, visit);
+    forEachStatement(statement.otherwise, visit);
+  }
+}
 
 } // namespace fusec::frontend

@@ -7,31 +7,8 @@ namespace fusec::frontend {
 namespace {
 
 using Warnings = std::vector<Diagnostics::Note>;
-using Visitor = llvm::function_ref<void(const Expr &)>;
 
-void forEachName(const Expr *root, Visitor visit) {
-  for (SmallVector<const Expr *> pending{root}; !pending.empty();) {
-    const Expr *expr = pending.pop_back_val();
-    if (!expr)
-      continue;
-    if (expr->kind == Expr::Name && !expr->dotted)
-      visit(*expr);
-    pending.push_back(expr->subject);
-    llvm::append_range(pending, expr->operands);
-  }
-}
-
-/// Calls `visit` on `statements` and all that they hold.
-void forEachStatement(ArrayRef<Statement> statements,
-                      llvm::function_ref<void(const Statement &)> visit) {
-  for (const Statement &statement : statements) {
-    visit(statement);
-    forEachStatement(statement.then, visit);
-    forEachStatement(statement.otherwise, visit);
-  }
-}
-
-void forEachName(const Function &function, Visitor visit) {
+void forEachNameIn(const Function &function, llvm::function_ref<void(const Expr &)> visit) {
   for (const Parameter &parameter : function.parameters)
     for (const Expr *part : {parameter.shape, parameter.fallback})
       forEachName(part, visit);
@@ -66,9 +43,9 @@ void findStraySizes(const Spec &spec, Warnings &warnings) {
     if (!global.isDim)
       consts.push_back(name);
   }
-  forEachName(*spec.kernel, count);
+  forEachNameIn(*spec.kernel, count);
   for (const Function &def : llvm::make_second_range(spec.file.defs))
-    forEachName(def, count);
+    forEachNameIn(def, count);
   // Each size is compared with every const.
   size_t left = kMaxErrors;
   for (const Parameter &parameter : spec.kernel->parameters)

@@ -11,13 +11,6 @@ constexpr int64_t kMinStage = 16;
 
 } // namespace
 
-DerivativeOp ruleOf(Value value) {
-  for (OpOperand &use : value.getUses())
-    if (auto rule = dyn_cast<DerivativeOp>(use.getOwner()); rule && use.getOperandNumber() == 0)
-      return rule;
-  return {};
-}
-
 void eraseUnused(Block &body) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
     if (op.use_empty() && !isa<YieldOp>(op))
@@ -51,8 +44,8 @@ Value Builder::iota(AffineExpr index, const Exprs &extents, Type element) {
 }
 
 Value Builder::map(StringRef function, ValueRange operands, Type element) {
-  return MapOp::create(builder, location, typeFor(rewrites::joinShapes(operands), element),
-                       function, operands);
+  return MapOp::create(builder, location, typeFor(joinShapes(operands), element), function,
+                       operands);
 }
 
 Value Builder::view(const Window &given, Type element) {
@@ -79,14 +72,14 @@ Value Builder::broadcast(Value source, ArrayRef<AffineExpr> shape) {
 Value Builder::reduce(StringRef monoid, Value input, ArrayRef<unsigned> axes, Type element) {
   if (llvm::all_of(axes, [&](unsigned axis) { return typeOf(input).isUnit(axis); }))
     return input;
-  const Type type = typeFor(rewrites::joinShapes(input, axes), element);
+  const Type type = typeFor(joinShapes(input, axes), element);
   return ReduceOp::create(builder, location, type, monoid, input, SmallVector<int64_t>(axes))
       .getResult(0);
 }
 
 Value Builder::contract(Value lhs, Value rhs, ArrayRef<unsigned> axes, IntegerSet live) {
-  return ContractOp::create(builder, location, typeFor(rewrites::joinShapes({lhs, rhs}, axes), {}),
-                            lhs, rhs, SmallVector<int64_t>(axes),
+  return ContractOp::create(builder, location, typeFor(joinShapes({lhs, rhs}, axes), {}), lhs, rhs,
+                            SmallVector<int64_t>(axes),
                             live ? IntegerSetAttr::get(live) : IntegerSetAttr());
 }
 

@@ -18,17 +18,15 @@ using rewrites::Window;
 inline mlir::Type elementOf(mlir::Value value) { return fuse::typeOf(value).getElementType(); }
 inline bool isNarrow(mlir::Type element) { return element.isF16() || element.isBF16(); }
 
-/// The op that says how `value` is differentiated, if there is one.
-fuse::DerivativeOp ruleOf(mlir::Value value);
-
 /// The op that computes `value`, if new ops may use its operands in place of `value`. They may not
 /// if a later gradient is taken by `value`, or goes through it by a rule of its own.
 template <class Op>
 Op seeThrough(mlir::Value value) {
-  const bool stands = ruleOf(value) || llvm::any_of(value.getUsers(), [&](mlir::Operation *user) {
-                        auto later = llvm::dyn_cast<fuse::GradOp>(user);
-                        return later && llvm::is_contained(later.getInputs(), value);
-                      });
+  const bool stands =
+      fuse::ruleOf(value) || llvm::any_of(value.getUsers(), [&](mlir::Operation *user) {
+        auto later = llvm::dyn_cast<fuse::GradOp>(user);
+        return later && llvm::is_contained(later.getInputs(), value);
+      });
   return stands ? Op() : value.getDefiningOp<Op>();
 }
 

@@ -44,6 +44,7 @@ Term square(In a) { return call("square", a); }
 Term exp(In a) { return call("exp", a); }
 Term rsqrt(In a) { return call("rsqrt", a); }
 Term sigmoid(In a) { return call("sigmoid", a); }
+Term sigmoidRest(In a) { return call("sigmoid_rest", a); }
 
 /// The sum of `a`, which broadcasts to `whole`, over the axes on which `model` has size 1.
 Term sumLike(In a, In model, In whole) {
@@ -60,7 +61,7 @@ Term powerSlope(In base, In exponent) {
 
 /// `1 - tanh(x)²` without the cancellation. Its own derivative would cancel near 0.
 Term tanhSlope(In x) {
-  const Term slope = 4 * sigmoid(2 * x) * sigmoid(-2 * x);
+  const Term twice = 2 * x, slope = 4 * sigmoid(twice) * sigmoidRest(twice);
   return {*x.builder, x.builder->derived("tanh_slope", slope.value, x.value)};
 }
 
@@ -80,7 +81,7 @@ Term geluTanhSlope(In x) {
   constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr double kCubic = 0.044715 * kScale;
   const Term squared = square(x), u = x * (kScale + kCubic * squared);
-  return sigmoid(u) * (1 + x * sigmoid(-u) * (kScale + 3 * kCubic * squared));
+  return sigmoid(u) * (1 + x * sigmoidRest(u) * (kScale + 3 * kCubic * squared));
 }
 
 /// `x` where it is not positive, so that the branch of an ELU that is not taken cannot overflow.
@@ -146,6 +147,8 @@ constexpr Derivative kDerivatives[] = {
     {"store", {same}},
     {"recompute", {same}},
     {"convert", {same}},
+    {"single", {same}},
+    {"unrounded", {same}},
     {"round_f16", {same}},
     {"round_bf16", {same}},
 
@@ -220,11 +223,12 @@ constexpr Derivative kDerivatives[] = {
     {"hardswish", {[](At s) {
        return where(s.a <= -3, 0, where(s.a < 3, s.g * (s.a * (1.0 / 3) + 0.5), s.g));
      }}},
-    {"sigmoid", {[](At s) { return s.g * (s.y * sigmoid(-s.a)); }}},
+    {"sigmoid", {[](At s) { return s.g * (s.y * sigmoidRest(s.a)); }}},
+    {"sigmoid_rest", {[](At s) { return -(s.g * (s.y * sigmoid(s.a))); }}},
     {"logsigmoid", {[](At s) { return s.g * sigmoid(-s.a); }}},
     {"tanh", {[](At s) { return s.g * tanhSlope(s.a); }}},
     {"tanh_slope", {[](At s) { return s.g * (-2 * call("tanh", s.a) * s.y); }}},
-    {"silu", {[](At s) { return s.g * (sigmoid(s.a) * (1 + s.a * sigmoid(-s.a))); }}},
+    {"silu", {[](At s) { return s.g * (sigmoid(s.a) * (1 + s.a * sigmoidRest(s.a))); }}},
     {"mish", {[](At s) { return s.g * mishSlope(s.a); }}},
     {"gelu", {[](At s) { return s.g * (call("normal_cdf", s.a) + s.a * normalDensity(s.a)); }}},
     {"normal_cdf", {[](At s) { return s.g * normalDensity(s.a); }}},
@@ -285,8 +289,9 @@ constexpr Derivative kDerivatives[] = {
        constexpr double kPi = std::numbers::pi;
        return s.g * where(origin, s.a * (-kPi * kPi / 3), (call("cos", x * kPi) - s.y) / x);
      }}},
-    // The second operand is the sum of the exponentials, and only shows the axes.
-    {"softmax", {[](At s) { return s.y * (s.g - sumLike(s.g * s.y, s.b, s.y)); }}},
+    // `b` is the sum of the exponentials, and only shows the axes. `c` may be the sum of `g * y`.
+    {"softmax",
+     {[](At s) { return s.y * (s.g - (s.c.value ? s.c : sumLike(s.g * s.y, s.b, s.y))); }}},
     // The root and the powers of a norm, which is flat where it is zero.
     {"norm_sqrt", {[](At s) {
        const Term zero = equal(s.a, 0);

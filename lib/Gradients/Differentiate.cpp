@@ -6,6 +6,7 @@
 #include "Gradients/Passes.h"
 #include "Gradients/Scatter.h"
 #include "Gradients/Transpose.h"
+#include "Gradients/WeightedMeans.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
@@ -27,6 +28,11 @@ const Derivative *derivativeOf(Operation *op) {
     return findDerivative(rule.getRule());
   auto map = dyn_cast<MapOp>(op);
   return map ? findDerivative(map.getScalarFunction().name) : nullptr;
+}
+
+/// The weighted mean whose unrounded result `rule` is about, if it is.
+std::optional<WeightedMean> meanOf(DerivativeOp rule) {
+  return rule.getRule() == kUnrounded ? WeightedMean::of(rule.getInputs().front()) : std::nullopt;
 }
 
 /// An op as differentiation sees it: a `fuse.derivative` stands in for the op before it.
@@ -61,7 +67,8 @@ struct Step {
 
 class Sweep {
 public:
-  explicit Sweep(GradOp op) : op(op), builder(op) {}
+  /// Adds to `centred` the gradients from which it subtracts a sum that `sumByResults` gave.
+  Sweep(GradOp op, SmallVector<Value> &centred) : op(op), builder(op), centred(centred) {}
 
   Error run(DenseSet<Value> &pinned) {
     // Ties share a gradient by a rule that compares the elements with their extremum.
@@ -126,6 +133,8 @@ private:
   void add(Value value, Value share) {
     Value &total = cotangents[value];
     nameAfter(value);
+    if (total)
+      shared.insert(value);
     total = total ? builder.map("add", {total, share}) : share;
   }
 
@@ -195,6 +204,8 @@ private:
     Site site{{builder, cotangent}, {builder, result}};
     for (auto [term, input] : llvm::zip(std::array{&site.a, &site.b, &site.c}, step.inputs))
       *term = {builder, input};
+    if (auto rule = dyn_cast<DerivativeOp>(step.op))
+      site.c = useWeightedMean(rule, cotangent).value_or(site.c);
     for (auto [rule, input] : llvm::zip(row->by, step.inputs)) {
       if (!rule || !active.contains(input))
         continue;
@@ -207,6 +218,25 @@ private:
       add(input, builder.sumTo(rule(site).value, shape, shapeOf(input)));
     }
     return Error::success();
+  }
+
+  /// Notes the unrounded result of a weighted mean. At its softmax, gives the sum of the weights
+  /// times their gradients, unless those have shares from elsewhere.
+  std::optional<Term> useWeightedMean(DerivativeOp rule, Value cotangent) {
+    if (const auto mean = meanOf(rule))
+      means.try_emplace(mean->softmax, *mean, rule.getValue());
+    const auto found = means.find(rule);
+    if (found == means.end())
+      return std::nullopt;
+    const auto &[mean, unrounded] = found->second;
+    if (llvm::any_of(mean.path, [&](Value value) { return shared.contains(value); }))
+      return std::nullopt;
+    nameAfter(mean.total());
+    const Value sum = sumByResults(mean, unrounded, cotangentOf(ContractOp(mean.product)), builder);
+    if (!sum)
+      return std::nullopt;
+    centred.push_back(cotangent);
+    return Term(builder, sum);
   }
 
   Error transposeReduction(ReduceOp reduce, const Step &step) {
@@ -250,6 +280,11 @@ private:
   /// The values that depend on an input.
   DenseSet<Value> active;
   DenseMap<Value, Value> cotangents;
+  /// The values whose cotangents have several shares.
+  DenseSet<Value> shared;
+  /// By the rule of each softmax, its mean and that one's unrounded result.
+  DenseMap<Operation *, std::pair<WeightedMean, Value>> means;
+  SmallVector<Value> &centred;
 };
 
 /// Removes the rules and what is unused. A conversion becomes the type of its only source.
@@ -292,13 +327,23 @@ Error fusec::differentiate(ProgramOp program) {
   Block &body = *program.getBody();
   const auto requests = llvm::to_vector(body.getOps<GradOp>());
   DenseSet<Value> pinned;
+  // A softmax from a kept maximum and total adds up to 1 only on the very same scores.
+  SmallVector<Value> scores, centred;
+  for (DerivativeOp rule : llvm::to_vector(body.getOps<DerivativeOp>()))
+    if (const auto mean = meanOf(rule)) {
+      pin(mean->values(), pinned);
+      scores.push_back(mean->scores());
+    }
   for (GradOp request : requests) {
-    if (Error error = Sweep(request).run(pinned))
+    if (Error error = Sweep(request, centred).run(pinned))
       return error;
     if (body.getOperations().size() > kMaxOps)
       return llvm::createStringError(
           llvm::formatv("the gradients take too many basic operations; the limit is {0}", kMaxOps));
   }
+  for (Value value : llvm::concat<Value>(scores, centred))
+    pinUnrounded(value, pinned);
+  llvm::for_each(scores, pinShift);
   clearUp(body, !requests.empty());
   return Error::success();
 }

@@ -1,5 +1,7 @@
 #include "Gradients/Extrema.h"
 
+#include "Fuse/Elements.h"
+
 using namespace mlir;
 using namespace fusec::fuse;
 
@@ -8,7 +10,7 @@ namespace fusec::gradients {
 /// Gives all users of a 16-bit `value` its rounded elements, unless they have those already.
 static void roundForAll(Value value) {
   const Type element = elementOf(value);
-  const StringRef rounding = element.isF16() ? "round_f16" : "round_bf16";
+  const StringRef rounding = fuse::roundingTo(element);
   auto is = [](Operation *op, ArrayRef<StringRef> functions) {
     return isa<MapOp>(op) && llvm::is_contained(functions, cast<MapOp>(op).getFunction());
   };

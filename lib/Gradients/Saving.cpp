@@ -65,20 +65,6 @@ private:
   std::vector<SmallVector<size_t, 4>> outgoing{2};
 };
 
-/// A product is cheap if it is short and makes much of little, as a first convolution does.
-bool isCheap(ContractOp product, ProgramOp program) {
-  double terms = 1;
-  for (int64_t axis : product.getAxes())
-    terms *= static_cast<double>(program.getUsual(product.getTermShape()[axis]));
-  const bool coarse =
-      program.getPrecision() == Precision::TF32 ||
-      (isNarrow(elementOf(product.getLhs())) && isNarrow(elementOf(product.getRhs())));
-  const double rate = program.getPrecision() == Precision::IEEE ? 0.3 : coarse ? 2 : 1;
-  auto elements = [](Value value) { return usualElementsOf(skipViews(value)); };
-  return terms <= kTermsPerSavedElement * rate &&
-         elements(product.getLhs()) + elements(product.getRhs()) < elements(product);
-}
-
 /// Empty if the backward pass may compute `value` itself.
 std::string whyDear(Value value, ProgramOp program, bool onlyLost) {
   const StringRef name = nameOf(value);
@@ -89,7 +75,7 @@ std::string whyDear(Value value, ProgramOp program, bool onlyLost) {
   Operation *op = value.getDefiningOp();
   if (onlyLost)
     return "";
-  if (auto product = dyn_cast<ContractOp>(op); product && !isCheap(product, program))
+  if (auto product = dyn_cast<ContractOp>(op); product && !isCheap(product))
     return llvm::formatv("the product '{0}' is dear to compute again", name);
   if (isa<ReduceOp>(op))
     return llvm::formatv("the reduction '{0}' would take another pass over its elements", name);
@@ -115,6 +101,23 @@ double costToSave(Value value) {
 }
 
 } // namespace
+
+bool isCheap(ContractOp product) {
+  auto program = product->getParentOfType<ProgramOp>();
+  double terms = 1;
+  for (int64_t axis : product.getAxes())
+    terms *= static_cast<double>(program.getUsual(product.getTermShape()[axis]));
+  const bool isNarrowed =
+      isNarrow(elementOf(product.getLhs())) && isNarrow(elementOf(product.getRhs()));
+  // Results that are twice as wide as their operands take twice as long to save.
+  const double rate = program.getPrecision() == Precision::IEEE ? 0.3
+                      : isNarrowed ? product.getType().getElementBytes()
+                      : program.getPrecision() == Precision::TF32 ? 2
+                                                                  : 1;
+  auto elements = [](Value value) { return usualElementsOf(skipViews(value)); };
+  return terms <= kTermsPerSavedElement * rate &&
+         elements(product.getLhs()) + elements(product.getRhs()) < elements(product);
+}
 
 SmallVector<Saved> chooseSaved(ProgramOp program, ArrayRef<Value> needed, bool onlyLost) {
   SmallVector<Value> values(program.getBody()->getArguments());

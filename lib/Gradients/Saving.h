@@ -11,6 +11,9 @@ struct Saved {
   std::string reason;
 };
 
+/// Whether it is short and makes much of little, as a first convolution does.
+bool isCheap(fuse::ContractOp product);
+
 /// The values, with the fewest bytes, from which `needed` follows cheaply, given the parameters.
 /// With `onlyLost`, everything is cheap, and only what a `mut` parameter held is not given.
 llvm::SmallVector<Saved> chooseSaved(fuse::ProgramOp program, llvm::ArrayRef<mlir::Value> needed,

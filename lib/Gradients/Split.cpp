@@ -3,6 +3,7 @@
 #include "Gradients/Extrema.h"
 #include "Gradients/Passes.h"
 #include "Gradients/Saving.h"
+#include "Gradients/WeightedMeans.h"
 #include "Support/Failure.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -35,13 +36,17 @@ public:
     const size_t outputs = yield->getNumOperands();
     if (Error error = addGradients())
       return error;
+    DenseSet<Operation *> kept;
+    for (ContractOp product : llvm::to_vector(body.getOps<ContractOp>()))
+      if (const auto mean = WeightedMean::of(product);
+          request.saves && mean && isWorthKeeping(*mean)) {
+        mean->takeResult();
+        kept.insert(mean->statistics());
+      }
     if (Error error = differentiate(program))
       return error;
-    // A softmax from a saved maximum and sum adds up to 1 only on the very same elements.
-    DenseSet<Value> pinned;
-    for (ReduceOp reduce : llvm::to_vector(body.getOps<ReduceOp>()))
-      if (request.saves && reduce.getMonoid() == "logsumexp")
-        pin(reduce.getOperand(0), pinned);
+    if (request.saves)
+      pinScores(kept);
 
     SmallVector<Value> forward(yield->getOperands().take_front(outputs));
     const SmallVector<Value> gradients(yield->getOperands().drop_front(outputs));
@@ -60,6 +65,23 @@ public:
   }
 
 private:
+  /// A softmax from a saved maximum and sum adds up to 1 only on the very same elements.
+  void pinScores(const DenseSet<Operation *> &kept) {
+    DenseSet<Value> pinned;
+    for (ReduceOp reduce : llvm::to_vector(body.getOps<ReduceOp>())) {
+      if (kept.contains(reduce)) {
+        pinUnrounded(reduce.getOperand(0), pinned);
+      } else if (reduce.getMonoid() == "logsumexp") {
+        pin(reduce.getOperand(0), pinned);
+        pinShift(reduce.getOperand(0));
+      }
+    }
+    const auto products = llvm::to_vector(body.getOps<ContractOp>());
+    for (ContractOp product : llvm::reverse(products))
+      for (unsigned side = 0; side < 2 && pinned.contains(product) && isCheap(product); ++side)
+        pin(product.getOperand(side), pinned);
+  }
+
   PortAttr portFor(std::string name, Value value, PortAttr layout = {}) {
     while (!names.insert(name).second)
       name += '_';

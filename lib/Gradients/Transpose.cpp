@@ -117,6 +117,9 @@ private:
       return countDivisions(factors[0].index) + countDivisions(factors[1].index) +
              countDivisions(margins) + countDivisions(zeros);
     }
+    size_t paddings() const {
+      return factors[0].guardedAxes().size() + factors[1].guardedAxes().size();
+    }
   };
 
   /// `value` at the new variables, and zero where one of `guarded` leaves its range.
@@ -263,7 +266,9 @@ private:
     Preimage preimage = terms.preimage;
     preimage.substitute(index, extents);
     Terms tried = termsOf(preimage);
-    if (tried.divisions() >= terms.divisions())
+    // The weights' gradient of a transposed convolution so sums over its smaller image.
+    if (std::pair(tried.divisions(), tried.paddings()) >=
+        std::pair(terms.divisions(), terms.paddings()))
       return false;
     terms = std::move(tried);
     return true;

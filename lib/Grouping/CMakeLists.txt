@@ -1,1 +1,1 @@
-fusec_library(FusecGrouping MLIR LINK FusecLoops MLIRPass)
+fusec_library(FusecGrouping MLIR LINK FusecLoops FusecRewrites MLIRPass)

@@ -3,6 +3,7 @@
 #include "Fuse/Elements.h"
 #include "Fuse/Marks.h"
 #include "Grouping/Shrinks.h"
+#include "Grouping/StreamParts.h"
 #include "Loops/ChainCost.h"
 #include "Loops/Work.h"
 
@@ -53,9 +54,8 @@ static unsigned foldedAxisOf(Operation *fold) {
 
 static Type storedTypeOf(Value operand) { return typeOf(skipViews(operand)).getElementType(); }
 
-ChainDraft::ChainDraft(const Family &family, int64_t number, bool copiesOperands, bool movesFactors)
-    : family(family), copiesOperands(copiesOperands), movesFactors(movesFactors),
-      builder(family.inner.front()) {
+ChainDraft::ChainDraft(const Family &family, int64_t number, Settings settings)
+    : family(family), settings(settings), builder(family.inner.front()) {
   this->number = builder.getI64IntegerAttr(number);
 }
 
@@ -96,7 +96,7 @@ Value ChainDraft::tileOperand(Value operand, unsigned depth) {
   const Type element = typeOf(operand).getElementBytes() == 2 || !storedTypeOf(operand).isFloat()
                            ? typeOf(operand).getElementType()
                            : storedTypeOf(operand);
-  if (!copiesOperands)
+  if (!settings.copiesOperands)
     return retyped(operand, element);
   // The copy has its depth last, in whole units of the copy engine.
   const TensorType type = typeOf(operand);
@@ -258,6 +258,8 @@ Operation *ChainDraft::copyFold(Operation *fold) {
     if (element == narrow || typeOf(operand).getElementType() == narrow)
       operands[place] = retyped(operands[place], narrow);
   }
+  if (settings.sharesStream)
+    return isSum && factors.empty() ? foldInParts(fold, operands, place) : nullptr;
   Operation *copy = clone(fold, operands, true);
   state.copies.map(fold->getResults(), copy->getResults());
   if (Value sum = copy->getResult(0); !factors.empty()) {
@@ -271,15 +273,50 @@ Operation *ChainDraft::copyFold(Operation *fold) {
   return copy;
 }
 
+Operation *ChainDraft::foldInParts(Operation *fold, MutableArrayRef<Value> operands,
+                                   unsigned place) {
+  const std::optional<StreamParts> parts = StreamParts::of(fold, axesOf(fold), operands[place]);
+  if (!parts)
+    return nullptr;
+  const Location location = fold->getLoc();
+  for (Value &operand : operands) {
+    const auto [type, index] = parts->viewOf(typeOf(operand));
+    builder.setInsertionPointAfterValue(operand);
+    operand = create<ViewOp>(location, type, operand, index, FloatAttr());
+  }
+  const TensorType whole = typeOf(fold->getResult(0));
+  auto withParts = [&](AffineExpr count) {
+    SmallVector<AffineExpr> shape{count};
+    llvm::append_range(shape, whole.getShape());
+    return TensorType::get(shape, builder.getF32Type());
+  };
+  Operation *copy = clone(fold, operands, true);
+  copy->setAttr("axes", builder.getDenseI64ArrayAttr(parts->stream + 1));
+  Value sums = copy->getResult(0);
+  sums.setType(withParts(parts->count));
+  state.others += kLaunchCycles + usualBytesOf(sums) / kMemoryBytesPerCycle;
+  if (isa<ContractOp>(fold))
+    sums = withColumnsLast(sums, operands[place]);
+  builder.setInsertionPointAfterValue(sums);
+  const AffineExpr zero = builder.getAffineConstantExpr(0);
+  auto total = create<ReduceOp>(location, withParts(zero + 1), "sum", sums, ArrayRef<int64_t>{0});
+  const Value squeezed = create<ViewOp>(
+      location, TensorType::get(whole.getShape(), builder.getF32Type()), total.getResult(0),
+      builder.getMultiDimIdentityMap(whole.getRank()).insertResult(zero, 0), FloatAttr());
+  state.copies.map(fold->getResult(0), Value(create<MapOp>(location, whole, "convert", squeezed)));
+  state.replaced.push_back(fold->getResult(0));
+  return copy;
+}
+
 bool ChainDraft::review(Operation *copy) {
   const LoopGraph graph(SmallVector<Value>(copy->getResults()), [&](Value value) {
     Operation *op = value.getDefiningOp();
-    if (auto map = dyn_cast<MapOp>(op); map && map.getFunction() == "store")
+    if (isPinned(value))
       return true;
     return !isa<ViewOp>(op) && !llvm::is_contained(made, op) && !isMadeOfPositions(value);
   });
   const std::optional<Chain> chain = Chain::of(graph);
-  if (!chain || (chain->exponential ? !movesFactors : !factors.empty()))
+  if (!chain || (chain->exponential ? !settings.movesFactors : !factors.empty()))
     return false;
   state.isRewritten |= chain->exponential != nullptr;
   bool sharesProduct = state.streamed.empty();
@@ -303,14 +340,30 @@ bool ChainDraft::review(Operation *copy) {
   return true;
 }
 
-bool ChainDraft::tryAdd(Operation *fold) {
+bool ChainDraft::attempt(function_ref<Operation *()> copy) {
   State before = state;
   const size_t count = made.size();
-  if (review(copyFold(fold)))
+  if (Operation *last = copy(); last && review(last))
     return true;
   state = std::move(before);
   eraseFrom(count);
   return false;
+}
+
+bool ChainDraft::tryAdd(Operation *fold) {
+  return attempt([&] { return copyFold(fold); });
+}
+
+bool ChainDraft::tryStore(Value value) {
+  return attempt([&] {
+    const Value terms = copyOf(value);
+    builder.setInsertionPointAfterValue(terms);
+    auto stored = create<MapOp>(value.getLoc(), value.getType(), "convert", terms);
+    stored->setAttr(kChain, number);
+    state.copies.map(value, stored.getResult());
+    state.replaced.push_back(value);
+    return stored;
+  });
 }
 
 void ChainDraft::commit() {

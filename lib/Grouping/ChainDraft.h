@@ -15,24 +15,36 @@ struct Family {
   llvm::SetVector<mlir::Value> values;
   /// In program order.
   llvm::SmallVector<mlir::Operation *> inner, folds;
+  /// The values that something else needs too.
+  llvm::SetVector<mlir::Value> exposed;
 };
 
 class ChainDraft {
 public:
-  /// With `copiesOperands`, kernels of their own first lay the products' operands out. Without
-  /// `movesFactors`, no fold can need another of the chain.
-  ChainDraft(const Family &family, int64_t number, bool copiesOperands, bool movesFactors);
+  struct Settings {
+    /// Kernels of their own first lay the products' operands out.
+    bool copiesOperands = false;
+    /// Without it, no fold can need another of the chain.
+    bool movesFactors = true;
+    /// Each block takes a part of the stream, and a later kernel adds their sums.
+    bool sharesStream = false;
+  };
+
+  ChainDraft(const Family &family, int64_t number, Settings settings);
   ChainDraft(const ChainDraft &) = delete;
   /// Erases the copies that nothing uses.
   ~ChainDraft();
 
   /// Adds one of the family's folds, if it can run in this loop.
   bool tryAdd(mlir::Operation *fold);
+  /// Makes this a loop that only stores one of the family's values, if it can.
+  bool tryStore(mlir::Value value);
   /// Has the program use the copies.
   void commit();
 
   /// About how long the kernel takes.
   double cycles() const;
+  bool sharesStream() const { return settings.sharesStream; }
   /// Whether a fold's statistics apply after a sum that took them.
   bool isRewritten() const { return state.isRewritten; }
 
@@ -69,12 +81,15 @@ private:
   mlir::Value applyFactors(mlir::Value sum, mlir::Type element);
   mlir::Value withColumnsLast(mlir::Value sum, mlir::Value operand);
   mlir::Operation *copyFold(mlir::Operation *fold);
+  mlir::Operation *foldInParts(mlir::Operation *fold, llvm::MutableArrayRef<mlir::Value> operands,
+                               unsigned place);
   bool review(mlir::Operation *copy);
+  bool attempt(llvm::function_ref<mlir::Operation *()> copy);
   void eraseFrom(size_t count);
 
   const Family &family;
   mlir::Attribute number;
-  const bool copiesOperands, movesFactors;
+  const Settings settings;
   mlir::OpBuilder builder;
   State state;
   llvm::SmallVector<mlir::Operation *> made;

@@ -23,8 +23,12 @@ namespace {
 constexpr double kMaxDepth = 512;
 constexpr size_t kMaxValues = 96;
 /// The 16-bit terms that a multiprocessor's tensor cores get through in a cycle, in a plain
-/// product.
-constexpr double kTermsPerCycle = 1700;
+/// product: with `wgmma`, and with `mma.sync`.
+constexpr double kTermsPerCycle = 1700, kWarpTermsPerCycle = 850;
+/// A value that is stored anyway, or a shared stream, leaves less to gain. Such chains have to get
+/// to this share of the time, and are tried only for few products and values.
+constexpr double kClearWin = 0.8;
+constexpr size_t kMaxExposed = 2, kMaxExposedProducts = 3;
 /// The instructions that each step may spend on an element so as to load fewer bytes.
 constexpr double kMaxRepeatedCost = 3;
 
@@ -64,7 +68,23 @@ void addProductsAbove(Value value, Family &family) {
   }
 }
 
-/// Returns whether nothing but folds needs the family of `first`, and one of them is a product.
+/// Whether `fold` could take one of the family's values as the terms of a chain.
+bool mayBeOuter(Operation *fold, const Family &family) {
+  auto isOwn = [&](Value value) { return family.values.contains(value); };
+  auto product = dyn_cast<ContractOp>(fold);
+  return llvm::count_if(fold->getOperands(), isOwn) == 1 && !isOwn(fold->getResult(0)) &&
+         (product ? !product.getLive() && suitsTensorCores(product) && !fold->hasAttr(kKeepsFloat32)
+                  : fold->getNumOperands() == 1);
+}
+
+/// Notes that `value` is needed in memory, in the shape in which it is made.
+void expose(Value value, Family &family) {
+  for (ViewOp view; (view = value.getDefiningOp<ViewOp>());)
+    value = view.getSource();
+  family.exposed.insert(value);
+}
+
+/// Returns whether the family of `first` has products that one loop might run.
 bool gatherFamily(Operation *first, Family &family) {
   SetVector<Operation *> folds;
   family.values.insert(first->getResult(0));
@@ -77,21 +97,17 @@ bool gatherFamily(Operation *first, Family &family) {
     for (Operation *user : value.getUsers())
       if (isa<ReduceOp, ContractOp>(user) && !chainOf(user))
         folds.insert(user);
-      else if (keepsSize(user, value) && family.values.size() < kMaxValues)
+      else if (keepsSize(user, value))
         family.values.insert(user->getResult(0));
       else
-        return false;
+        expose(value, family);
+    if (family.values.size() > kMaxValues || family.exposed.size() > kMaxExposed)
+      return false;
   }
   family.folds.assign(folds.begin(), folds.end());
   llvm::sort(family.folds, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
-  auto isOwn = [&](Value value) { return family.values.contains(value); };
-  return llvm::any_of(folds, llvm::IsaPred<ContractOp>) && llvm::all_of(folds, [&](Operation *op) {
-           auto product = dyn_cast<ContractOp>(op);
-           return llvm::count_if(op->getOperands(), isOwn) == 1 && !isOwn(op->getResult(0)) &&
-                  (product ? !product.getLive() && suitsTensorCores(product) &&
-                                 !op->hasAttr(kKeepsFloat32)
-                           : op->getNumOperands() == 1);
-         });
+  return (family.inner.size() > 1 || llvm::any_of(folds, llvm::IsaPred<ContractOp>)) &&
+         llvm::all_of(folds, [&](Operation *fold) { return mayBeOuter(fold, family); });
 }
 
 /// About how long the family takes if each inner product, and the terms of each outer one, are
@@ -101,12 +117,16 @@ double cyclesApart(const Family &family, ProgramOp program) {
   const bool isNarrow =
       typeOf(skipViews(family.inner.front()->getOperand(0))).getElementBytes() == 2;
   const double stored = usualElementsOf(scores) * (isNarrow ? 2 : 4);
-  const double rate = kTermsPerCycle *
-                      static_cast<double>(Target::of(program.getArch()).multiprocessors) /
+  const Target target = Target::of(program.getArch());
+  const double rate = (target.warpgroups ? kTermsPerCycle : kWarpTermsPerCycle) *
+                      static_cast<double>(target.multiprocessors) /
                       (isNarrow                                    ? 1
                        : program.getPrecision() == Precision::TF32 ? 2
                                                                    : 5);
-  double cycles = 0;
+  // One product's kernel stores what is exposed, in place of its own results.
+  double cycles = family.inner.size() > 1 || family.exposed.size() > 1
+                      ? static_cast<double>(family.exposed.size()) * stored / kMemoryBytesPerCycle
+                      : 0;
   for (Operation *op : llvm::concat<Operation *const>(family.inner, family.folds)) {
     double bytes = stored, terms = 0;
     if (auto product = dyn_cast<ContractOp>(op)) {
@@ -151,6 +171,12 @@ SmallVector<Value> dearPartsOf(Value value, const DenseSet<Value> &dear) {
   return {narrowestSource(value)};
 }
 
+bool leaves(Value value, Attribute chain) {
+  return llvm::any_of(value.getUsers(), [&](Operation *user) {
+    return isa<ViewOp>(user) ? leaves(user->getResult(0), chain) : chainOf(user) != chain;
+  });
+}
+
 class Chainer {
 public:
   Chainer(ProgramOp program, bool rewrites, function_ref<bool()> mayChain)
@@ -163,9 +189,9 @@ public:
       if (seen.contains(product) || !mayBeInner(product))
         continue;
       Family family;
-      const bool isClosed = gatherFamily(product, family);
+      const bool mayFit = gatherFamily(product, family);
       seen.insert_range(family.inner);
-      if (isClosed && !isPartlyPrepared(family) &&
+      if (mayFit && !isPartlyPrepared(family) &&
           (tryChain(family, false) || tryChain(family, true)))
         seen.insert_range(family.folds);
     }
@@ -182,15 +208,53 @@ private:
     return llvm::any_of(family.inner, isConstant) && !llvm::all_of(family.folds, isConstant);
   }
 
-  bool tryChain(const Family &family, bool copiesOperands) {
-    std::deque<ChainDraft> drafts;
-    for (Operation *fold : family.folds)
-      if (llvm::none_of(llvm::reverse(drafts), [&](ChainDraft &one) { return one.tryAdd(fold); }) &&
-          !drafts.emplace_back(family, chains + std::ssize(drafts), copiesOperands, rewrites)
-               .tryAdd(fold))
-        return false;
-    const double together = llvm::sum_of(llvm::map_range(drafts, std::mem_fn(&ChainDraft::cycles)));
+  using Draft = std::unique_ptr<ChainDraft>;
+
+  /// The faster of a loop for `fold` and one that shares its stream out; null if neither fits.
+  static Draft startLoop(const Family &family, Operation *fold, int64_t number,
+                         ChainDraft::Settings settings) {
+    Draft best;
+    for (bool sharesStream : {false, true}) {
+      settings.sharesStream = sharesStream;
+      auto draft = std::make_unique<ChainDraft>(family, number, settings);
+      if (draft->tryAdd(fold) && (!best || draft->cycles() < kClearWin * best->cycles()))
+        best = std::move(draft);
+    }
+    return best;
+  }
+
+  bool tryChain(Family family, bool copiesOperands) {
+    const ChainDraft::Settings settings{copiesOperands, rewrites};
     const double apart = cyclesApart(family, program);
+    const bool isStoredAnyway = !family.exposed.empty();
+    double together = 0;
+    std::vector<Draft> drafts;
+    auto nextNumber = [&] { return chains + std::ssize(drafts); };
+    for (Operation *fold : family.folds) {
+      if (llvm::any_of(llvm::reverse(drafts), [&](Draft &one) { return one->tryAdd(fold); }))
+        continue;
+      if (Draft draft = startLoop(family, fold, nextNumber(), settings)) {
+        drafts.push_back(std::move(draft));
+      } else if (isa<ReduceOp>(fold)) {
+        // The gradient of a bias sums over an axis that no loop walks.
+        expose(fold->getOperand(0), family);
+        together += kLaunchCycles + usualBytesOf(fold->getOperand(0)) / kMemoryBytesPerCycle;
+      } else {
+        return false;
+      }
+    }
+    if (!family.exposed.empty() &&
+        (family.exposed.size() > kMaxExposed || family.inner.size() > kMaxExposedProducts))
+      return false;
+    for (Value value : family.exposed) {
+      auto draft = std::make_unique<ChainDraft>(family, nextNumber(), settings);
+      if (!drafts.emplace_back(std::move(draft))->tryStore(value))
+        return false;
+    }
+    for (const Draft &draft : drafts)
+      together += draft->cycles();
+    if (isStoredAnyway || llvm::any_of(drafts, std::mem_fn(&ChainDraft::sharesStream)))
+      together /= kClearWin;
     const StringRef name = nameOf(family.inner.front()->getResult(0));
     if (together > apart) {
       family.inner.front()->setAttr(
@@ -203,8 +267,8 @@ private:
     }
     if (!mayChain())
       return false;
-    for (ChainDraft &draft : drafts)
-      draft.commit();
+    for (const Draft &draft : drafts)
+      draft->commit();
     chains += std::ssize(drafts);
     if (llvm::any_of(drafts, std::mem_fn(&ChainDraft::isRewritten)))
       program.noteRewrite("sums are linear: the statistics of " +
@@ -222,8 +286,7 @@ private:
 } // namespace
 
 void formChains(ProgramOp program, bool rewrites, function_ref<bool()> mayChain) {
-  if (Target::of(program.getArch()).warpgroups)
-    Chainer(program, rewrites, mayChain).run();
+  Chainer(program, rewrites, mayChain).run();
 }
 
 void findChainInputs(ProgramOp program, function_ref<void(Value, StringRef)> store) {
@@ -234,6 +297,8 @@ void findChainInputs(ProgramOp program, function_ref<void(Value, StringRef)> sto
       dear.insert_range(op.getResults());
     if (!chainOf(&op))
       continue;
+    if (isa<MapOp>(op) && leaves(op.getResult(0), chainOf(&op)))
+      store(op.getResult(0), "one loop makes it from products, and others need it in memory");
     for (Value source : llvm::map_range(op.getOperands(), skipViews))
       if (chainOf(source.getDefiningOp()) == chainOf(&op))
         continue;
@@ -259,7 +324,8 @@ std::optional<Objection> findChainObjection(const LoopGraph &graph,
   if (!rankChain(graph).empty())
     return std::nullopt;
   auto isCandidate = [&](Value value) { return !value.use_empty() && !isStored(value); };
-  const Attribute chain = chainOf(llvm::find_if(llvm::reverse(graph.nodes), isOuter)->op());
+  auto isChained = [](const Node &node) { return node.folds() && chainOf(node.op()); };
+  const Attribute chain = chainOf(llvm::find_if(llvm::reverse(graph.nodes), isChained)->op());
   for (const Node &node : graph.nodes)
     if ((node.folds() || node.kind == Node::Kind::Check) && chainOf(node.op()) != chain &&
         !isInner(node.op()))

@@ -2,6 +2,7 @@
 
 #include "Fuse/Elements.h"
 #include "Fuse/Marks.h"
+#include "Grouping/Order.h"
 
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/SetVector.h"
@@ -39,23 +40,13 @@ static bool areGaps(Value terms, ReduceOp op) {
 }
 
 static void join(ReduceOp op, ReduceOp sum, function_ref<bool()> mayJoin) {
-  SetVector<Operation *> later;
-  later.insert(op);
-  later.insert(sum);
-  for (size_t next = 0; next < later.size(); ++next)
-    later.insert_range(later[next]->getUsers());
+  const SetVector<Operation *> later = dependentsOf({op, sum});
   const Value elements = op.getOperand(0), terms = sum.getOperand(0);
   const bool sumsGaps = areGaps(terms, op);
   if ((!sumsGaps && later.contains(terms.getDefiningOp())) || !mayJoin())
     return;
   // What needs either moves behind all the rest, which holds the terms of both.
-  Block *block = op->getBlock();
-  const auto moved = llvm::filter_to_vector(llvm::make_pointer_range(block->without_terminator()),
-                                            [&](Operation *one) { return later.contains(one); });
-  for (Operation *one : moved)
-    one->moveBefore(block->getTerminator());
-
-  OpBuilder builder(moved.front());
+  OpBuilder builder(moveToEnd(later));
   const Type state = op.getResult(0).getType();
   SmallVector<Value> operands{elements};
   if (!sumsGaps)
@@ -84,7 +75,33 @@ static void join(ReduceOp op, ReduceOp sum, function_ref<bool()> mayJoin) {
     terms.getDefiningOp()->erase();
 }
 
+static void joinExtremes(ReduceOp most, function_ref<bool()> mayJoin) {
+  const Value elements = most.getOperand(0);
+  for (Operation *user : elements.getUsers()) {
+    auto least = dyn_cast<ReduceOp>(user);
+    if (!least || least.getMonoid() != "min" || least.getAxes() != most.getAxes() ||
+        chainOf(least) || least.getResult(0).getType() != most.getResult(0).getType() || !mayJoin())
+      continue;
+    OpBuilder builder(most->isBeforeInBlock(least) ? most : least);
+    auto both =
+        ReduceOp::create(builder, most.getLoc(), SmallVector<Type>(2, most.getResult(0).getType()),
+                         "extremes", elements, most.getAxes());
+    for (auto [name, state] : llvm::zip(both.getMonoidInfo().components, both.getStates())) {
+      ReduceOp own = name == "max" ? most : least;
+      own.getResult(0).replaceAllUsesWith(state);
+      own.erase();
+    }
+    return;
+  }
+}
+
 void joinCompanions(ProgramOp program, function_ref<bool()> mayJoin) {
+  for (ReduceOp op : llvm::filter_to_vector(program.getOps<ReduceOp>(), [](ReduceOp op) {
+         return op.getMonoid() == "max" && !chainOf(op) &&
+                registerTypeOf(op.getResult(0)).isF32() &&
+                usualElementsOf(op.getOperand(0)) >= kMinElements;
+       }))
+    joinExtremes(op, mayJoin);
   const auto candidates = llvm::filter_to_vector(program.getOps<ReduceOp>(), [](ReduceOp op) {
     const double elements = usualElementsOf(op.getOperand(0));
     return op.getMonoid() == "logsumexp" && op.getNumOperands() == 1 && !chainOf(op) &&

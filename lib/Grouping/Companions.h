@@ -1,6 +1,6 @@
 // Only one reduction of a kernel can span blocks. So a sum that goes along with a `logsumexp`, as
 // that of a loss's target or of its smoothing does, becomes part of its state, and both take one
-// pass.
+// pass. So do the maximum and the minimum of one tensor.
 #pragma once
 
 #include "Fuse/Fuse.h"

@@ -1,6 +1,7 @@
 // Wraps each part of a program in a group, and makes the updates of `mut` parameters safe.
 
 #include "Fuse/Elements.h"
+#include "Grouping/Cats.h"
 #include "Grouping/Chains.h"
 #include "Grouping/Companions.h"
 #include "Grouping/Magnified.h"
@@ -78,6 +79,7 @@ public:
     for (auto [result, destination] : llvm::zip(yield->getOpOperands(), destinations))
       if (destination.second && !canUpdateInPlace(destination.second, result.get()))
         copyLast(result, destination.first);
+    storeCatsInPlace(program, mayEconomise);
   }
 
 private:

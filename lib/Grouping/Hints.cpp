@@ -10,13 +10,6 @@ using namespace fuse;
 
 constexpr StringLiteral kMark = "recomputed";
 
-static bool isResultOf(Value value, StringRef function) {
-  auto map = value.getDefiningOp<MapOp>();
-  return map && map.getFunction() == function;
-}
-
-bool isPinned(Value value) { return isResultOf(value, "store"); }
-
 bool bypassesStore(ArrayRef<Value> stored, ArrayRef<Operation *> ops) {
   return llvm::any_of(stored, [&](Value value) {
     return isPinned(value) && llvm::any_of(value.getUsers(), [&](Operation *user) {

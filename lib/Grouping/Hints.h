@@ -9,9 +9,6 @@ namespace fusec {
 
 constexpr llvm::StringLiteral kStoreReason = "the spec asks for it with store()";
 
-/// Whether `value` is that of a `store`.
-bool isPinned(mlir::Value value);
-
 /// Whether a kernel of `ops` would use the value of a `store` that it has itself `stored`.
 bool bypassesStore(llvm::ArrayRef<mlir::Value> stored, llvm::ArrayRef<mlir::Operation *> ops);
 

@@ -3,6 +3,7 @@
 #include "Fuse/Elements.h"
 #include "Grouping/Chains.h"
 #include "Grouping/Hints.h"
+#include "Grouping/Partition.h"
 #include "Loops/Chain.h"
 #include "Loops/Legality.h"
 #include "Loops/PipeLayout.h"
@@ -27,10 +28,20 @@ constexpr double kMaxRow = 52 << 10, kMaxColumn = 1 << 9, kMaxTile = 256;
 /// The most elements of longer rows that each block of a cluster holds.
 constexpr double kMaxShare = 32 << 10;
 
+/// With fewer rows, a cut keeps more of the GPU busy than one pass for both saves.
+constexpr double kMinRiderRows = 256;
+
+/// A kernel takes this many reductions that span blocks, and only one with this many terms in all.
+constexpr size_t kMaxSpanning = 3;
+constexpr double kMinLongWork = 1 << 18;
+
 /// A product with fewer terms gains less from a faster loop than another kernel costs.
 constexpr double kMinPipedTerms = 1 << 29;
 /// A shallower product stages its operands as fast as it would copy them.
 constexpr double kMinPipedDepth = 128;
+/// A norm's statistics take a pass over an operand's rows in any case. That pass may as well store
+/// the operand, for a product that is at least this wide and deep.
+constexpr double kMinWidthAfterNorm = 192, kMinDepthAfterNorm = 384;
 
 /// What lies at or below a node.
 struct Below {
@@ -77,6 +88,10 @@ public:
         return Objection{folds[(folds.size() - 1) / 2], "the kernel has too many loops"};
     }
 
+    if (!graph.riders.empty() && !carriesRiders())
+      return Objection{graph.riders.front().value,
+                       "it does not come about on the way to the other results"};
+
     std::optional<Objection> found;
     auto stands = [&](std::optional<Objection> objection) {
       found = std::move(objection);
@@ -93,7 +108,7 @@ public:
                                                      : reviewUse(operand, node.termAxes())))
           return found;
     }
-    return std::nullopt;
+    return reviewLongReductions();
   }
 
 private:
@@ -105,6 +120,24 @@ private:
     int64_t elements = graph.program().getUsual(fuse::typeOf(node.value).getNumElements());
     return graph.points(axes) >
            kMaxRepetition * static_cast<double>(std::max<int64_t>(elements, 1));
+  }
+
+  /// Whether the stores need each reduction of the riders, in rows that are never empty and that
+  /// fill the GPU without a cut.
+  bool carriesRiders() const {
+    DenseSet<const Node *> needed;
+    for (const Store &store : graph.stores)
+      LoopGraph::walk(*store.source.node, [&](const Node &node) { needed.insert(&node); });
+    for (const Store &rider : graph.riders) {
+      if (graph.points(axesOf(rider)) < kMinRiderRows)
+        return false;
+      for (unsigned axis : graph.storeAxes - axesOf(rider))
+        if (fuse::asConstant(graph.axes[axis].extent).value_or(0) == 0)
+          return false;
+    }
+    return !graph.contraction() && llvm::all_of(graph.nodes, [&](const Node &node) {
+      return !node.folds() || needed.contains(&node);
+    });
   }
 
   bool isDear(const Node &node) {
@@ -143,6 +176,32 @@ private:
     if (splitsRowsUnevenly())
       return Objection{mayEconomise() ? finishedOf(node.value) : node.value,
                        "its users split its rows in a way that suits no tile"};
+    return std::nullopt;
+  }
+
+  /// Each reduction that spans blocks leaves partial states, which one block would merge in turn.
+  std::optional<Objection> reviewLongReductions() {
+    DenseSet<const Node *> nested;
+    SmallVector<const Node *> spanning;
+    for (const Node &node : llvm::reverse(graph.nodes)) {
+      if (node.folds() || nested.contains(&node))
+        for (Ref operand : node.operands)
+          nested.insert(operand.node);
+      if (node.folds() && !nested.contains(&node) && !node.broadcastsBack &&
+          graph.points(node.axes) <= kMaxSpanningResults &&
+          summary[&node].terms >= kMinSpanningTerms)
+        spanning.push_back(&node);
+    }
+    auto workOf = [&](const Node *node) { return graph.points(node->axes) * summary[node].terms; };
+    std::ranges::stable_sort(spanning, std::greater(), workOf);
+    if (spanning.size() <= kMaxSpanning &&
+        (spanning.size() < 2 || workOf(spanning[1]) < kMinLongWork))
+      return std::nullopt;
+    for (const Node *node : spanning)
+      for (Value result : node->op()->getResults())
+        if (!result.use_empty() && !isStored(result) && mayEconomise())
+          return Objection{
+              result, "its users have other long reductions, and would merge all in one block"};
     return std::nullopt;
   }
 
@@ -226,11 +285,15 @@ private:
       });
       return isPlain || isPlainMatrix(graph, node);
     };
-    if (operand.kind != Node::Kind::Map ||
-        graph.points(product.axes - operand.axes) <= 2 * kMaxTile)
+    if (operand.kind != Node::Kind::Map)
       return false;
-    const bool isDeep = graph.points(setOf(product.folded)) >= kMinPipedDepth;
-    return (isLargeProduct() && isDeep &&
+    const double width = graph.points(product.axes - operand.axes);
+    const double depth = graph.points(setOf(product.folded));
+    const bool followsNorm = summary.lookup(&operand).shared == setOf(product.folded) &&
+                             width >= kMinWidthAfterNorm && depth >= kMinDepthAfterNorm;
+    if (width <= 2 * kMaxTile && !(followsNorm && isLargeProduct() && mayEconomise()))
+      return false;
+    return (isLargeProduct() && depth >= kMinPipedDepth &&
             llvm::all_of(product.operands, [&](Ref ref) { return isMatrix(*ref.node); })) ||
            (multipliesNarrowMatrices() && mayEconomise());
   }

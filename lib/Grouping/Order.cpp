@@ -55,4 +55,20 @@ SmallVector<Part> putInOrder(ArrayRef<Part> parts) {
   return result;
 }
 
+SetVector<Operation *> dependentsOf(ArrayRef<Operation *> ops) {
+  SetVector<Operation *> found(llvm::from_range, ops);
+  for (size_t next = 0; next < found.size(); ++next)
+    found.insert_range(found[next]->getUsers());
+  return found;
+}
+
+Operation *moveToEnd(const SetVector<Operation *> &dependents) {
+  Block *block = dependents.front()->getBlock();
+  const auto moved = llvm::filter_to_vector(llvm::make_pointer_range(block->without_terminator()),
+                                            [&](Operation *op) { return dependents.contains(op); });
+  for (Operation *op : moved)
+    op->moveBefore(block->getTerminator());
+  return moved.front();
+}
+
 } // namespace fusec

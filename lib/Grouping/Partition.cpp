@@ -36,6 +36,14 @@ std::string whyApart(Operation *product) {
   return reason ? reason.str() : "a kernel has one main loop, and its user has another";
 }
 
+/// Statistics come after the larger results.
+SmallVector<Value> storedWith(const Part &part, ArrayRef<Value> values) {
+  SmallVector<Value> stored = part.stored;
+  llvm::append_range(stored, values);
+  std::ranges::stable_sort(stored, std::greater(), usualElementsOf);
+  return stored;
+}
+
 class Partitioner : Stores {
 public:
   Partitioner(ProgramOp program, function_ref<bool()> mayEconomise)
@@ -169,12 +177,9 @@ private:
   /// Whether one kernel for both would do less than two. It would do more if `value` needed the
   /// elements of the other's at other places than where they are stored.
   bool savesWork(size_t target, Value value) const {
-    SmallVector<Value> stored = parts[target].stored;
-    if (!suit(stored.front(), value))
-      return false;
-    size_t apart = countNodes(stored) + countNodes(value);
-    stored.push_back(value);
-    return countNodes(stored) < apart;
+    const Part &part = parts[target];
+    return suit(part.stored.front(), value) &&
+           countNodes(storedWith(part, value)) < countNodes(part.stored) + countNodes(value);
   }
 
   /// The parts with which `own` could share a pass over a tensor of its own shape: those that store
@@ -195,18 +200,41 @@ private:
     return neighbours;
   }
 
-  bool tryJoin(size_t target, Value value) {
+  /// The parts that reduce a tensor that `own` reads, to a smaller one that it reads too.
+  SetVector<size_t> statisticsOf(const Part &own) const {
+    const double elements = usualElementsOf(own.stored.front());
+    auto isShared = [&](Value input) {
+      return usualElementsOf(input) >= elements && own.inputs.contains(input);
+    };
+    SetVector<size_t> found;
+    for (Value input : own.inputs)
+      if (const auto place = partOf.find(input);
+          place != partOf.end() && usualElementsOf(input) < elements)
+        if (const Part &part = parts[place->second]; !hasChain(part) &&
+                                                     llvm::any_of(part.ops, isFold) &&
+                                                     llvm::any_of(part.inputs, isShared))
+          found.insert(place->second);
+    return found;
+  }
+
+  /// Whether all are results, of which the first is large. The rest may be statistics of its rows.
+  bool mayRide(ArrayRef<Value> stored) const {
+    return usualElementsOf(stored.front()) > kSmallElements &&
+           llvm::all_of(stored, [&](Value value) { return reasons.lookup(value).empty(); }) &&
+           !graphOf(stored).riders.empty() && mayEconomise();
+  }
+
+  bool tryJoin(size_t target, ArrayRef<Value> values) {
     Part &part = parts[target];
-    const bool isAlike = suit(part.stored.front(), value);
-    if (isFixed(part) || (!isAlike && !hasChain(part)) ||
-        constants.contains(part.stored.front()) != constants.contains(value))
+    const Value value = values.front();
+    if (isFixed(part) || constants.contains(part.stored.front()) != constants.contains(value))
       return false;
-    SmallVector<Value> stored = part.stored;
-    stored.push_back(value);
-    // A chain's statistics come after its results.
-    std::ranges::stable_sort(stored, std::greater(), usualElementsOf);
-    if (!hasChain(gather(value)) && !isAlike)
-      return false;
+    const SmallVector<Value> stored = storedWith(part, values);
+    if (!llvm::all_of(values, [&](Value one) { return suit(part.stored.front(), one); })) {
+      const bool isChain = hasChain(part);
+      if (isChain != hasChain(gather(values)) || (!isChain && !mayRide(stored)))
+        return false;
+    }
     if (llvm::any_of(stored, [&](Value one) {
           return !suit(one, stored.front()) &&
                  usualElementsOf(one) == usualElementsOf(stored.front());
@@ -220,8 +248,34 @@ private:
         (hasChain(joined) && rankChain(graphOf(stored)).empty()))
       return false;
     part = std::move(joined);
-    partOf[value] = target;
+    for (Value one : values)
+      partOf[one] = target;
     return true;
+  }
+
+  /// Moves all that the part of `other` stores to that of `value`, if one kernel suits both.
+  void absorb(Value value, Value other) {
+    const size_t target = partOf[value], gone = partOf[other];
+    if (target == gone || isFixed(parts[gone]))
+      return;
+    const SmallVector<Value> moved = parts[gone].stored;
+    // A way from one to the other through a third part then shows as a cycle.
+    for (Value one : moved)
+      partOf[one] = target;
+    if (!tryJoin(target, moved)) {
+      for (Value one : moved)
+        partOf[one] = gone;
+      return;
+    }
+    parts.erase(parts.begin() + gone);
+    auto renumbered = [&](size_t number) {
+      number = number == gone ? target : number;
+      return number - (number > gone);
+    };
+    for (size_t &number : llvm::make_second_range(partOf))
+      number = renumbered(number);
+    for (SetVector<size_t> &users : llvm::make_second_range(holders))
+      users = {llvm::from_range, llvm::map_range(users.takeVector(), renumbered)};
   }
 
   /// Gives each stored value a part: that of one with which it shares a reduction or a pass over
@@ -254,10 +308,18 @@ private:
               if (Value earlier = std::exchange(lastReader[input], value))
                 relatives.insert(partOf[earlier]);
           }
-        relatives.insert_range(neighboursOf(own));
+        const SetVector<size_t> neighbours = neighboursOf(own), statistics = statisticsOf(own);
+        relatives.insert_range(neighbours);
+        relatives.insert_range(statistics);
         if (llvm::none_of(relatives, [&](size_t target) { return tryJoin(target, value); })) {
           partOf[value] = parts.size();
           parts.push_back(own);
+        } else if (statistics.contains(partOf[value])) {
+          const auto others =
+              llvm::map_to_vector(llvm::concat<const size_t>(statistics, neighbours),
+                                  [&](size_t other) { return parts[other].stored.front(); });
+          for (Value other : others)
+            absorb(value, other);
         }
         for (Operation *fold : llvm::make_filter_range(own.ops, isFold))
           holders[fold].insert(partOf[value]);

@@ -7,6 +7,9 @@
 
 namespace fusec {
 
+/// A reduction with so few results, of so many terms each, spans blocks.
+constexpr double kMaxSpanningResults = 1 << 10, kMinSpanningTerms = 1 << 9;
+
 /// One kernel: it stores `stored`, and computes all else that it needs from `inputs`.
 struct Part {
   llvm::SmallVector<mlir::Value> stored;

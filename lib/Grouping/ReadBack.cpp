@@ -34,6 +34,18 @@ bool isStatistic(Value value) {
   });
 }
 
+/// Whether `value` is a reduction's result that a map spreads again. The kernel of that map can
+/// store it on the way.
+static bool isSpreadAgain(Value value) {
+  return llvm::any_of(value.getUsers(),
+                      [&](Operation *user) {
+                        return isa<MapOp>(user) &&
+                               usualElementsOf(user->getResult(0)) > usualElementsOf(value);
+                      }) &&
+         llvm::any_of(sourcesOf(value),
+                      [](Value source) { return source.getDefiningOp<ReduceOp>(); });
+}
+
 /// Has `use`, which is one of `result`'s source, read `stored` instead.
 static void redirect(OpOperand &use, ViewOp result, Value stored, OpBuilder &builder) {
   const TensorType type = result.getSource().getType();
@@ -76,7 +88,8 @@ void readResultsBack(ProgramOp program, function_ref<bool()> mayChange) {
                        .getResults()[operand.getOperandNumber()]
                        .getType()
                        .getElementType() ||
-        isa<BlockArgument>(source) || !whereabouts.find(result) || !mayChange())
+        isa<BlockArgument>(source) || isSpreadAgain(source) || !whereabouts.find(result) ||
+        !mayChange())
       continue;
     result->moveAfter(source.getDefiningOp());
     OpBuilder builder(result->getNextNode());

@@ -1,6 +1,7 @@
 #include "Grouping/Siblings.h"
 
 #include "Fuse/Elements.h"
+#include "Grouping/Order.h"
 
 #include "mlir/IR/Builders.h"
 
@@ -33,13 +34,37 @@ static ReduceOp soleSumOf(const Part &part) {
   return isSmall ? sums.back() : ReduceOp();
 }
 
-/// `op` and all that needs it.
-static SetVector<Operation *> dependentsOf(Operation *op) {
-  SetVector<Operation *> found;
-  found.insert(op);
-  for (size_t next = 0; next < found.size(); ++next)
-    found.insert_range(found[next]->getUsers());
-  return found;
+static bool foldAlike(ReduceOp first, ReduceOp second) {
+  return first.getAxes() == second.getAxes() &&
+         typeOf(first.getOperand(0)).getShape() == typeOf(second.getOperand(0)).getShape() &&
+         registerTypeOf(first.getResult(0)) == registerTypeOf(second.getResult(0));
+}
+
+/// The long sums of one kernel with few results. Apart, each would get only some of its threads.
+static void findWithin(const Part &part, DenseSet<Operation *> &seen,
+                       SmallVector<Siblings> &families) {
+  if (usualElementsOf(part.stored.front()) > kMaxSpanningResults ||
+      llvm::any_of(part.ops, llvm::IsaPred<ContractOp>))
+    return;
+  SmallVector<Siblings> own;
+  for (Operation *op : part.ops) {
+    auto sum = dyn_cast<ReduceOp>(op);
+    if (!sum || sum.getMonoid() != "sum" || fuse::isInteger(sum.getResult(0)) ||
+        usualElementsOf(sum.getResult(0)) > kMaxSpanningResults ||
+        usualElementsOf(sum.getOperand(0)) <
+            kMinSpanningTerms * usualElementsOf(sum.getResult(0)) ||
+        seen.contains(op))
+      continue;
+    auto *family = llvm::find_if(own, [&](const Siblings &one) {
+      return one.size() < kMaxSums && foldAlike(one.front(), sum);
+    });
+    (family == own.end() ? own.emplace_back() : *family).push_back(sum);
+  }
+  for (const Siblings &family : own)
+    if (family.size() > 1) {
+      seen.insert_range(family);
+      families.push_back(family);
+    }
 }
 
 SmallVector<Siblings> findSiblings(ArrayRef<Part> parts) {
@@ -50,17 +75,8 @@ SmallVector<Siblings> findSiblings(ArrayRef<Part> parts) {
     ReduceOp sum = soleSumOf(part);
     if (!sum || !seen.insert(sum).second)
       continue;
-    const ArrayRef<AffineExpr> shape = typeOf(sum.getOperand(0)).getShape();
     auto admits = [&](size_t number) {
-      const Siblings &family = families[number];
-      return family.size() < kMaxSums &&
-             llvm::all_of(
-                 family,
-                 [&](ReduceOp other) {
-                   return other.getAxes() == sum.getAxes() &&
-                          typeOf(other.getOperand(0)).getShape() == shape &&
-                          registerTypeOf(other.getResult(0)) == registerTypeOf(sum.getResult(0));
-                 });
+      return families[number].size() < kMaxSums && foldAlike(families[number].front(), sum);
     };
     std::optional<size_t> joined;
     const auto large = llvm::filter_to_vector(part.inputs, [&](Value input) {
@@ -77,6 +93,8 @@ SmallVector<Siblings> findSiblings(ArrayRef<Part> parts) {
     families[joined.value_or(families.size() - 1)].push_back(sum);
   }
   llvm::erase_if(families, [](const Siblings &family) { return family.size() < 2; });
+  for (const Part &part : parts)
+    findWithin(part, seen, families);
   return families;
 }
 
@@ -85,7 +103,7 @@ void joinSiblings(const Siblings &family) {
   Siblings sums;
   SetVector<Operation *> later;
   for (ReduceOp sum : family) {
-    const SetVector<Operation *> own = dependentsOf(sum);
+    const SetVector<Operation *> own = dependentsOf({sum});
     if (later.contains(sum) || llvm::any_of(sums, [&](ReduceOp one) { return own.contains(one); }))
       continue;
     sums.push_back(sum);
@@ -94,14 +112,7 @@ void joinSiblings(const Siblings &family) {
   if (sums.size() < 2)
     return;
   // What needs any of them moves behind all the rest, which holds all their terms.
-  Block *block = sums.front()->getBlock();
-  Operation *yield = block->getTerminator();
-  auto moved = llvm::filter_to_vector(llvm::make_pointer_range(block->without_terminator()),
-                                      [&](Operation *op) { return later.contains(op); });
-  for (Operation *op : moved)
-    op->moveBefore(yield);
-
-  OpBuilder builder(moved.front());
+  OpBuilder builder(moveToEnd(later));
   const auto terms = llvm::map_to_vector(sums, [](ReduceOp sum) { return sum.getOperand(0); });
   const auto types =
       llvm::map_to_vector(sums, [](ReduceOp sum) { return sum.getResult(0).getType(); });

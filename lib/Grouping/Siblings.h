@@ -5,7 +5,7 @@
 
 namespace fusec {
 
-/// Sums, each in a part of its own, that read the same large tensor.
+/// Sums of one shape that read the same large tensor, or that are long and in one kernel.
 using Siblings = llvm::SmallVector<fuse::ReduceOp>;
 
 llvm::SmallVector<Siblings> findSiblings(llvm::ArrayRef<Part> parts);

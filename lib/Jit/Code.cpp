@@ -47,6 +47,8 @@ std::string keyOf(const Request &request, StringRef tuningWarnings) {
   if (options.part != Direction::Whole)
     append_values(parts, options.part == Direction::Forward ? "forward" : "backward",
                   options.saves ? "saves" : "", join(options.backward, ","));
+  if (!options.scratch.empty())
+    append_values(parts, "scratch", join(options.scratch, ","));
   if (options.tuning)
     append_values(parts, "tuning", options.tuning->fileName, options.tuning->print(),
                   tuningWarnings.str());

@@ -41,6 +41,13 @@ static Error setTuning(JitOptions &options, StringRef path) {
   return Error::success();
 }
 
+static std::vector<std::string> namesIn(StringRef list) {
+  std::vector<std::string> names;
+  for (StringRef name : split(list, ','))
+    names.push_back(name.trim().str());
+  return names;
+}
+
 static Error assign(JitOptions &options, StringRef name, StringRef value) {
   if (name == "device")
     return setDevice(options, value);
@@ -57,9 +64,9 @@ static Error assign(JitOptions &options, StringRef name, StringRef value) {
     options.fileName = value;
   } else if (name == "backward") {
     options.compile.part = Direction::Forward;
-    options.compile.backward.clear();
-    for (StringRef parameter : split(value, ','))
-      options.compile.backward.push_back(parameter.trim().str());
+    options.compile.backward = namesIn(value);
+  } else if (name == "scratch") {
+    options.compile.scratch = namesIn(value);
   } else if (name == "rewrites" || name == "device_seed" || name == "save") {
     if (value != "true" && value != "false")
       return fail(Fault::Usage, "the option {0} is '{1}'; expected true or false", name, value);
@@ -69,7 +76,7 @@ static Error assign(JitOptions &options, StringRef name, StringRef value) {
   } else {
     return fail(Fault::Usage,
                 "unknown option '{0}'; expected kernel, precision, device, arch, rewrites, "
-                "device_seed, backward, save, tuning or file_name",
+                "device_seed, backward, save, scratch, tuning or file_name",
                 name);
   }
   return checkOptions(options.compile);

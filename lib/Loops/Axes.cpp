@@ -10,18 +10,32 @@ namespace fusec {
 
 using namespace fuse;
 
+/// Where `outer` runs through all of a tensor's axis, or also where it runs through a part. Chains
+/// and parts of a `cat` need the second. Stored schedules number other graphs' axes without it.
+enum class Joining : uint8_t { Never, Whole, Parts };
+
 /// `bounds` with the axis `inner` counting through `outer` too, or nothing if they tell the two
-/// apart. `isAccess` allows two adjacent axes of a tensor to become one.
-static std::optional<Access> mergeIn(const Access &bounds, bool isAccess, AffineExpr outer,
+/// apart. Two adjacent axes of a tensor may become one, if `joining` says so.
+static std::optional<Access> mergeIn(const Access &bounds, Joining joining, AffineExpr outer,
                                      AffineExpr inner, AffineExpr innerExtent) {
   Access merged;
   AffineExpr zero = getAffineConstantExpr(0, outer.getContext());
   for (const Bound *bound = bounds.begin(); bound != bounds.end(); ++bound) {
-    if (isAccess && bound->index == outer && bound + 1 != bounds.end() &&
+    if (joining != Joining::Never && bound + 1 != bounds.end() &&
         bound[1] == Bound{inner, innerExtent}) {
-      merged.push_back({inner, simplify(bound->size * innerExtent)});
-      ++bound;
-      continue;
+      const AffineExpr start = bound->index.replace(outer, zero);
+      const bool isPart = joining == Joining::Parts && asConstant(innerExtent) &&
+                          llvm::all_of(LinearForm::of(bound->index).terms,
+                                       [&](LinearForm::Term term) {
+                                         return term.atom == outer ||
+                                                !setOf(term.atom).intersects(setOf({outer, inner}));
+                                       }) &&
+                          LinearForm::of(bound->index).weightOf(outer) == 1;
+      if (bound->index == outer || isPart) {
+        merged.push_back({start * innerExtent + inner, simplify(bound->size * innerExtent)});
+        ++bound;
+        continue;
+      }
     }
     LinearForm form = LinearForm::of(bound->index);
     IndexSet pair = setOf({outer, inner});
@@ -36,11 +50,15 @@ static std::optional<Access> mergeIn(const Access &bounds, bool isAccess, Affine
 }
 
 void LoopGraph::mergeAxes() {
-  SmallVector<std::pair<Access *, bool>> all;
-  for (Node &node : nodes)
-    all.emplace_back(&node.bounds, node.kind == Node::Kind::Load || node.kind == Node::Kind::Check);
+  const Joining inTensors =
+      hasChain(*this) || stores.front().isPart ? Joining::Parts : Joining::Whole;
+  SmallVector<std::pair<Access *, Joining>> all;
+  for (Node &node : nodes) {
+    const bool isAccess = node.kind == Node::Kind::Load || node.kind == Node::Kind::Check;
+    all.emplace_back(&node.bounds, isAccess ? inTensors : Joining::Never);
+  }
   for (Store &store : llvm::concat<Store>(stores, summaries, riders))
-    all.emplace_back(&store.access, true);
+    all.emplace_back(&store.access, inTensors);
 
   auto tryMerge = [&](unsigned outer, unsigned inner) {
     if (storeAxes.test(outer) != storeAxes.test(inner) || llvm::any_of(nodes, [&](Node &node) {
@@ -48,8 +66,8 @@ void LoopGraph::mergeAxes() {
         }))
       return;
     SmallVector<Access> merged;
-    for (auto [bounds, isAccess] : all) {
-      std::optional<Access> one = mergeIn(*bounds, isAccess, getAffineDimExpr(outer, context()),
+    for (auto [bounds, joining] : all) {
+      std::optional<Access> one = mergeIn(*bounds, joining, getAffineDimExpr(outer, context()),
                                           getAffineDimExpr(inner, context()), axes[inner].extent);
       if (!one)
         return;
@@ -85,7 +103,7 @@ void LoopGraph::mergeAxes() {
   }
   axes = kept;
   SmallVector<AffineExpr> ranges = extents();
-  for (auto [bounds, isAccess] : all)
+  for (Access *bounds : llvm::make_first_range(all))
     for (Bound &bound : *bounds)
       bound.index = simplify(bound.index.replaceDims(renamed), ranges);
   for (Node &node : nodes) {

@@ -4,7 +4,6 @@
 #include "Fuse/Marks.h"
 #include "Loops/Box.h"
 #include "Loops/Budgets.h"
-#include "Loops/Target.h"
 
 using namespace mlir;
 
@@ -16,7 +15,10 @@ bool isOuter(const Node &node) {
   return node.folds() && fuse::chainOf(node.op()) && !fuse::isInner(node.op());
 }
 
-bool hasChain(const LoopGraph &graph) { return llvm::any_of(graph.nodes, isOuter); }
+bool hasChain(const LoopGraph &graph) {
+  return llvm::any_of(graph.nodes,
+                      [](const Node &node) { return node.folds() && fuse::chainOf(node.op()); });
+}
 
 std::optional<double> constantOf(const Node &node) {
   return node.kind == Kind::Constant ? std::optional(node.fill) : std::nullopt;
@@ -39,8 +41,7 @@ public:
   explicit Analysis(const LoopGraph &graph) : graph(graph) {}
 
   std::optional<Chain> run() {
-    if (!Target::of(graph.program().getArch()).warpgroups || graph.overused || graph.indexed ||
-        graph.summary() || graph.axes.size() > kMaxAxes)
+    if (graph.overused || graph.indexed || graph.summary() || graph.axes.size() > kMaxAxes)
       return std::nullopt;
     for (const Node &node : graph.nodes)
       if (node.kind == Kind::Check || (node.folds() && !addFold(node)))
@@ -81,11 +82,14 @@ private:
   }
 
   bool findInside() {
-    DenseSet<const Node *> needed;
     for (const Chain::Outer &outer : chain.outer)
-      needed.insert(outer.terms.node);
+      chain.made.push_back(outer.terms.node);
     if (chain.top)
-      needed.insert(chain.top->operands.front().node);
+      chain.made.push_back(chain.top->operands.front().node);
+    if (chain.storesTerms())
+      for (const Store &store : graph.stores)
+        chain.made.push_back(store.source.node);
+    DenseSet<const Node *> needed(llvm::from_range, chain.made);
     for (const Node &node : llvm::reverse(graph.nodes))
       if (needed.contains(&node) && !node.folds())
         for (Ref operand : node.operands)
@@ -119,6 +123,10 @@ private:
 
   bool findAxes() {
     IndexSet rows = graph.storeAxes, kept = graph.storeAxes;
+    if (chain.storesTerms()) {
+      chain.stream = graph.storeAxes.find_last();
+      kept.reset(chain.stream);
+    }
     for (const Chain::Outer &outer : chain.products()) {
       const IndexSet own = outer.values->axes - outer.terms.node->axes;
       if (!isPlainLoad(*outer.values) || own.count() != 1 ||
@@ -141,7 +149,8 @@ private:
           !isBox(*inner.columns, inner.depth, chain.stream))
         return false;
     }
-    if (rows.empty() || graph.storeAxes.test(chain.stream))
+    if (rows.empty() || kept.test(chain.stream) || chain.column == chain.stream ||
+        (chain.storesTerms() && !graph.riders.empty()))
       return false;
     chain.row = rows.find_first();
     for (unsigned axis : rows)

@@ -7,6 +7,8 @@
 //
 // A term may need the maximum over the whole stream only as a factor `exp(x - maximum)`. It is then
 // computed with the maximum so far, and its sum is scaled by `exp(old - new)` when that moves.
+//
+// A chain without outer folds stores each step's terms, as that of `silu(x @ a) * (x @ b)` does.
 #pragma once
 
 #include "Loops/LoopGraph.h"
@@ -37,6 +39,8 @@ struct Chain {
   llvm::SmallVector<Outer, 2> outer;
   /// The `max` or `logsumexp` over the stream, and `exp(x - top)`. Either may be null.
   const Node *top = nullptr, *exponential = nullptr;
+  /// What each step has to make: the operands of the folds, or else the stored values.
+  llvm::SmallVector<const Node *> made;
   /// The nodes that the steps compute or load for their terms, operands first.
   llvm::SmallVector<const Node *> inside;
   /// The 16-bit type that the tensor cores take, and how many such parts stand for one value.
@@ -46,6 +50,7 @@ struct Chain {
   /// Nothing if the graph's marked ops are no chain that one kernel can run.
   static std::optional<Chain> of(const LoopGraph &graph);
 
+  bool storesTerms() const { return outer.empty() && !top; }
   auto products() const {
     return llvm::make_filter_range(outer, [](const Outer &one) { return one.values != nullptr; });
   }
@@ -54,7 +59,7 @@ struct Chain {
 /// Whether `node` folds the stream of a chain.
 bool isOuter(const Node &node);
 
-/// Whether the graph has such a node.
+/// Whether the graph has the products of a chain.
 bool hasChain(const LoopGraph &graph);
 
 /// The number in each element, if `node` is a constant.

@@ -19,6 +19,8 @@ constexpr double kAloneCycles = 1.4, kSpecialCycles = 8;
 constexpr double kBatchWait = 150, kLoadWait = 300, kTileWait = 900;
 /// What the products of a step take longer if it is an odd number of instructions deep.
 constexpr double kOddStepScale = 1.04;
+/// With `mma.sync` each warp reads all of a tile from shared memory, and issues far more.
+constexpr double kWarpScale = 2, kWarpIssueShare = 0.5;
 /// What a multiprocessor gets from L2.
 constexpr double kLevel2BytesPerCycle = 64;
 /// Resources that are nearly as busy as the busiest still get in its way.
@@ -29,6 +31,11 @@ struct Step {
   double tensor = 60, issue = 80, special = 0;
   bool loads = false;
 };
+
+/// The cycles of a warpgroup for each column of results that it stores.
+double storingCost(const LoopGraph &graph, const ChainLayout &layout) {
+  return static_cast<double>(graph.stores.size()) * (layout.shape.boxes != 0 ? 2 : 14);
+}
 
 Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &layout,
                const ChainMasks &masks) {
@@ -52,6 +59,8 @@ Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &la
                                      : 1) +
                   sums * ((outer.isRepaired ? 1 : 0) + (planes > 1 ? planes : 0));
   }
+  if (chain.storesTerms())
+    step.issue += length * storingCost(graph, layout);
   if (chain.top) {
     step.issue += 40 + 5 * length / 2;
     step.special += length / 2;
@@ -67,6 +76,10 @@ Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &la
     step.special += costOf(*node) > 4 ? elements : 0;
   }
   step.tensor *= layout.shape.step % 32 == 0 ? 1 : kOddStepScale;
+  if (!layout.hasProducer) {
+    step.issue += step.tensor * kWarpIssueShare;
+    step.tensor *= kWarpScale;
+  }
   return step;
 }
 
@@ -100,7 +113,7 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
   ChainEstimate estimate;
   estimate.tiles =
       parts(chain.row, layout.rows()) *
-      graph.points(graph.storeAxes - setOf({chain.row, chain.column.value_or(chain.row)}));
+      graph.points(graph.storeAxes - setOf({chain.row, chain.column.value_or(chain.stream)}));
   double fetched = 0, extra = kLaunchCycles;
   for (const Node *mask : masks.tabled)
     extra += kLaunchCycles + graph.points(mask->axes) / kMemoryBytesPerCycle;
@@ -113,12 +126,13 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
   const auto multiprocessors =
       static_cast<double>(Target::of(graph.program().getArch()).multiprocessors);
   // Where steps are skipped, a block takes its tiles in pairs.
-  const double together = masks.dead.empty() || parts(chain.row, layout.rows()) == 1 ? 1 : 2;
+  const double together =
+      !layout.hasProducer || masks.dead.empty() || parts(chain.row, layout.rows()) == 1 ? 1 : 2;
   const double each = together * std::ceil(estimate.tiles / together / multiprocessors);
   const double waves = together * std::ceil(each / together / static_cast<double>(shape.residency));
   const auto warpgroups = static_cast<double>(shape.warpgroups);
-  const double finish = static_cast<double>(chain.column ? layout.schedule.columns : 0) *
-                        static_cast<double>(graph.stores.size()) * (shape.boxes != 0 ? 2 : 14);
+  const double finish =
+      static_cast<double>(chain.column ? layout.schedule.columns : 0) * storingCost(graph, layout);
   const double waits = kBatchWait * static_cast<double>(chain.planes * (layout.overlaps ? 1 : 2)) +
                        (step.loads && !layout.loadsEarly ? kLoadWait : 0);
   estimate.tensor = each * warpgroups * steps * step.tensor;
@@ -169,7 +183,7 @@ SmallVector<std::pair<double, fuse::Schedule>, 0> rankChain(const LoopGraph &gra
     for (int64_t step = 16; step <= longest; step += 16) {
       // Boxes are faster wherever they fit.
       ChainShape shape{warpgroups, step, 0, residency, 1, 0};
-      shape.boxes = chain->column && add(shape) ? 1 : 0;
+      shape.boxes = (chain->column || chain->storesTerms()) && add(shape) ? 1 : 0;
       if (shape.boxes == 0 && !add(shape))
         break;
       shape.turns = 1;

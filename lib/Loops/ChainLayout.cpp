@@ -19,13 +19,15 @@ int64_t paddedExtent(const LoopGraph &graph, unsigned axis) {
 
 int64_t ChainLayout::consumerRegisters() const {
   constexpr int64_t kAlone[] = {248, 168, 128};
+  if (!hasProducer)
+    return shape.warpgroups * shape.residency < 3 ? 248 : 168;
   if (shape.warpgroups == 1)
     return kAlone[shape.residency - 1];
   return shape.warpgroups == 2 ? fusec::consumerRegisters(1) : 160;
 }
 
 std::optional<int64_t> ChainLayout::producerRegisters() const {
-  if (shape.warpgroups == 1)
+  if (shape.warpgroups == 1 || !hasProducer)
     return std::nullopt;
   return shape.warpgroups == 2 ? kProducerRegisters : 32;
 }
@@ -99,8 +101,9 @@ ChainLayout::Tile &addTile(ChainLayout &layout, const LoopGraph &graph, const Ch
            });
   });
   if (tile == layout.tiles.end())
-    tile = &layout.tiles.emplace_back(ChainLayout::Tile{
-        &load, box, llvm::divideCeilSigned(along.length, ChainLayout::kWidth), across.length});
+    tile = &layout.tiles.emplace_back(
+        ChainLayout::Tile{&load, box, llvm::divideCeilSigned(along.length, ChainLayout::kWidth),
+                          across.length, along.length});
   layout.operands[&load] = {static_cast<size_t>(tile - layout.tiles.begin()), isTransposed};
   return *tile;
 }
@@ -131,18 +134,44 @@ bool fitSharedMemory(ChainLayout &layout, const LoopGraph &graph, const Chain &c
   const int64_t all = Target::of(graph.program().getArch()).sharedBytesOfEach(shape.residency);
   const int64_t boxes = shape.boxes * 4 * shape.warpgroups * BoxStore::kBytes;
   // With a second place, the next tile's rows come while this one's are in use.
-  layout.bytes = bytesWith(bytesWith(2) + boxes <= all ? 2 : 1);
+  layout.bytes = bytesWith(layout.hasProducer && bytesWith(2) + boxes <= all ? 2 : 1);
   layout.room = all - layout.bytes;
   return layout.room >= boxes && llvm::all_of(layout.tiles, [](const ChainLayout::Tile &tile) {
            return tile.lines <= kMaxLines;
          });
 }
 
+bool isAbove(const Node &node, StringRef function) {
+  bool found = false;
+  LoopGraph::walk(node, [&](const Node &below) { found |= functionOf(below) == function; });
+  return found;
+}
+
+/// A mask's branch takes a copy of a whole step. That replaces a product's results unless a later
+/// step needs a value from before it, as the derivative of a cap on the scores does.
+int64_t countKeptBesideMask(const Chain &chain) {
+  auto isWhole = [&](const Node *node) { return node->axes == chain.inner.front().product->axes; };
+  DenseMap<const Node *, int> users;
+  for (const Node *node : chain.inside)
+    for (Ref operand : node->operands)
+      ++users[operand.node];
+  return llvm::any_of(chain.inside, [&](const Node *node) {
+    if (functionOf(*node) != "where" || !isWhole(node))
+      return false;
+    bool isKept = false;
+    LoopGraph::walk(*node, [&](const Node &below) {
+      isKept |=
+          &below != node && isWhole(&below) && users.lookup(&below) > 1 && !isAbove(below, "where");
+    });
+    return isKept;
+  });
+}
+
 bool fitRegisters(ChainLayout &layout, const Chain &chain) {
   const int64_t step = layout.shape.step;
   const auto products = static_cast<int64_t>(llvm::range_size(chain.products()));
   const int64_t sums = products * layout.schedule.columns / 2;
-  const int64_t scores = std::ssize(chain.inner) * step / 2;
+  const int64_t scores = (std::ssize(chain.inner) + countKeptBesideMask(chain)) * step / 2;
   const int64_t words = products * chain.planes * step / 4;
   int64_t loaded = 0;
   for (const Node *node : chain.inside)
@@ -153,14 +182,17 @@ bool fitRegisters(ChainLayout &layout, const Chain &chain) {
       llvm::any_of(chain.inside, [](const Node *node) { return node->kind == Node::Kind::Iota; });
   const int64_t spare = kSpareRegisters + (chain.top ? 8 : 0) +
                         (hasPositions && chain.top ? 12 : 0) +
-                        (layout.shape.warpgroups == 2 ? 0 : 8);
+                        (!layout.hasProducer            ? 24
+                         : layout.shape.warpgroups == 2 ? 0
+                                                        : 8);
   const int64_t most = layout.consumerRegisters();
   // The words take the place of what they are made from. In parts, they are summed apart.
   const int64_t least =
       spare + sums + (chain.planes > 1 ? std::max(scores + words, words + sums) + 16 : scores);
   layout.loadsEarly = least + loaded <= most;
   layout.registers = least + (layout.loadsEarly ? loaded : loaded / 4);
-  layout.overlaps = chain.planes == 1 && products > 0 && layout.registers + words <= most;
+  layout.overlaps =
+      layout.hasProducer && chain.planes == 1 && products > 0 && layout.registers + words <= most;
   layout.registers += layout.overlaps ? words : 0;
   // The assembler holds one instruction to the registers that a block starts with.
   return layout.registers <= most &&
@@ -174,12 +206,14 @@ llvm::Expected<ChainLayout> ChainLayout::of(const LoopGraph &graph, const Chain 
   auto within = [](int64_t value, int64_t low, int64_t high) {
     return value >= low && value <= high;
   };
+  const bool hasProducer = Target::of(graph.program().getArch()).warpgroups;
   if (!within(shape.warpgroups, 1, 3) ||
       !within(shape.residency, 1, shape.warpgroups > 1 ? 1 : 3) || !within(shape.step, 16, 256) ||
-      shape.step % 16 != 0 || !within(shape.stages, 2, 8) || !within(shape.boxes, 0, 1) ||
-      !within(shape.turns, 0, shape.warpgroups > 1 ? 1 : 0))
+      shape.step % 16 != 0 || !within(shape.stages, 2, hasProducer ? 8 : 2) ||
+      !within(shape.boxes, 0, 1) ||
+      !within(shape.turns, 0, hasProducer && shape.warpgroups > 1 ? 1 : 0))
     return llvm::createStringError("a setting is out of range");
-  ChainLayout layout{shape, scheduleOf(graph, chain, shape)};
+  ChainLayout layout{shape, scheduleOf(graph, chain, shape), hasProducer};
   addTiles(layout, graph, chain);
   if (!fitSharedMemory(layout, graph, chain))
     return llvm::createStringError("it takes more shared memory than a block has");

@@ -30,6 +30,8 @@ struct ChainLayout {
     /// In terms of axes, but 0 along those that a tile spans whole.
     Sides box;
     int64_t pieces, lines;
+    /// The elements of a line's pieces that products read.
+    int64_t length;
     /// Whether it is fetched once for the whole stream, and which products read it.
     bool stays = false, feedsInner = false, feedsOuter = false;
     int64_t stages = 1;
@@ -53,6 +55,8 @@ struct ChainLayout {
 
   ChainShape shape;
   fuse::Schedule schedule;
+  /// Whether a warp of its own drives the copy engine, for `wgmma`.
+  bool hasProducer;
   /// Tiles that several products read are there once.
   llvm::SmallVector<Tile, 4> tiles;
   /// By load.

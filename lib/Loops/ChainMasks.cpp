@@ -85,10 +85,7 @@ void ChainMasks::findTables() {
 }
 
 void ChainMasks::findAlwaysNeeded() {
-  for (const Chain::Outer &outer : chain.outer)
-    alwaysNeeded.insert(outer.terms.node);
-  if (chain.top)
-    alwaysNeeded.insert(chain.top->operands.front().node);
+  alwaysNeeded.insert_range(chain.made);
   for (const Node *node : llvm::reverse(chain.inside))
     if (alwaysNeeded.contains(node))
       for (Ref operand : ArrayRef(node->operands).drop_front(maskOf(*node) ? 1 : 0))
@@ -240,7 +237,8 @@ bool ChainMasks::absorbsAll(Case assumed, bool trustsRows) const {
     else
       known[node] = constantOf(*node);
   }
-  return (!chain.top || known.lookup(chain.top->operands.front().node) == -HUGE_VAL) &&
+  return !chain.storesTerms() &&
+         (!chain.top || known.lookup(chain.top->operands.front().node) == -HUGE_VAL) &&
          llvm::all_of(chain.outer,
                       [&](const Chain::Outer &one) { return known.lookup(one.terms.node) == 0.0; });
 }

@@ -63,8 +63,11 @@ public:
     const ArrayRef<Value> alike =
         stored.take_while([&](Value value) { return areAlike(value, stored.front()); });
     const ArrayRef<Value> others = stored.drop_front(alike.size());
-    if (!stored.back().getDefiningOp<ReduceOp>() || chainOf(stored.back().getDefiningOp())) {
+    Operation *last = stored.back().getDefiningOp();
+    if (!isa<ReduceOp>(last) || chainOf(last) ||
+        !llvm::all_of(last->getUsers(), llvm::IsaPred<YieldOp>)) {
       graph.stores = storeAlike(alike);
+      reusesFolds = true;
       llvm::for_each(others, [&](Value value) { addRider(value); });
     } else if (!storeWithSummaries(alike, others)) {
       graph.summaries.clear();
@@ -113,13 +116,17 @@ private:
     return own;
   }
 
+  /// `access` with the axes of size 1 that `value` has.
+  Index indexAt(Value value, ArrayRef<Bound> access) const {
+    const Bound *next = access.begin();
+    return llvm::map_to_vector(typeOf(value).getShape(), [&](AffineExpr size) {
+      return size == 1 ? constant(0) : next++->index;
+    });
+  }
+
   SmallVector<Store> storeAt(ArrayRef<Value> values, const Access &access) {
     return llvm::map_to_vector(values, [&](Value value) {
-      const Access own = reshaped(access, squeezedShape(value));
-      const Bound *next = own.begin();
-      Index index;
-      for (AffineExpr size : typeOf(value).getShape())
-        index.push_back(size == 1 ? constant(0) : next++->index);
+      const Index index = indexAt(value, reshaped(access, squeezedShape(value)));
       return Store{instantiate(value, index), value, access};
     });
   }
@@ -168,14 +175,32 @@ private:
     return isWhole;
   }
 
-  /// Stores `value` where the other stores need it, if they take each element once.
+  /// Where the other stores need `value`; or their row, if it has their shape but for the last
+  /// axis; or where they need a reduction of as many results.
+  std::optional<Index> findRider(Value value) {
+    if (const auto &instances = visited[value.getDefiningOp()]; !instances.empty())
+      return exact(value, instances.front().first);
+    const SmallVector<AffineExpr> shape = squeezedShape(value);
+    const ArrayRef<Bound> all = graph.stores.front().access,
+                          row = all.empty() ? all : all.drop_back();
+    if (llvm::equal(llvm::map_range(row, std::mem_fn(&Bound::size)), shape))
+      return indexAt(value, row);
+    for (const Node &node : graph.nodes)
+      if (node.kind == Node::Kind::Reduce && areAlike(value, node.value)) {
+        const Index index = exact(node.value, folds[node.op()].front().first);
+        return indexAt(value, reshaped(accessOf(node.value, index), shape));
+      }
+    return std::nullopt;
+  }
+
+  /// Stores `value` there, if the other stores take each element once.
   void addRider(Value value) {
-    const auto &instances = visited[value.getDefiningOp()];
-    if (instances.empty()) {
+    const std::optional<Index> found = findRider(value);
+    if (!found) {
       graph.overused = value;
       return;
     }
-    const Index index = exact(value, instances.front().first);
+    const Index &index = *found;
     const Store &rider =
         graph.riders.emplace_back(Store{instantiate(value, index), value, accessOf(value, index)});
     IndexSet left = graph.storeAxes;
@@ -386,7 +411,7 @@ private:
       }
     }
     for (const auto &[known, ref] : folds[op])
-      if (known == key)
+      if (known == key || (reusesFolds && exact(node.value, known) == key))
         return ref;
     for (int64_t axis : axes) {
       if (shape[axis] == 1)
@@ -434,12 +459,14 @@ private:
   DenseMap<std::pair<Attribute, AffineExpr>, AffineExpr> streams;
   DenseMap<Operation *, SmallVector<std::pair<Index, Ref>, 1>> visited, folds;
   bool logsIndices = false;
+  /// Whether a reduction without a hint may be an instance that has one.
+  bool reusesFolds = false;
   SmallVector<std::pair<Value, Index>, 0> wanted;
 };
 
 } // namespace
 
-LoopGraph::LoopGraph(ArrayRef<Value> stored, function_ref<bool(Value)> inMemory) {
+LoopGraph::LoopGraph(ArrayRef<Value> stored, function_ref<bool(Value)> inMemory, GroupOp group) {
   Splits splits;
   for (int round = 0;; ++round) {
     axes.clear();
@@ -453,6 +480,7 @@ LoopGraph::LoopGraph(ArrayRef<Value> stored, function_ref<bool(Value)> inMemory)
     if (round == kMaxSplitRounds || !builder.findSplits())
       break;
   }
+  moveToBerth(group);
   mergeAxes();
   nameAxes();
 }

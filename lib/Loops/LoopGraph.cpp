@@ -1,5 +1,7 @@
 #include "Loops/LoopGraph.h"
 
+#include "Fuse/Berth.h"
+
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -38,6 +40,14 @@ bool areAlike(Value first, Value second) {
           }));
 }
 
+IndexSet axesOf(const Store &store) {
+  return setOf(llvm::map_to_vector(store.access, std::mem_fn(&Bound::index)));
+}
+
+bool storesUnlike(GroupOp group) {
+  return !areAlike(group.getResult(0), group.getResults().back());
+}
+
 AffineExpr positionOf(const Access &access, MLIRContext *context) {
   AffineExpr position = getAffineConstantExpr(0, context);
   for (const Bound &bound : access)
@@ -50,10 +60,27 @@ const Monoid &Node::monoid() const {
 }
 
 LoopGraph::LoopGraph(GroupOp group)
-    : LoopGraph(llvm::to_vector(group.getBody()->getTerminator()->getOperands()),
-                [](Value) { return false; }) {
+    : LoopGraph(
+          llvm::to_vector(group.getBody()->getTerminator()->getOperands()),
+          [](Value) { return false; }, group) {
   for (auto [store, result] : llvm::zip(llvm::concat<Store>(stores, riders), group.getResults()))
     store.element = typeOf(result).getElementType();
+}
+
+void LoopGraph::moveToBerth(GroupOp group) {
+  const std::optional<Berth> berth = Berth::of(group);
+  if (!berth)
+    return;
+  Store &store = stores.front();
+  const ArrayRef<AffineExpr> own = typeOf(store.value).getShape();
+  Bound *place = store.access.begin() + llvm::count_if(own.take_front(berth->axis),
+                                                       [](AffineExpr size) { return size != 1; });
+  if (own[berth->axis] == 1)
+    place = store.access.insert(place, {own[berth->axis] - 1, own[berth->axis]});
+  if (!isWithin(place->index, place->size, extents()))
+    llvm::reportFatalInternalError("a part of a tensor would be stored past its end");
+  *place = {place->index + berth->offset, typeOf(group.getResult(0)).getShape()[berth->axis]};
+  store.isPart = true;
 }
 
 SmallVector<AffineExpr> LoopGraph::extents() const {

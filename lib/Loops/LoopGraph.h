@@ -47,6 +47,9 @@ llvm::SmallVector<mlir::AffineExpr> squeezedShape(mlir::Value value);
 /// Whether one kernel can store both at the same positions, counted in row-major order.
 bool areAlike(mlir::Value first, mlir::Value second);
 
+/// Whether the group stores tensors of several sizes.
+bool storesUnlike(fuse::GroupOp group);
+
 struct Node;
 
 /// One component of a node's value.
@@ -106,14 +109,20 @@ struct Store {
   Access access;
   /// The type in memory. A group's result may be wider than the value that it yields.
   mlir::Type element = fuse::typeOf(value).getElementType();
+  /// Whether `access` lies in a larger tensor, whose ends are not those of the value.
+  bool isPart = false;
 };
+
+/// The axes that say which element it writes.
+IndexSet axesOf(const Store &store);
 
 class LoopGraph {
 public:
   /// The graph that computes `stored`, which are alike, from the values
   /// for which `inMemory` holds. The results of reductions over their elements may follow them, and
-  /// so may the statistics of a chain.
-  LoopGraph(llvm::ArrayRef<mlir::Value> stored, llvm::function_ref<bool(mlir::Value)> inMemory);
+  /// so may statistics that they need.
+  LoopGraph(llvm::ArrayRef<mlir::Value> stored, llvm::function_ref<bool(mlir::Value)> inMemory)
+      : LoopGraph(stored, inMemory, nullptr) {}
   explicit LoopGraph(fuse::GroupOp group);
   LoopGraph(const LoopGraph &) = delete;
 
@@ -125,7 +134,7 @@ public:
   /// axes. They fold only a tile of those, which stores partial states. Empty too if the reductions
   /// are not of that kind.
   llvm::SmallVector<Store> summaries;
-  /// Beside the results of a chain, its statistics: values that it computes once for each row.
+  /// Statistics of a chain, or of a kernel without products: values computed once for each row.
   llvm::SmallVector<Store> riders;
   /// The axes of the stores. The others belong to reductions.
   IndexSet storeAxes;
@@ -159,6 +168,9 @@ public:
   static void walk(const Node &root, llvm::function_ref<void(const Node &)> visit);
 
 private:
+  LoopGraph(llvm::ArrayRef<mlir::Value> stored, llvm::function_ref<bool(mlir::Value)> inMemory,
+            fuse::GroupOp group);
+  void moveToBerth(fuse::GroupOp group);
   void mergeAxes();
   void nameAxes();
 };

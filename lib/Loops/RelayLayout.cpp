@@ -25,7 +25,7 @@ SmallVector<Bound> boundsOf(const Variables &variables, const Store &store) {
   IndexSet inner = graph.storeAxes;
   for (const Bound &bound : store.access) {
     LinearForm form = LinearForm::of(bound.index);
-    if (!form.terms.empty())
+    if (!form.terms.empty() && !store.isPart)
       inner = inner - setOf(std::ranges::max(form.terms, {}, &LinearForm::Term::weight).atom);
   }
   for (unsigned axis : inner)

@@ -8,7 +8,7 @@ using namespace mlir;
 namespace fusec {
 
 /// A sum of n FMAs errs by about 1.8e-8 * sqrt(n), and a product may err four times as much, since
-/// cancellation magnifies both alike. Paired words err by 7e-7, or by 1.1e-6 beside truncated
+/// cancellation magnifies both alike. Paired words err by 7e-7, or by 8e-7 beside truncated
 /// columns, whatever the length. These are the lengths beyond which that is enough. Terms that are
 /// zeros spare the FMAs their roundings, so no length is enough for a product that is magnified.
 static constexpr double kFewestPaired = 512, kFewestTruncated = 4096;
@@ -71,9 +71,10 @@ WordForm wordFormOf(const LoopGraph &graph) {
 }
 
 int64_t maxRunOf(const LoopGraph &graph) {
+  const bool isFinest = graph.contraction()->op()->hasAttr(fuse::kFinest);
   if (!isSplit(wordFormOf(graph)))
-    return 1 << 15;
-  return graph.contraction()->op()->hasAttr(fuse::kFinest) ? 72 : 256;
+    return isFinest ? kFinestRun : 1 << 15;
+  return isFinest ? 72 : 256;
 }
 
 bool mayTruncateColumns(const LoopGraph &graph) {

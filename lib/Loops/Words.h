@@ -42,8 +42,11 @@ bool hasCoarseProduct(const LoopGraph &graph);
 mlir::Type narrowTypeOf(const LoopGraph &graph);
 
 /// Whether the columns of a split product may reach the tensor cores as they are, to be truncated
-/// there. That doubles their low parts, and so their share of the error.
+/// there. The rows then lean the other way, as `kLean` in products.cuh explains.
 bool mayTruncateColumns(const LoopGraph &graph);
+
+/// The longest run of 16-bit terms in a product that is marked as finest.
+constexpr int64_t kFinestRun = 4096;
 
 /// The tensor core truncates as it sums. After this many terms its total must move to registers.
 int64_t maxRunOf(const LoopGraph &graph);

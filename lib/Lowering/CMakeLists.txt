@@ -1,1 +1,1 @@
-fusec_library(FusecLowering MLIR LINK FusecLoops KernelDialect MLIRPass)
+fusec_library(FusecLowering MLIR LINK FusecLoops FusecSupport KernelDialect MLIRPass)

@@ -15,15 +15,11 @@ bool feedsOuter(const Tile &tile) { return tile.feedsOuter; }
 
 class ChainLoop {
 public:
-  explicit ChainLoop(ChainRing &ring)
+  ChainLoop(ChainRing &ring, ChainWalk::Finish store)
       : ring(ring), thread(ring.thread), variables(ring.variables), chain(ring.chain),
-        layout(ring.layout), sums(declareSums()), terms(ring, sums) {
-    for (const Chain::Outer &product : chain.products())
-      words[product.fold] = thread.array(nameOf(*product.terms.node) + "_words",
-                                         {chain.planes, layout.shape.step / 16, 4});
-  }
+        layout(ring.layout), terms(ring, store) {}
 
-  void run(Evaluator &results) {
+  void run() {
     if (layout.overlaps)
       isPending = thread.array("is_pending", {}, true, thread.builder.getI1Type());
     ring.await(stays);
@@ -36,7 +32,7 @@ public:
       pinSums();
       thread.when(thread.load(isPending), [&] { ring.release(feedsOuter, 1); });
     }
-    terms.finish(results);
+    terms.finish();
   }
 
 private:
@@ -47,17 +43,9 @@ private:
     std::function<void(int64_t left, int64_t right, AffineExpr depth, Value adds)> issue;
   };
 
-  DenseMap<const Node *, Held> declareSums() {
-    DenseMap<const Node *, Held> all;
-    for (const Chain::Outer &product : chain.products())
-      all[product.fold] = {{thread.array(nameOf(*product.fold), layout.schedule.columns / 2, true)},
-                           {variables.count(layout.schedule.at(Level::Register))}};
-    return all;
-  }
-
   void pinSums() {
     for (const Chain::Outer &product : chain.products())
-      thread.call("pinRegisters", sums[product.fold].parts);
+      thread.call("pinRegisters", terms.sumsOf(product));
   }
 
   /// Starts the products. Values in several parts are multiplied in phases, from the smallest terms
@@ -117,39 +105,23 @@ private:
     ring.release([](const Tile &tile) { return tile.feedsInner && !tile.feedsOuter; });
   }
 
-  /// The results of one instruction lie in a thread as the rows of the next one have to.
-  void makeWords(const Chain::Outer &product) {
-    const AffineExpr group = variables[terms.digits.group];
-    terms.forEachPair(product, [&](Value first, Value second) {
-      for (int64_t plane = 0; plane < chain.planes; ++plane) {
-        auto part = [&](Value value) {
-          return chain.planes > 1 ? thread.apply("partOf", value, {plane, chain.planes}) : value;
-        };
-        thread.store(thread.apply(chain.element.isBF16() ? "nearestBFloat16s" : "nearestHalves",
-                                  {part(first), part(second)}),
-                     words[product.fold],
-                     {variables.constant(plane), group.floorDiv(2),
-                      group % 2 * 2 + variables[terms.digits.row]});
-      }
-    });
-    thread.call("pinRegisters", words[product.fold]);
-  }
-
   void multiplyOuter() {
     const bool isSplit = chain.planes > 1;
     SmallVector<Product> products;
     for (const Chain::Outer &outer : chain.products()) {
-      makeWords(outer);
+      terms.makeWords(outer);
+      thread.call("pinRegisters", terms.wordsOf(outer));
       const Value array =
           isSplit ? thread.array(nameOf(*outer.fold) + "_part", layout.schedule.columns / 2)
-                  : sums[outer.fold].parts.front();
+                  : terms.sumsOf(outer);
       products.push_back({array, layout.shape.step,
                           [&, array](int64_t left, int64_t right, AffineExpr depth, Value adds) {
-                            kernel::WgmmaOp::create(
-                                thread.builder, thread.named(), chain.element, array,
-                                thread.slice(words[outer.fold], {variables.constant(left), depth}),
-                                ring.describe(*outer.values, right, depth), adds, false,
-                                ring.isTransposed(*outer.values));
+                            kernel::WgmmaOp::create(thread.builder, thread.named(), chain.element,
+                                                    array,
+                                                    thread.slice(terms.wordsOf(outer),
+                                                                 {variables.constant(left), depth}),
+                                                    ring.describe(*outer.values, right, depth),
+                                                    adds, false, ring.isTransposed(*outer.values));
                           }});
     }
     ring.await([](const Tile &tile) { return tile.feedsOuter && !tile.feedsInner; });
@@ -164,7 +136,7 @@ private:
     for (auto [product, outer] : llvm::zip_equal(products, chain.products())) {
       thread.call("pinRegisters", product.sums);
       if (isSplit)
-        thread.call("addSums", {sums[outer.fold].parts.front(), product.sums});
+        thread.call("addSums", {terms.sumsOf(outer), product.sums});
     }
   }
 
@@ -187,17 +159,14 @@ private:
   Variables &variables;
   const Chain &chain;
   const ChainLayout &layout;
-  DenseMap<const Node *, Held> sums;
   ChainTerms terms;
-  /// The terms of each outer product, as `[plane][instruction][word]`.
-  DenseMap<const Node *, Value> words;
   /// Whether outer products may be running.
   Value isPending;
 };
 
 } // namespace
 
-void walkStream(ChainRing &ring, Evaluator &results) { ChainLoop(ring).run(results); }
+void walkStream(ChainRing &ring, ChainWalk::Finish store) { ChainLoop(ring, store).run(); }
 
 void splitIntoParts(Thread &thread, const Memory &source, ArrayRef<Memory> parts) {
   Variables &variables = thread.variables;

@@ -5,8 +5,8 @@
 
 namespace fusec::lowering {
 
-/// Walks the stream for the current tile of rows, and gives the values of the folds to `results`.
-void walkStream(ChainRing &ring, Evaluator &results);
+/// Walks the stream for the current tile of rows.
+void walkStream(ChainRing &ring, ChainWalk::Finish store);
 
 /// Writes a kernel that stores each 16-bit part of the floats in `source` in its one of `parts`.
 void splitIntoParts(Thread &thread, const Memory &source, llvm::ArrayRef<Memory> parts);

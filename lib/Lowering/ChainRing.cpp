@@ -12,21 +12,6 @@ using fuse::Level;
 
 static constexpr int64_t kLineUnits = kTileRowBytes / kUnitBytes;
 
-ChainRing::ChainRing(Thread &thread, const MemoryMap &inputs, const Chain &chain,
-                     const ChainLayout &layout, SmallVector<SmallVector<Memory, 3>> sources,
-                     MaskTables tables)
-    : thread(thread), variables(thread.variables), inputs(inputs), chain(chain), layout(layout),
-      masks(variables.graph, chain), tables(std::move(tables)), sources(std::move(sources)),
-      rowDigit(layout.schedule.at(Level::Grid).front()),
-      stepDigit(layout.schedule.at(Level::Serial).front()) {
-  thread.workers = layout.schedule.threads();
-  for (const Tile &tile : layout.tiles) {
-    rings.push_back(thread.shared(inputs.at(tile.load->value).name + "_tiles",
-                                  {tile.stages, chain.planes, tile.elements()}, chain.element));
-    (tile.stays ? kept : streamed).stages = tile.stages;
-  }
-}
-
 Value ChainRing::barrierOf(Value barriers, const Tile &tile, AffineExpr stage) {
   return thread.slice(barriers, {variables.constant(&tile - layout.tiles.begin()), stage});
 }
@@ -59,6 +44,8 @@ void ChainRing::initBarriers() {
 
 void ChainRing::run(Thread::Body consume) {
   initBarriers();
+  for (const Tile &tile : layout.tiles)
+    (tile.stays ? kept : streamed).stages = tile.stages;
   const Type word = thread.builder.getI32Type();
   kept.next = thread.array("next_place", {}, true, word);
   streamed.next = thread.array("next_turn", {}, true, word);
@@ -106,11 +93,9 @@ void ChainRing::forEachTile(Thread::Body body) {
   const bool pairs = !masks.dead.empty() && blocks != 1;
   if (pairs)
     grid.front() = variables.add("pair", fuse::simplify(blocks.ceilDiv(2)), Level::Grid);
-  const int64_t residency = layout.shape.residency;
   thread.func.setBlocksAttr(thread.builder.getAttr<kernel::SizeAttr>(variables.total(grid)));
   thread.func.setMaxBlocks(Target::of(variables.graph.program().getArch()).multiprocessors *
-                           residency);
-  thread.func.setResidency(residency);
+                           layout.shape.residency);
   auto take = [&] {
     thread.seal();
     advance(kept, "place");
@@ -138,31 +123,9 @@ void ChainRing::forEachTile(Thread::Body body) {
 }
 
 void ChainRing::forEachStep(Thread::Body body) {
-  const Value hasBegun = masks.needsOneStep
-                             ? thread.array("has_begun", {}, true, thread.builder.getI1Type())
-                             : Value();
+  const Value hasBegun = startWalk();
   thread.loop(stepDigit, [&] {
-    Evaluator evaluator(thread, inputs, variables.scheduled);
-    Ends ends(evaluator, chain, masks, tables, firstRow(), layout.rows(), firstPlace(),
-              layout.shape.step);
-    Value hasTerms;
-    for (auto [condition, value] : masks.dead) {
-      const Value escapes = ends.mayHold({condition, !value});
-      hasTerms = hasTerms ? arith::AndIOp::create(thread.builder, thread.named(), hasTerms, escapes)
-                          : escapes;
-    }
-    if (hasBegun) {
-      const Value isLast = thread.compare(CmpIPredicate::sge, variables[stepDigit] + 1,
-                                          variables.extents[stepDigit]);
-      hasTerms = arith::SelectOp::create(
-          thread.builder, thread.named(), thread.load(hasBegun), hasTerms,
-          arith::OrIOp::create(thread.builder, thread.named(), hasTerms, isLast));
-    }
-    if (hasTerms)
-      hasTerms.setLoc(thread.named("has_terms"));
-    thread.when(hasTerms, [&] {
-      if (hasBegun)
-        thread.store(thread.truth(true), hasBegun);
+    whenStepHasTerms(hasBegun, [&] {
       advance(streamed, "turn");
       body();
     });
@@ -170,9 +133,6 @@ void ChainRing::forEachStep(Thread::Body body) {
 }
 
 void ChainRing::fetch(Filter tiles) {
-  Placement corner = variables.scheduled;
-  corner[chain.row] = firstRow();
-  corner[chain.stream] = firstPlace();
   for (auto [tile, ring, planes] : llvm::zip_equal(layout.tiles, rings, sources)) {
     if (!tiles(tile))
       continue;
@@ -193,10 +153,8 @@ void ChainRing::fetch(Filter tiles) {
                                   along * tile.lines}),
             thread.argument(memory, false, kUnitBytes, mapOf(tile.box, chain.element)),
             barrierOf(full, tile, counter.stage), thread.integer(0)};
-        for (const Side &side : tile.box.all) {
-          const AffineExpr start = variables.place(side.index, corner);
-          arguments.push_back(thread.narrow(&side == tile.box.all.begin() ? start + along : start));
-        }
+        for (auto [side, start] : llvm::enumerate(cornerOf(tile)))
+          arguments.push_back(thread.narrow(side == 0 ? start + along : start));
         thread.call("fetchBox", arguments, {1, 0}).setAligned(true);
       }
     });

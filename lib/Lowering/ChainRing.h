@@ -1,19 +1,14 @@
 // A chain's tiles in shared memory, each in a ring of its own, and the warp that fills them.
 #pragma once
 
-#include "Loops/ChainLayout.h"
-#include "Lowering/Ends.h"
+#include "Lowering/ChainWalk.h"
 
 namespace fusec::lowering {
 
-class ChainRing {
+class ChainRing : public ChainWalk {
 public:
-  using Tile = ChainLayout::Tile;
   using Filter = llvm::function_ref<bool(const Tile &)>;
-
-  /// `sources` has, for each tile, the tensor of each plane.
-  ChainRing(Thread &thread, const MemoryMap &inputs, const Chain &chain, const ChainLayout &layout,
-            llvm::SmallVector<llvm::SmallVector<Memory, 3>> sources, MaskTables tables);
+  using ChainWalk::ChainWalk;
 
   /// Writes the kernel, in which the consumers call `consume` on each tile of rows.
   void run(Thread::Body consume);
@@ -32,18 +27,6 @@ public:
   void takeTurn();
   void giveTurn();
 
-  /// The first row of the block, and the first place of the step.
-  mlir::AffineExpr firstRow() const { return variables[rowDigit] * layout.rows(); }
-  mlir::AffineExpr firstPlace() const { return variables[stepDigit] * layout.shape.step; }
-
-  Thread &thread;
-  Variables &variables;
-  const MemoryMap &inputs;
-  const Chain &chain;
-  const ChainLayout &layout;
-  const ChainMasks masks;
-  const MaskTables tables;
-
 private:
   /// Counts to twice the number of stages: it gives the stage, and the parity of its barriers.
   struct Counter {
@@ -59,10 +42,6 @@ private:
   void forEachTile(Thread::Body body);
   void fetch(Filter tiles);
 
-  const llvm::SmallVector<llvm::SmallVector<Memory, 3>> sources;
-  unsigned rowDigit, stepDigit;
-  /// For each tile, `[stage][plane][element]`.
-  llvm::SmallVector<mlir::Value> rings;
   /// `[tile][stage]`, and for the turns `[warpgroup]`.
   mlir::Value full, empty, turns, turnsTaken;
   Counter kept, streamed;

@@ -1,5 +1,7 @@
 #include "Lowering/ChainTerms.h"
 
+#include "Fuse/Marks.h"
+#include "Loops/Words.h"
 #include "Lowering/PositionTest.h"
 
 #include <numbers>
@@ -11,24 +13,31 @@ namespace fusec::lowering {
 using fuse::Level;
 
 /// In a step, the lanes that count the results' columns count places of the stream.
-static Placement place(const ChainRing &ring, ChainTerms::Digits &digits) {
-  Variables &variables = ring.variables;
-  const Chain &chain = ring.chain;
+static Placement place(const ChainWalk &walk, ChainTerms::Digits &digits) {
+  Variables &variables = walk.variables;
+  const Chain &chain = walk.chain;
   const SmallVector<unsigned> registers = variables.schedule.at(Level::Register);
   digits = {registers[0], registers[1], registers.back()};
   if (!chain.column)
     return variables.scheduled;
   const std::string &name = variables.graph.axes[chain.stream].name;
   digits.member = variables.add(name + "_i", 2, Level::Register);
-  digits.group = variables.add(name + "_j", ring.layout.shape.step / 8, Level::Register);
+  digits.group = variables.add(name + "_j", walk.layout.shape.step / 8, Level::Register);
   const unsigned lane = variables.schedule.at(Level::Lane).front();
   return substitute(variables.scheduled, {{variables[variables.schedule.at(Level::Depth).front()],
                                            variables.count({digits.member, lane, digits.group})}});
 }
 
-ChainTerms::ChainTerms(ChainRing &ring, DenseMap<const Node *, Held> products)
-    : evaluator(ring.thread, ring.inputs, place(ring, digits)), ring(ring), thread(ring.thread),
-      variables(ring.variables), chain(ring.chain), sums(std::move(products)) {
+ChainTerms::ChainTerms(ChainWalk &walk, ChainWalk::Finish store)
+    : evaluator(walk.thread, walk.inputs, place(walk, digits)), walk(walk), store(store),
+      thread(walk.thread), variables(walk.variables), chain(walk.chain) {
+  const fuse::Schedule &schedule = variables.schedule;
+  for (const Chain::Outer &product : chain.products()) {
+    sums[product.fold] = {{thread.array(nameOf(*product.fold), schedule.columns / 2, true)},
+                          {variables.count(schedule.at(Level::Register))}};
+    words[product.fold] = thread.array(nameOf(*product.terms.node) + "_words",
+                                       {chain.planes, walk.layout.shape.step / 16, 4});
+  }
   for (const Chain::Outer &outer : chain.outer)
     if (!outer.values)
       sums[outer.fold] = declareRows(nameOf(*outer.fold), 0);
@@ -41,7 +50,7 @@ ChainTerms::ChainTerms(ChainRing &ring, DenseMap<const Node *, Held> products)
   // A positive scale keeps the maximum and -infinity, so it can wait for the exponent.
   for (raw = chain.top->operands.front();;) {
     const Node &node = *raw.node;
-    const std::optional<ChainMasks::Mask> mask = ring.masks.maskOf(node);
+    const std::optional<ChainMasks::Mask> mask = walk.masks.maskOf(node);
     const bool isScaled = functionOf(node) == "mul" && scale == 1;
     const Ref *factor = llvm::find_if(node.operands, [](Ref ref) {
       return constantOf(*ref.node) > 0x1p-30 && constantOf(*ref.node) <= 1.0;
@@ -60,11 +69,13 @@ ChainTerms::ChainTerms(ChainRing &ring, DenseMap<const Node *, Held> products)
 
 void ChainTerms::declareAside() {
   // Truncation costs a sum of this many terms less than its rounding to 16 bits does.
-  const int64_t longest = chain.element.isF16() ? 1 << 15 : 1 << 18;
+  int64_t longest = chain.element.isF16() ? 1 << 15 : 1 << 18;
+  for (const Chain::Outer &product : chain.products())
+    longest = product.fold->op()->hasAttr(fuse::kFinest) ? kFinestRun : longest;
   if (chain.planes > 1 || !chain.column ||
       fuse::asConstant(variables.graph.axes[chain.stream].extent).value_or(INT64_MAX) <= longest)
     return;
-  run = longest / ring.layout.shape.step;
+  run = longest / walk.layout.shape.step;
   stepsTaken = thread.array("steps_taken", {}, true, thread.builder.getI32Type());
   for (const Chain::Outer &product : chain.products())
     aside[product.fold] =
@@ -110,7 +121,7 @@ Held ChainTerms::declareRows(const Twine &name, double start) {
 }
 
 Held ChainTerms::declareScores(const Twine &name, bool zeroed) {
-  return {{thread.array(name, ring.layout.shape.step / 2, zeroed)},
+  return {{thread.array(name, walk.layout.shape.step / 2, zeroed)},
           {variables.count({digits.member, digits.row, digits.group})}};
 }
 
@@ -130,7 +141,7 @@ void ChainTerms::load() {
   bool loads = false;
   for (const Node *node : chain.inside)
     if (node->kind == Node::Kind::Load && node->axes.test(chain.stream) &&
-        !ring.masks.isOnlyTested(*node)) {
+        !walk.masks.isOnlyTested(*node)) {
       evaluator.hold(*node);
       loads = true;
     }
@@ -148,9 +159,9 @@ Held ChainTerms::copyOf(Ref ref, const Twine &name) {
 
 void ChainTerms::applyMask(const Held &values, const ChainMasks::Mask &mask) {
   const SmallVector<unsigned> warps = variables.schedule.at(Level::Warp);
-  Ends ends(evaluator, chain, ring.masks, ring.tables,
-            ring.firstRow() + variables.count(warps) * 16, 16, ring.firstPlace(),
-            ring.layout.shape.step);
+  Ends ends(evaluator, chain, walk.masks, walk.tables,
+            walk.firstRow() + variables.count(warps) * 16, 16, walk.firstPlace(),
+            walk.layout.shape.step);
   thread.comment("Only a tile that the mask's edge crosses is tested.");
   thread.when(ends.mayHold(mask.removes), [&] {
     thread.seal();
@@ -171,7 +182,7 @@ void ChainTerms::fillHoles(const Held &values, double fill) {
   if (holes.empty())
     return;
   thread.comment("The last step may pass the end.");
-  thread.when(thread.compare(arith::CmpIPredicate::sgt, ring.firstPlace() + ring.layout.shape.step,
+  thread.when(thread.compare(arith::CmpIPredicate::sgt, walk.firstPlace() + walk.layout.shape.step,
                              holes.front().size),
               [&] {
                 thread.loop(nest(), [&] {
@@ -218,7 +229,7 @@ Held ChainTerms::exponentiate(const Held &scores, const Held &origin) {
 void ChainTerms::moveTop() {
   const Held scores = copyOf(raw, "scores");
   for (const Node *node : llvm::reverse(peeled))
-    if (const std::optional<ChainMasks::Mask> mask = ring.masks.maskOf(*node))
+    if (const std::optional<ChainMasks::Mask> mask = walk.masks.maskOf(*node))
       applyMask(scores, *mask);
   fillHoles(scores, -HUGE_VAL);
   thread.comment("The maximum moves, and the sums so far shrink with it.");
@@ -268,7 +279,7 @@ void ChainTerms::addUp(const Held &sum, const Held &terms) {
 
 Held ChainTerms::holdTerms(const Chain::Outer &outer) {
   // Words are rounded as they are made.
-  const StringRef rounding = chain.element.isBF16() ? "round_bf16" : "round_f16";
+  const StringRef rounding = fuse::roundingTo(chain.element);
   Ref source = outer.terms;
   while (outer.values && chain.planes == 1 &&
          (functionOf(*source.node) == rounding || functionOf(*source.node) == "convert"))
@@ -284,7 +295,7 @@ void ChainTerms::reduce() {
   DenseSet<const Node *> afterTop;
   auto maskAll = [&](bool isAfterTop) {
     for (const Node *node : chain.inside) {
-      const std::optional<ChainMasks::Mask> mask = ring.masks.maskOf(*node);
+      const std::optional<ChainMasks::Mask> mask = walk.masks.maskOf(*node);
       if (!mask || llvm::is_contained(peeled, node) || afterTop.contains(node) != isAfterTop ||
           evaluator.registersOf(*node).size() < 3)
         continue;
@@ -304,19 +315,36 @@ void ChainTerms::reduce() {
   for (const Chain::Outer &outer : chain.outer)
     if (!outer.values)
       addUp(sums[outer.fold], holdTerms(outer));
+  if (chain.storesTerms())
+    store(evaluator);
 }
 
-void ChainTerms::forEachPair(const Chain::Outer &product, function_ref<void(Value, Value)> take) {
+void ChainTerms::makeWords(const Chain::Outer &product) {
   const Held terms = holdTerms(product);
+  const AffineExpr group = variables[digits.group];
   auto member = [&](int64_t number) {
     return thread.load(
         terms.parts.front(),
         terms.subscripts.front().replace(variables[digits.member], variables.constant(number)));
   };
-  thread.loop({digits.group, digits.row}, [&] { take(member(0), member(1)); });
+  thread.loop({digits.group, digits.row}, [&] {
+    const Value first = member(0), second = member(1);
+    for (int64_t plane = 0; plane < chain.planes; ++plane) {
+      auto part = [&](Value value) {
+        return chain.planes > 1 ? thread.apply("partOf", value, {plane, chain.planes}) : value;
+      };
+      thread.store(
+          thread.apply(chain.element.isBF16() ? "nearestBFloat16s" : "nearestHalves",
+                       {part(first), part(second)}),
+          wordsOf(product),
+          {variables.constant(plane), group.floorDiv(2), group % 2 * 2 + variables[digits.row]});
+    }
+  });
 }
 
-void ChainTerms::finish(Evaluator &results) {
+void ChainTerms::finish() {
+  if (chain.storesTerms())
+    return;
   if (stepsTaken)
     thread.when(hasTaken(1), [&] {
       for (const Chain::Outer &product : chain.products()) {
@@ -349,13 +377,15 @@ void ChainTerms::finish(Evaluator &results) {
     if (scale != 1)
       update(top, "__fmul_rn", thread.real(scale));
   });
+  Evaluator results(thread, walk.inputs, variables.scheduled);
   for (const auto &[fold, sum] : sums)
     results.assume(*fold, sum);
-  if (!chain.top)
-    return;
-  Held state = top;
-  llvm::append_range(state.parts, total.parts);
-  results.assume(*chain.top, state);
+  if (chain.top) {
+    Held state = top;
+    llvm::append_range(state.parts, total.parts);
+    results.assume(*chain.top, state);
+  }
+  store(results);
 }
 
 } // namespace fusec::lowering

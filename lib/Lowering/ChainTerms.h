@@ -2,7 +2,7 @@
 // makes the terms.
 #pragma once
 
-#include "Lowering/ChainRing.h"
+#include "Lowering/ChainWalk.h"
 
 namespace fusec::lowering {
 
@@ -13,8 +13,12 @@ public:
     unsigned member, row, group;
   };
 
-  /// Declares the state of the chain's reductions. `sums` has those of its outer products.
-  ChainTerms(ChainRing &ring, llvm::DenseMap<const Node *, Held> sums);
+  /// Declares the state of the chain's folds.
+  ChainTerms(ChainWalk &walk, ChainWalk::Finish store);
+
+  /// The running sums of an outer product, and its terms as `[plane][instruction][word]`.
+  mlir::Value sumsOf(const Chain::Outer &product) const { return sums.at(product.fold).parts[0]; }
+  mlir::Value wordsOf(const Chain::Outer &product) const { return words.at(product.fold); }
 
   /// An array for the results of an inner product.
   Held declareScores(const llvm::Twine &name, bool zeroed = false);
@@ -22,13 +26,12 @@ public:
   void load();
   /// Moves the products' sums to memory now and then, if the stream is long. None may be running.
   void setSumsAside();
-  /// Masks, and takes the step into the reductions.
+  /// Masks, and takes the step into the reductions, or stores it.
   void reduce();
-  /// Calls `take` on each pair of the product's terms, in loops over the rows and pairs.
-  void forEachPair(const Chain::Outer &product,
-                   llvm::function_ref<void(mlir::Value, mlir::Value)> take);
-  /// Joins the lanes, and gives the folds' values to `results`.
-  void finish(Evaluator &results);
+  /// The results of one instruction lie in a thread as the rows of the next one have to.
+  void makeWords(const Chain::Outer &product);
+  /// Joins the lanes, and stores what follows from the folds.
+  void finish();
 
   Digits digits;
   Evaluator evaluator;
@@ -50,7 +53,8 @@ private:
   mlir::Value hasTaken(int64_t runs);
   Held exponentiate(const Held &scores, const Held &origin);
 
-  ChainRing &ring;
+  ChainWalk &walk;
+  ChainWalk::Finish store;
   Thread &thread;
   Variables &variables;
   const Chain &chain;
@@ -62,6 +66,7 @@ private:
   Held top, total;
   /// Of each outer fold.
   llvm::DenseMap<const Node *, Held> sums;
+  llvm::DenseMap<const Node *, mlir::Value> words;
   /// Where each outer product's sums go after every `run` steps, and the count of steps.
   llvm::DenseMap<const Node *, mlir::Value> aside;
   int64_t run = 0;

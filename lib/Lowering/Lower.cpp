@@ -4,14 +4,17 @@
 #include "Loops/Legality.h"
 #include "Loops/Target.h"
 #include "Loops/Tiles.h"
+#include "Lowering/Bundles.h"
 #include "Lowering/ChainLoop.h"
 #include "Lowering/FixedGroups.h"
 #include "Lowering/Memories.h"
 #include "Lowering/Passes.h"
 #include "Lowering/PipedLoop.h"
 #include "Lowering/Results.h"
+#include "Lowering/Scratch.h"
 #include "Lowering/StagedLoop.h"
 #include "Lowering/TileStore.h"
+#include "Lowering/WarpChain.h"
 #include "Lowering/WarpLoop.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -31,6 +34,13 @@ using fuse::MainLoop;
 
 /// The threads of a kernel that only converts elements.
 constexpr int64_t kPackThreads = 256;
+/// A kernel is brief if it takes no step more often than this.
+constexpr double kMaxBriefSteps = 5e6;
+
+void markIfBrief(const Thread &thread, double steps) {
+  if (kernel::FuncOp func = thread.func; steps <= kMaxBriefSteps && func.getCluster() == 1)
+    func->setAttr(kBrief, UnitAttr::get(func.getContext()));
+}
 
 class GroupLowering {
 public:
@@ -49,7 +59,10 @@ public:
       Thread thread = start(schedule.threads());
       bindAll(thread);
       finish(thread, nullptr);
-      return;
+      double steps = 0;
+      for (const Node &node : variables.graph.nodes)
+        steps = std::max(steps, variables.graph.points(node.termAxes()));
+      return markIfBrief(thread, steps);
     }
     if (const std::optional<Chain> chain = Chain::of(variables.graph))
       return lowerChain(*chain);
@@ -63,6 +76,8 @@ public:
 private:
   Thread start(int64_t threads) {
     std::string summary = "Computes " + describe(group) + ".";
+    if (variables.graph.stores.front().isPart)
+      summary += " It stores its part of a cat in place.";
     if (!variables.graph.axes.empty())
       summary += "\nIts axes, each with its usual extent and the digits that it is split into:";
     for (const std::string &tiles : describeTiles(variables.graph, schedule))
@@ -75,6 +90,10 @@ private:
     const std::string name =
         cuts < 2 ? group.getName().str() : (stem + "_merge" + Twine(cuts)).str();
     return {program, name, summary, variables, threads};
+  }
+
+  double elementsOf(const Memory &memory) const {
+    return static_cast<double>(variables.graph.program().getUsual(memory.type.getNumElements()));
   }
 
   /// Makes the launcher refuse the sizes at which the copy engine cannot count to `rows`.
@@ -122,6 +141,7 @@ private:
       Fragments fragments(thread, inputs, matrix, stage);
       packed = memories.allocateForGroup("packed_rows", fragments.packedType());
       fragments.pack(*packed);
+      markIfBrief(thread, elementsOf(*packed));
     }
     Thread thread = start(schedule.threads());
     bindAll(thread);
@@ -151,6 +171,7 @@ private:
                        : "Splits " + source.name + " for the tensor cores.",
                   variables, kPackThreads);
     packOperand(thread, source, whole, low);
+    markIfBrief(thread, elementsOf(source));
     return planes;
   }
 
@@ -201,6 +222,7 @@ private:
     Thread thread(program, group.getName() + "_split_" + source.name,
                   "Splits " + source.name + " into bfloat16 parts.", variables, kPackThreads);
     splitIntoParts(thread, source, parts);
+    markIfBrief(thread, elementsOf(source));
     return parts;
   }
 
@@ -223,30 +245,36 @@ private:
   void lowerChain(const Chain &chain) {
     const ChainLayout layout = llvm::cantFail(ChainLayout::of(variables.graph, chain, schedule));
     DenseMap<Value, SmallVector<Memory, 3>> parts;
-    SmallVector<SmallVector<Memory, 3>> sources;
+    ChainWalk::Sources sources;
     for (const ChainLayout::Tile &tile : layout.tiles) {
       if (!parts.contains(tile.load->value))
         parts[tile.load->value] = prepareParts(inputs.at(tile.load->value), chain);
       sources.push_back(parts[tile.load->value]);
-      for (const Side &side : tile.box.all)
-        limitRows(side.size);
     }
     MaskTables tables = prepareTables(chain, layout);
+    std::optional<TileStore> boxes;
+    auto store = [&](Evaluator &results) {
+      storeRiders(results, ArrayRef(outputs).drop_front(variables.graph.stores.size()));
+      boxes ? boxes->run(results, outputs) : storeTile(results, outputs);
+    };
+    if (!layout.hasProducer) {
+      Thread thread = start(schedule.threads());
+      bindAll(thread);
+      ChainWalk walk(thread, inputs, chain, layout, sources, std::move(tables));
+      return walkByWarps(walk, store);
+    }
+    for (const ChainLayout::Tile &tile : layout.tiles)
+      for (const Side &side : tile.box.all)
+        limitRows(side.size);
     Thread thread = start(schedule.threads() + (layout.producerRegisters() ? kWarpgroup : 32));
     ChainRing ring(thread, inputs, chain, layout, sources, std::move(tables));
     const MatrixLayout matrix = MatrixLayout::ofChain(variables);
     std::optional<BoxStore> boxLayout;
-    std::optional<TileStore> boxes;
     if (schedule.boxes != 0) {
       boxLayout = llvm::cantFail(BoxStore::of(variables, matrix, layout.room));
       boxes.emplace(thread, matrix, *boxLayout, outputs.front().type.getElementType());
     }
-    ring.run([&] {
-      Evaluator results(thread, inputs, variables.scheduled);
-      walkStream(ring, results);
-      storeRiders(results, ArrayRef(outputs).drop_front(variables.graph.stores.size()));
-      boxes ? boxes->run(results, outputs) : storeResults(results, outputs);
-    });
+    ring.run([&] { walkStream(ring, store); });
   }
 
   GroupOp group;
@@ -275,7 +303,7 @@ LogicalResult checkGroups(fuse::ProgramOp source) {
 void lower(fuse::ProgramOp source) {
   OpBuilder builder(source);
   auto program = kernel::ProgramOp::create(
-      builder, source.getLoc(), source.getNameAttr(), source.getSignature(),
+      builder, source.getLoc(), source.getNameAttr(), signatureWithScratch(source),
       source.getPrecisionAttr(), source.getArchAttr(), source.getSourceAttr(),
       builder.getArrayAttr({}),
       builder.getAttr<kernel::SizeAttr>(builder.getAffineConstantExpr(0)));

@@ -1,7 +1,10 @@
 #include "Lowering/Memories.h"
 
+#include "Fuse/Berth.h"
 #include "Fuse/Constants.h"
 #include "Loops/Overwrite.h"
+#include "Lowering/Scratch.h"
+#include "Plan/LaunchPlan.h"
 
 using namespace mlir;
 
@@ -10,11 +13,13 @@ namespace fusec::lowering {
 using fuse::GroupOp;
 using kernel::BufferAttr;
 
-static constexpr int64_t kAlignment = 256;
+/// A smaller tensor keeps a place of its own, whose alignment is known.
+static constexpr double kMinBorrowedBytes = 4 << 20;
 
 static AffineExpr bytesOf(fuse::TensorType type) {
-  return fuse::simplify((type.getNumElements() * type.getElementBytes()).ceilDiv(kAlignment) *
-                        kAlignment);
+  return fuse::simplify(
+      (type.getNumElements() * type.getElementBytes()).ceilDiv(kWorkspaceAlignment) *
+      kWorkspaceAlignment);
 }
 
 /// A reduction's own name is left for the registers that compute it.
@@ -31,16 +36,33 @@ static bool isLastUser(Operation *group, Value value) {
                        [&](Operation *user) { return group->isBeforeInBlock(user); });
 }
 
-Memories::Memories(fuse::ProgramOp source, kernel::ProgramOp program) : program(program) {
+/// The last op that makes or reads `value`; null if there is none.
+static Operation *endOf(Value value) {
+  Operation *last = value.getDefiningOp();
+  for (Operation *user : value.getUsers())
+    last = !last || last->isBeforeInBlock(user) ? user : last;
+  return last;
+}
+
+Memories::Memories(fuse::ProgramOp source, kernel::ProgramOp program)
+    : program(program), constants(fuse::findConstants(source)) {
   placePorts(source);
+  // Each part of a tensor is stored beside those before it.
+  DenseMap<int64_t, Value> joined;
   for (GroupOp group : source.getOps<GroupOp>())
-    findHeirs(group);
+    if (const std::optional<fuse::Berth> berth = fuse::Berth::of(group))
+      if (const Value before = std::exchange(joined[berth->tensor], group.getResult(0)))
+        heirs[before] = group.getResult(0);
+  for (GroupOp group : source.getOps<GroupOp>())
+    if (!fuse::Berth::of(group))
+      findHeirs(group);
   // What is prepared once must last for every call.
-  for (Value value : fuse::findConstants(source))
+  for (Value value : constants)
     heirs.erase(value);
   for (fuse::FixedGroupOp group : source.getOps<fuse::FixedGroupOp>())
     if (OpOperand *base = group.getBase())
       heirs[base->get()] = group.getResult(0);
+  findVacancies(source);
 }
 
 void Memories::placePorts(fuse::ProgramOp source) {
@@ -68,8 +90,12 @@ void Memories::findHeirs(GroupOp group) {
     if (memories.contains(output) && memories.at(output).updated)
       continue;
     const fuse::TensorType type = fuse::typeOf(output);
+    SmallVector<std::pair<Value, Value>> inputs;
     for (auto [input, argument] : llvm::zip(group.getInputs(), group.getBody()->getArguments()))
-      if (!memories.contains(input) && isLastUser(group, input) &&
+      inputs.emplace_back(input, argument);
+    std::ranges::stable_partition(inputs, [](auto pair) { return !isScratch(pair.first); });
+    for (auto [input, argument] : inputs)
+      if ((!memories.contains(input) || isScratch(input)) && isLastUser(group, input) &&
           llvm::count(group.getInputs(), input) == 1 &&
           fuse::typeOf(input).getElementType() == type.getElementType() &&
           fuse::simplify(fuse::typeOf(input).getNumElements() - type.getNumElements()) == 0 &&
@@ -79,16 +105,68 @@ void Memories::findHeirs(GroupOp group) {
   }
 }
 
-void Memories::place(Value output, const Twine &name) {
-  SmallVector<Value> line{output};
+SmallVector<Value> Memories::lineOf(Value first) const {
+  SmallVector<Value> line{first};
   while (Value heir = heirs.lookup(line.back()))
     line.push_back(heir);
-  Memory memory = memories.contains(line.back()) ? memories.at(line.back())
-                                                 : allocate(name, fuse::typeOf(output));
+  return line;
+}
+
+void Memories::assign(ArrayRef<Value> line, Memory memory) {
   for (Value value : line) {
     memory.type = fuse::typeOf(value);
     memories.try_emplace(value, memory);
   }
+}
+
+void Memories::findVacancies(fuse::ProgramOp source) {
+  for (Value parameter : llvm::make_filter_range(source.getBody()->getArguments(), isScratch)) {
+    if (memories.contains(lineOf(parameter).back()))
+      heirs.erase(parameter);
+    const SmallVector<Value> line = lineOf(parameter);
+    assign(line, memories.at(parameter));
+    vacancies.push_back({memories.at(parameter), endOf(line.back())});
+  }
+  // A result is free until the first tensor of its line is made.
+  DenseSet<Value> seen;
+  for (Operation &op : *source.getBody())
+    for (Value value : op.getResults()) {
+      const Value last = lineOf(value).back();
+      if (memories.contains(last) && memories.at(last).source == "result" &&
+          seen.insert(last).second)
+        vacancies.push_back({memories.at(last), nullptr, &op});
+    }
+  std::ranges::stable_sort(vacancies, {}, [&](const Vacancy &vacancy) {
+    return source.getUsual(vacancy.memory.type.getNumElements());
+  });
+}
+
+std::optional<Memory> Memories::borrow(ArrayRef<Value> line, const Twine &name) {
+  const fuse::TensorType type = fuse::typeOf(line.front());
+  Operation *start = line.front().getDefiningOp(), *end = endOf(line.back());
+  if (fuse::usualBytesOf(line.front()) < kMinBorrowedBytes || constants.contains(line.front()) ||
+      llvm::any_of(line, [](Value value) {
+        return !value.getDefiningOp<GroupOp>() ||
+               !llvm::all_of(value.getUsers(), llvm::IsaPred<GroupOp>);
+      }))
+    return std::nullopt;
+  for (auto &[memory, after, before] : vacancies) {
+    const AffineExpr slack = fuse::simplify(memory.type.getNumElements() - type.getNumElements());
+    if (memory.type.getElementType() != type.getElementType() || fuse::rangeOf(slack, {}).low < 0 ||
+        (after && !after->isBeforeInBlock(start)) || (before && !end->isBeforeInBlock(before)))
+      continue;
+    after = end;
+    return Memory{memory.source, memory.index, name.str(), type};
+  }
+  return std::nullopt;
+}
+
+void Memories::place(Value output, const Twine &name) {
+  const SmallVector<Value> line = lineOf(output);
+  if (memories.contains(line.back()))
+    return assign(line, memories.at(line.back()));
+  const std::optional<Memory> borrowed = borrow(line, name);
+  assign(line, borrowed ? *borrowed : allocate(name, fuse::typeOf(output)));
 }
 
 void Memories::enter(fuse::FixedGroupOp group) {
@@ -105,7 +183,7 @@ void Memories::enter(GroupOp group, const LoopGraph &graph) {
     if (!memories.contains(output))
       place(output, bufferName(graph, group, store.source));
   for (Value input : group.getInputs())
-    memories[input].updated |= heirs.contains(input) && isLastUser(group, input);
+    memories[input].updated |= heirs.contains(input) && heirs.at(input).getDefiningOp() == group;
 }
 
 Memory Memories::allocateForGroup(const Twine &name, fuse::TensorType type) {

@@ -8,6 +8,8 @@ namespace fusec::lowering {
 
 /// A tensor between kernels lies in the workspace, unless the last kernel to read it can store a
 /// result over it. The two then share a place, which may be that of one of the program's results.
+/// A large tensor may also borrow a result that is written later, or a scratch parameter that
+/// nothing reads any more.
 class Memories {
 public:
   /// Every group of `source` has a legal schedule.
@@ -23,8 +25,19 @@ public:
   void leave(mlir::Operation *group);
 
 private:
+  /// A port's memory, which is free between these two groups. Null stands for an end of the call.
+  struct Vacancy {
+    Memory memory;
+    mlir::Operation *after = nullptr, *before = nullptr;
+  };
+
   void placePorts(fuse::ProgramOp source);
   void findHeirs(fuse::GroupOp group);
+  void findVacancies(fuse::ProgramOp source);
+  /// `first`, and all that is stored over it in turn.
+  llvm::SmallVector<mlir::Value> lineOf(mlir::Value first) const;
+  void assign(llvm::ArrayRef<mlir::Value> line, Memory memory);
+  std::optional<Memory> borrow(llvm::ArrayRef<mlir::Value> line, const llvm::Twine &name);
   /// Places `output`, and all that is stored over it in turn.
   void place(mlir::Value output, const llvm::Twine &name);
   Memory allocate(const llvm::Twine &name, fuse::TensorType type);
@@ -34,6 +47,8 @@ private:
   MemoryMap memories;
   /// The result that is stored over a tensor.
   llvm::DenseMap<mlir::Value, mlir::Value> heirs;
+  llvm::DenseSet<mlir::Value> constants;
+  llvm::SmallVector<Vacancy, 2> vacancies;
   llvm::SmallVector<Memory, 2> prepared;
   /// Later kernels can use these for tensors of the same size.
   llvm::SmallVector<kernel::BufferAttr> released;

@@ -185,7 +185,9 @@ Value PipedLoop::loadRows(AffineExpr stage) {
                    variables[step]);
     });
     if (ring.planes > 1)
-      thread.call("splitRows", thread.slice(words, part), termsOf(wordFormOf(variables.graph)));
+      thread.call(
+          "splitRows", thread.slice(words, part),
+          {termsOf(wordFormOf(variables.graph)), mayTruncateColumns(variables.graph) ? 1 : 0});
   });
   if (ring.planes > 1)
     thread.call("__syncwarp");

@@ -125,12 +125,16 @@ void storeSummary(Evaluator &evaluator, ArrayRef<Memory> outputs) {
 void storeRiders(Evaluator &evaluator, ArrayRef<Memory> outputs) {
   const Variables &variables = evaluator.thread.variables;
   for (auto [rider, output] : llvm::zip_equal(variables.graph.riders, outputs)) {
-    const IndexSet axes = rider.source.node->axes, digits = variables.digitsOf(axes);
+    const IndexSet axes = axesOf(rider), digits = variables.digitsOf(axes);
     const SmallVector<unsigned> registers = variables.select(digits, {Level::Register});
     SmallVector<Bound> bounds = variables.holes(axes, evaluator.placement);
     llvm::append_range(bounds, variables.firstCopy(digits));
+    if (variables.schedule.loop == fuse::MainLoop::Direct)
+      for (unsigned digit : variables.select(storeDigits(variables) - digits,
+                                             {Level::Grid, Level::Pass, Level::Serial}))
+        bounds.push_back({variables[digit], variables.constant(1)});
     evaluator.prepare(*rider.source.node, registers);
-    evaluator.thread.comment("Store " + output.name + ".");
+    evaluator.thread.comment("Store " + output.name + ", once for each row.");
     storeEach(evaluator.thread, output, positionOf(variables, rider, evaluator.placement), bounds,
               registers, [&] { return evaluator.element(rider.source); });
   }
@@ -153,6 +157,16 @@ static void forEachTrip(Thread &thread, ArrayRef<unsigned> loops, ArrayRef<unsig
   thread.loop(loops, [&] { thread.when(thread.holds(exists), trip); });
 }
 
+void storeTile(Evaluator &evaluator, ArrayRef<Memory> outputs) {
+  const Variables &variables = evaluator.thread.variables;
+  const IndexSet digits = storeDigits(variables);
+  if (variables.schedule.relayout)
+    storeRelaid(evaluator, outputs, digits);
+  else
+    storeAll(evaluator, outputs, variables.select(digits, {Level::Register}),
+             variables.firstCopy(digits));
+}
+
 void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {
   Thread &thread = evaluator.thread;
   const Variables &variables = thread.variables;
@@ -160,17 +174,10 @@ void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {
   const SmallVector<unsigned> loops = variables.select(digits, {Level::Pass, Level::Serial});
   const SmallVector<unsigned> carried = variables.carriedLoops();
   const ArrayRef<Memory> partials = outputs.drop_front(variables.graph.stores.size());
-  auto store = [&] {
-    if (variables.schedule.relayout)
-      storeRelaid(evaluator, outputs, digits);
-    else
-      storeAll(evaluator, outputs, variables.select(digits, {Level::Register}),
-               variables.firstCopy(digits));
-  };
   auto walk = [&](function_ref<void()> take) {
     forEachTrip(thread, carried, {}, [&] {
       take();
-      store();
+      storeTile(evaluator, outputs);
     });
   };
   forEachTrip(thread, ArrayRef(loops).drop_back(carried.size()), carried, [&] {
@@ -178,7 +185,9 @@ void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {
       return storeStates(evaluator, foldSummaries(evaluator, walk), partials);
     if (variables.graph.summary())
       storeSummary(evaluator, partials);
-    store();
+    else
+      storeRiders(evaluator, partials);
+    storeTile(evaluator, outputs);
   });
 }
 

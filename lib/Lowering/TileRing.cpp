@@ -36,10 +36,11 @@ void packOperand(Thread &thread, const Memory &operand, const std::optional<Memo
     });
   };
   const WordForm form = wordFormOf(variables.graph);
+  const bool truncates = mayTruncateColumns(variables.graph);
   if (whole)
-    store(*whole, low ? converterOf(form, 0, false) : "");
+    store(*whole, low && !truncates ? converterOf(form, 0, false) : "");
   if (low)
-    store(*low, whole ? converterOf(form, 1, false) : "crossOfTruncated");
+    store(*low, truncates ? "crossOfTruncated" : converterOf(form, 1, false));
 }
 
 TileRing::TileRing(Thread &thread, const MatrixLayout &matrix, const PipeLayout &pipe,
@@ -122,9 +123,12 @@ void TileRing::loadRows(Value words, AffineExpr stage, AffineExpr step) const {
       thread.store(thread.apply(function, thread.load(raw, variables[word])), words,
                    {variables.constant(plane), variables[word]});
     };
-    for (int64_t plane = 0; plane < planes; ++plane)
-      convert(plane,
-              planes > 1 ? converterOf(wordFormOf(variables.graph), plane, true) : "nearestTf32");
+    if (planes == 1)
+      return convert(0, "nearestTf32");
+    const WordForm form = wordFormOf(variables.graph);
+    const bool leans = mayTruncateColumns(variables.graph);
+    convert(0, leans ? "highOfLeaning" : converterOf(form, 0, true));
+    convert(1, leans ? "crossOfLeaning" : converterOf(form, 1, true));
   });
 }
 

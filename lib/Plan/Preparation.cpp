@@ -22,7 +22,7 @@ static void markDims(const Size &size, std::vector<bool> &dims) {
     markDims(operand, dims);
 }
 
-static Size bytesOf(const Port &port) {
+Size bytesOf(const Port &port) {
   Size bytes{Size::Kind::Constant, bytesOf(port.element)};
   for (const Size &extent : port.shape)
     bytes = combine(Size::Kind::Mul, bytes, extent);

@@ -6,6 +6,8 @@
 
 namespace fusec {
 
+Size bytesOf(const Port &port);
+
 struct Preparation {
   /// A tensor in the prepared buffer: a kernel's result, or the copy of a parameter.
   struct Place {

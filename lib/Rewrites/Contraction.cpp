@@ -14,20 +14,27 @@ namespace {
 /// The search goes no further back than about one kernel reaches, so that it takes linear time.
 constexpr size_t kMaxSources = 256;
 
-/// `value` and those that it is computed from by maps, without views and constants.
+/// What `value` takes its elements from, by views and gathers.
+Value skipReads(Value value) {
+  while (auto gather = skipViews(value).getDefiningOp<GatherOp>())
+    value = gather.getSource();
+  return skipViews(value);
+}
+
+/// `value` and those that it is computed from by maps, without views, gathers and constants.
 SetVector<Value> sourcesOf(Value value) {
   SetVector<Value> sources;
-  sources.insert(skipViews(value));
+  sources.insert(skipReads(value));
   for (size_t next = 0; next < sources.size() && sources.size() < kMaxSources; ++next)
     if (auto map = sources[next].getDefiningOp<MapOp>())
-      for (Value operand : llvm::map_range(map.getInputs(), skipViews))
+      for (Value operand : llvm::map_range(map.getInputs(), skipReads))
         if (!constantOf(operand))
           sources.insert(operand);
   return sources;
 }
 
 bool mayEndInProduct(Value value) {
-  auto map = skipViews(value).getDefiningOp<MapOp>();
+  auto map = skipReads(value).getDefiningOp<MapOp>();
   return map &&
          !(map.getScalarFunction().linearity == Linearity::Joint && map->getNumOperands() == 2);
 }
@@ -38,7 +45,7 @@ bool isStatisticOf(Value statistic, Value elements) {
   const SetVector<Value> sources = sourcesOf(elements);
   return llvm::any_of(sourcesOf(statistic), [&](Value source) {
     auto reduce = source.getDefiningOp<ReduceOp>();
-    return reduce && usualElementsOf(source) == usualElementsOf(skipViews(statistic)) &&
+    return reduce && usualElementsOf(source) == usualElementsOf(skipReads(statistic)) &&
            llvm::set_intersects(sourcesOf(reduce.getInputs().front()), sources);
   });
 }
@@ -50,7 +57,7 @@ void keepApart(MapOp op) {
       llvm::none_of(op.getInputs(), mayEndInProduct))
     return;
   auto follows = [](Value later, Value first) {
-    return (mayEndInProduct(first) && sourcesOf(later).contains(skipViews(first))) ||
+    return (mayEndInProduct(first) && sourcesOf(later).contains(skipReads(first))) ||
            isStatisticOf(later, first);
   };
   const Value lhs = op.getInputs()[0], rhs = op.getInputs()[1];

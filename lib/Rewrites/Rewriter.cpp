@@ -78,6 +78,13 @@ Value Rewriter::map(StringRef function, ValueRange operands, Type element) {
   return record(MapOp::create(builder, location, type, function, inputs));
 }
 
+Value Rewriter::mapLike(MapOp model, ValueRange operands) {
+  Operation *copy = builder.clone(*model);
+  copy->setOperands(operands);
+  copy->getResult(0).setType(typeFor(joinShapes(operands), model.getType().getElementType()));
+  return record(copy);
+}
+
 Value Rewriter::mask(Value value, AffineExpr margin, const Exprs &extents) {
   Value slack = iota(margin, Window{value, extents, {margin}}.narrowed().extents);
   Value zero = constant(0, extents.size());
@@ -111,6 +118,14 @@ Value Rewriter::view(Window window, Type element) {
   }
   result.setType(typeFor(window.extents, element));
   return result;
+}
+
+Value Rewriter::gather(const Window &at, ValueRange indices, ArrayRef<int64_t> axes) {
+  const AffineMap index = AffineMap::get(at.extents.size(), owner.getSignature().getDims().size(),
+                                         at.index, at.context());
+  return record(GatherOp::create(builder, location,
+                                 typeFor(at.extents, typeOf(at.source).getElementType()), at.source,
+                                 indices, axes, index));
 }
 
 Value Rewriter::reduce(StringRef monoid, Value input, ArrayRef<unsigned> axes, Type element) {

@@ -34,6 +34,8 @@ public:
   mlir::Value constant(double value, llvm::ArrayRef<mlir::AffineExpr> shape);
   mlir::Value iota(mlir::AffineExpr index, llvm::ArrayRef<mlir::AffineExpr> shape);
   mlir::Value map(llvm::StringRef function, mlir::ValueRange operands, mlir::Type element = {});
+  /// The function, type and location of `model`, on other operands.
+  mlir::Value mapLike(fuse::MapOp model, mlir::ValueRange operands);
   /// `value` with NaN for each infinity, in the type that it has in registers.
   mlir::Value infinityToNaN(mlir::Value value) {
     return map("infinity_to_nan", value, fuse::registerTypeOf(value));
@@ -42,6 +44,8 @@ public:
   mlir::Value mask(mlir::Value value, mlir::AffineExpr margin, const Exprs &extents);
   /// Goes through the source's own views as far as it can. Keeps the source's element type.
   mlir::Value view(Window window, mlir::Type element = {});
+  /// `at` is the window's index on the axes that take theirs from no tensor.
+  mlir::Value gather(const Window &at, mlir::ValueRange indices, llvm::ArrayRef<int64_t> axes);
   /// For a monoid of one component.
   mlir::Value reduce(llvm::StringRef monoid, mlir::Value input, llvm::ArrayRef<unsigned> axes,
                      mlir::Type element = {});

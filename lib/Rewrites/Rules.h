@@ -8,6 +8,14 @@ namespace fusec::rewrites {
 /// Views, constants, identities and reductions of one element: all that holds in every mode.
 void tidy(mlir::Operation *op, Rewriter &rewriter);
 
+/// A scan with its monoid's identity put before it is the scan of terms that start with that.
+void padBeforeScan(fuse::MapOp op, Rewriter &rewriter);
+
+/// Moves a gather before the maps whose result would be stored only for it to read. `takesFew` says
+/// that the gathers of that result take no more elements than it has. With `maySum`, a gather may
+/// become a sum, which turns -0 into 0.
+void moveGather(fuse::GatherOp op, bool takesFew, bool maySum, Rewriter &rewriter);
+
 /// Turns a division into a product. With `beforeJump`, only where that rounds no differently.
 void avoidDivision(fuse::MapOp op, bool beforeJump, Rewriter &rewriter);
 

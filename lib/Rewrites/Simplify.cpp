@@ -1,5 +1,6 @@
 // The `fuse-simplify` pass: a few sweeps over the program, each of which visits an op once.
 
+#include "Fuse/ScatterOps.h"
 #include "Rewrites/Passes.h"
 #include "Rewrites/Rules.h"
 
@@ -39,6 +40,21 @@ void tidyAll(ProgramOp program) {
     tidy(&op, rewriter);
   }
   removeDeadAndDuplicateOps(program);
+}
+
+void moveAllGathers(ProgramOp program, bool rewrites) {
+  DenseMap<Value, double> taken;
+  for (GatherOp op : program.getOps<GatherOp>())
+    taken[storageOf(op.getSource())] += usualElementsOf(op);
+  DenseSet<Operation *> takeFew;
+  for (GatherOp op : program.getOps<GatherOp>())
+    if (const Value source = storageOf(op.getSource()); taken[source] <= usualElementsOf(source))
+      takeFew.insert(op);
+  if (!taken.empty())
+    sweep<GatherOp>(program, [&](GatherOp op) {
+      Rewriter rewriter(op);
+      moveGather(op, takeFew.contains(op), rewrites, rewriter);
+    });
 }
 
 /// The maps whose value reaches a function with jumps, such as `floor`, through maps and views.
@@ -111,9 +127,17 @@ public:
     for (ProgramOp program : getOperation().getOps<ProgramOp>()) {
       removeDeadAndDuplicateOps(program);
       tidyAll(program);
-      if (algebraic && program.getPrecision() != Precision::IEEE)
+      const bool rewrites = algebraic && program.getPrecision() != Precision::IEEE;
+      if (!program.getOps<ScanOp>().empty())
+        sweep<MapOp>(program, [](MapOp op) {
+          Rewriter rewriter(op);
+          padBeforeScan(op, rewriter);
+        });
+      if (rewrites)
         rewriteAll(program);
       llvm::for_each(program.getOps<MapOp>(), keepApart);
+      // Last, so that a map before a gather rounds as its other copies do.
+      moveAllGathers(program, rewrites);
     }
   }
 

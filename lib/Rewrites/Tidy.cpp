@@ -28,6 +28,8 @@ Value unchangedOperand(MapOp op) {
   if ((llvm::is_contained({"mul", "div", "pow"}, function) && is(1, 1)) ||
       (function == "sub" && is(1, 0) && !std::signbit(constantOf(op.getOperand(1)).value_or(0))))
     return op.getOperand(0);
+  if (function == "single" && registerTypeOf(op).isF32())
+    return op.getOperand(0);
   if (function == "mul" && is(0, 1))
     return op.getOperand(1);
   if (function == "where" && constantOf(op.getOperand(0)))

@@ -63,17 +63,6 @@ bool passesBoundOn(AffineExpr reached, const Exprs &extents, const Window &inner
 
 } // namespace
 
-Exprs joinShapes(ValueRange operands, ArrayRef<unsigned> folded) {
-  Exprs shape(shapeOf(operands.front()));
-  for (Value operand : operands)
-    for (auto [size, other] : llvm::zip_equal(shape, shapeOf(operand)))
-      if (size == 1)
-        size = other;
-  for (unsigned axis : folded)
-    shape[axis] = getAffineConstantExpr(1, operands.front().getContext());
-  return shape;
-}
-
 Exprs variables(unsigned count, MLIRContext *context) {
   return Exprs(AffineMap::getMultiDimIdentityMap(count, context).getResults());
 }

@@ -13,9 +13,6 @@ inline llvm::ArrayRef<mlir::AffineExpr> shapeOf(mlir::Value value) {
   return fuse::typeOf(value).getShape();
 }
 
-/// The shape that `operands` broadcast to, with size 1 on `folded`.
-Exprs joinShapes(mlir::ValueRange operands, llvm::ArrayRef<unsigned> folded = {});
-
 /// `d0` to `d<count - 1>`.
 Exprs variables(unsigned count, mlir::MLIRContext *context);
 

@@ -20,7 +20,8 @@ class CallSizes {
 public:
   explicit CallSizes(const Signature &signature);
 
-  /// Checks the caller's shape of a parameter, and learns the sizes that are not known yet.
+  /// Checks the caller's shape of a parameter, and learns the sizes that are not known yet: 5 for
+  /// `2 * L + 1` gives `L`. What needs another parameter's sizes first is left to `finish`.
   llvm::Error bind(const Port &param, llvm::ArrayRef<int64_t> shape);
 
   bool isKnown(size_t dim) const { return values[dim] >= 0; }
@@ -38,6 +39,8 @@ public:
   int64_t bytes(const Port &port) const;
 
 private:
+  llvm::Error checkTheRest();
+  std::string spell(const Size &size) const;
   llvm::Error mismatch(const Port &param, llvm::ArrayRef<int64_t> shape) const;
 
   const Signature *signature;
@@ -45,6 +48,8 @@ private:
   Extents values;
   /// The axes that `...` stands for.
   std::optional<Extents> leading;
+  /// The parameters, with the caller's shapes, that have an axis which could not be checked yet.
+  std::vector<std::pair<const Port *, Extents>> unchecked;
 };
 
 /// Fails if the size overflows.

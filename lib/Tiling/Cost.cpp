@@ -29,6 +29,11 @@ Estimator::Estimator(const Workload &work, fuse::Schedule &schedule, const Rates
       digit.size = llvm::divideCeilSigned(extent, digit.weight);
     if (digit.weight * digit.size > extent)
       holed |= AxisMask{1} << digit.axis;
+    // Idle lanes must not seem to join the rows of a slice into one run of memory.
+    if (schedule.loop == MainLoop::Direct && digit.level == Level::Lane &&
+        !has(work.open, digit.axis))
+      while (digit.size % 2 == 0 && digit.weight * digit.size >= 2 * extent)
+        digit.size /= 2;
   }
   tabulate();
   holdsRows = ranks > 1 || (!work.product && size(work.broadcast, kRolled) == 1 &&

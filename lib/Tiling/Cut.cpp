@@ -1,6 +1,7 @@
 #include "Tiling/Cut.h"
 
 #include "Fuse/Elements.h"
+#include "Loops/Prune.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/IRMapping.h"
@@ -54,18 +55,6 @@ SmallVector<Cut> findCuts(const Workload &work) {
   llvm::stable_sort(cuts, [](const auto &a, const auto &b) { return a.first > b.first; });
   cuts.truncate(std::min(cuts.size(), kMaxCuts));
   return llvm::to_vector(llvm::make_second_range(cuts));
-}
-
-void prune(GroupOp group) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*group.getBody())))
-    if (!isa<YieldOp>(op) && op.use_empty())
-      op.erase();
-  for (unsigned input = group.getBody()->getNumArguments(); input-- > 0;)
-    if (group.getBody()->getArgument(input).use_empty()) {
-      group.getBody()->eraseArgument(input);
-      if (input < group.getInputs().size())
-        group.getInputsMutable().erase(input);
-    }
 }
 
 static TensorType withLeading(AffineExpr size, Operation *reduction) {

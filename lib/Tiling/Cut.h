@@ -22,9 +22,6 @@ double stateBytesOf(mlir::Operation *reduction);
 /// The reductions at which a cut may pay.
 llvm::SmallVector<Cut> findCuts(const Workload &work);
 
-/// Erases the ops and inputs that the group's results do not need.
-void prune(fuse::GroupOp group);
-
 /// The types of `partials` copies of the reduction's states.
 llvm::SmallVector<mlir::Type> partialTypes(mlir::Operation *reduction, mlir::AffineExpr partials);
 

@@ -30,12 +30,8 @@ std::string bytesText(double bytes) {
   return bytes < 1e6 ? formatv("{0:F1} kB", bytes / 1e3) : formatv("{0:F1} MB", bytes / 1e6);
 }
 
-static double bytesOf(fuse::ProgramOp program, ValueRange values) {
-  double bytes = 0;
-  for (Value value : values)
-    bytes += static_cast<double>(program.getUsual(fuse::typeOf(value).getNumElements())) *
-             fuse::typeOf(value).getElementBytes();
-  return bytes;
+static double bytesOf(ValueRange values) {
+  return llvm::sum_of(llvm::map_range(values, fuse::usualBytesOf));
 }
 
 /// At most how many elements `loads`, which are of one tensor, reach at the usual sizes.
@@ -86,8 +82,7 @@ static double bytesRead(const LoopGraph &graph, Block &body) {
   for (Value input : body.getArguments()) {
     const double elements =
         gathered[input] + (loads.contains(input) ? elementsReached(graph, loads[input]) : 0);
-    bytes +=
-        std::min(elements * fuse::typeOf(input).getElementBytes(), bytesOf(graph.program(), input));
+    bytes += std::min(elements * fuse::typeOf(input).getElementBytes(), bytesOf(input));
   }
   return bytes;
 }
@@ -161,7 +156,8 @@ static std::string mainLoopText(const Workload &work, const fuse::Schedule &sche
 
 static std::string chainText(const LoopGraph &graph, const Chain &chain,
                              const ChainLayout &layout) {
-  return formatv("wgmma on {0}: {1} inner and {2} outer products, in steps of {3}{4}{5}",
+  return formatv("{0} on {1}: {2} inner and {3} outer products, in steps of {4}{5}{6}",
+                 layout.hasProducer ? "wgmma" : "mma.sync",
                  chain.planes == 1 ? "16-bit values"
                                    : formatv("{0} bfloat16 parts", chain.planes).str(),
                  chain.inner.size(), llvm::range_size(chain.products()), layout.shape.step,
@@ -207,10 +203,13 @@ static GroupAccount explainGroup(fuse::GroupOp group) {
   line("launch", formatv("{0:F0} blocks of {1} threads; about {2} registers, {3} of shared memory",
                          estimated.blocks, schedule.threads(), estimated.registers,
                          bytesText(static_cast<double>(estimated.sharedBytes))));
-  line("moves", "reads " + bytesText(bytesRead(graph, *group.getBody())) + ", writes " +
-                    bytesText(bytesOf(graph.program(), group.getOutputs())) +
-                    (schedule.relayout != 0 ? ", laid out again in shared memory" : "") +
-                    (schedule.boxes != 0 ? ", through the copy engine" : ""));
+  line("moves",
+       "reads " + bytesText(bytesRead(graph, *group.getBody())) + ", writes " +
+           bytesText(bytesOf(graph.stores.front().isPart ? ValueRange(graph.stores.front().value)
+                                                         : group.getOutputs())) +
+           (graph.stores.front().isPart ? ", in its place in a cat" : "") +
+           (schedule.relayout != 0 ? ", laid out again in shared memory" : "") +
+           (schedule.boxes != 0 ? ", through the copy engine" : ""));
   auto time = [](double cycles) { return cycles / kCyclesPerMicrosecond; };
   line("estimate", formatv("{0:F0} us (issue {1:F0}, L1 {2:F0}, tensor {3:F0}, L2 {4:F0}, memory "
                            "{5:F0}, latency {6:F0})",

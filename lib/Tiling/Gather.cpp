@@ -1,5 +1,7 @@
 #include "Tiling/Gather.h"
 
+#include "Fuse/Berth.h"
+#include "Fuse/Elements.h"
 #include "Fuse/Marks.h"
 #include "Loops/Overwrite.h"
 
@@ -74,7 +76,8 @@ static bool touches(GroupOp group, Value tensor) {
 }
 
 static bool canHost(GroupOp group, ReduceOp reduction, const Cone &cone) {
-  return usualElementsOf(group.getResult(0)) == usualElementsOf(reduction.getOperand(0)) &&
+  return !Berth::of(group) &&
+         usualElementsOf(group.getResult(0)) == usualElementsOf(reduction.getOperand(0)) &&
          llvm::none_of(cone.ops, llvm::IsaPred<ContractOp, GatherOp, CheckOp>) &&
          llvm::all_of(cone.arguments, [&](BlockArgument argument) {
            Operation *source = cone.inputOf(argument).getDefiningOp();
@@ -101,7 +104,7 @@ static SmallVector<ReduceOp> findCandidates(GroupOp group) {
       llvm::append_range(users, input.getUsers());
   llvm::erase_if(users, [&](Operation *user) {
     return !isa<GroupOp>(user) || !group->isBeforeInBlock(user) ||
-           cast<GroupOp>(user).getSchedule();
+           cast<GroupOp>(user).getSchedule() || storesUnlike(cast<GroupOp>(user));
   });
   llvm::sort(users, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
   users.erase(llvm::unique(users), users.end());
@@ -117,9 +120,8 @@ static SmallVector<ReduceOp> findCandidates(GroupOp group) {
 }
 
 std::unique_ptr<Gather> Gather::find(GroupOp group) {
-  const Value first = group.getResult(0);
-  if ((!hasProduct(group) && usualElementsOf(first) < kMinElements) ||
-      llvm::any_of(group.getResults(), [&](Value result) { return !areAlike(result, first); }))
+  if ((!hasProduct(group) && usualElementsOf(group.getResult(0)) < kMinElements) ||
+      storesUnlike(group))
     return nullptr;
   std::unique_ptr<Gather> best;
   SmallVector<ReduceOp> taken;
@@ -158,8 +160,7 @@ static Value bodyValueOf(Value tensor, GroupOp group, GroupOp copy, OpBuilder &b
     const Type element = typeOf(tensor).getElementType();
     if (!element.isF16() && !element.isBF16())
       return value;
-    return MapOp::create(builder, value.getLoc(), value.getType(),
-                         element.isF16() ? "round_f16" : "round_bf16", value);
+    return MapOp::create(builder, value.getLoc(), value.getType(), roundingTo(element), value);
   }
   if (auto place = llvm::find(copy.getInputs(), tensor); place != copy.getInputs().end())
     return copy.getBody()->getArgument(place - copy.getInputs().begin());

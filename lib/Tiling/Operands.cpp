@@ -1,7 +1,10 @@
 #include "Tiling/Operands.h"
 
+#include "Fuse/Berth.h"
+#include "Fuse/Groups.h"
 #include "Loops/Budgets.h"
-#include "Tiling/Cut.h"
+#include "Loops/Prune.h"
+#include "Tiling/Cost.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/IRMapping.h"
@@ -18,6 +21,8 @@ static constexpr StringLiteral kCopyReason =
 /// What a copy that transposes takes, over one that does not; and what storing in another order
 /// adds, as a share of the stores.
 static constexpr double kCopyScale = 1.15, kReorderShare = 0.1;
+/// A depth that fills lines this much worse than another is given up for that.
+static constexpr double kPoorFill = 0.7;
 
 std::string textOf(Layouts layouts) {
   return llvm::formatv("{0} {1}", kLayoutNames[static_cast<size_t>(layouts[0])],
@@ -89,18 +94,27 @@ static std::optional<unsigned> lastAxisOf(ContractOp product, unsigned operand, 
   IndexSet live;
   if (product.getLive())
     live = setOf(product.getLive()->getConstraints());
-  std::optional<unsigned> best;
-  for (unsigned axis : own.freeAxes()) {
-    const bool isShared = setOf(other.indices).test(axis);
-    const bool suits = layout == Layout::Depth
-                           ? own.summed.test(axis) && isShared && !other.inWindows.test(axis)
-                           : !own.summed.test(axis) && !isShared;
-    ProgramOp program = own.program;
-    if (suits && !live.test(axis) &&
-        (!best || program.getUsual(own.extents[axis]) >= program.getUsual(own.extents[*best])))
-      best = axis;
-  }
-  return best;
+  ProgramOp program = own.program;
+  auto lengthOf = [&](unsigned axis) { return program.getUsual(own.extents[axis]); };
+  auto longest = [&](const IndexSet &excluded) {
+    std::optional<unsigned> best;
+    for (unsigned axis : own.freeAxes()) {
+      const bool isShared = setOf(other.indices).test(axis), isDepth = layout == Layout::Depth;
+      if (own.summed.test(axis) == isDepth && isShared == isDepth && !excluded.test(axis) &&
+          (!best || lengthOf(axis) >= lengthOf(*best)))
+        best = axis;
+    }
+    return best;
+  };
+  // Where the other operand has a window along an axis, it cannot have its depth there too.
+  const std::optional<unsigned> best = longest(live | other.inWindows), any = longest(live);
+  auto fillOf = [&](std::optional<unsigned> axis) {
+    const int64_t length = axis ? lengthOf(*axis) : 0;
+    const int64_t line = kTileRowBytes / typeOf(product.getOperand(operand)).getElementBytes();
+    return static_cast<double>(length) /
+           static_cast<double>(llvm::alignTo(std::max<int64_t>(length, 1), line));
+  };
+  return layout == Layout::Across || fillOf(best) < kPoorFill * fillOf(any) ? any : best;
 }
 
 Operands::Operands(GroupOp group, ContractOp product, DenseSet<Value> &settled)
@@ -188,12 +202,10 @@ std::optional<unsigned> Operands::findReordered(ViewOp operand, unsigned last) c
     return std::nullopt;
   const Value stored = GroupOp(group).getInputs()[source.getArgNumber()];
   auto producer = stored.getDefiningOp<GroupOp>();
-  if (!producer || producer.getNumResults() != 1 || settled.contains(stored) ||
-      !llvm::all_of(stored.getUsers(), llvm::IsaPred<GroupOp>))
-    return std::nullopt;
-  // In another order, an index that is data might have no stride.
-  if (llvm::any_of(stored.getUsers(),
-                   [](Operation *user) { return !cast<GroupOp>(user).getOps<GatherOp>().empty(); }))
+  if (!producer || producer.getNumResults() != 1 ||
+      llvm::any_of(partsWith(stored), [&](Value part) {
+        return settled.contains(part) || !llvm::all_of(part.getUsers(), readsAnyLayout);
+      }))
     return std::nullopt;
   const ArrayRef<AffineExpr> indices = operand.getIndex().getResults();
   const AffineExpr axis = getAffineDimExpr(last, stored.getContext());
@@ -255,10 +267,17 @@ static void reorder(Value stored, unsigned axis, Type element) {
   std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
   const AffineMap forward = AffineMap::getPermutationMap(order, builder.getContext());
   const TensorType type = TensorType::get(applyPermutationMap(forward, old.getShape()), element);
-  yield->setOperand(0,
-                    ViewOp::create(builder, yield->getOperand(0).getLoc(), type,
-                                   yield->getOperand(0), inversePermutation(forward), FloatAttr()));
+  const Value yielded = yield->getOperand(0);
+  yield->setOperand(
+      0, ViewOp::create(
+             builder, yielded.getLoc(),
+             TensorType::get(applyPermutationMap(forward, typeOf(yielded).getShape()), element),
+             yielded, inversePermutation(forward), FloatAttr()));
   stored.setType(type);
+  if (std::optional<Berth> berth = Berth::of(producer)) {
+    berth->axis = llvm::find(order, berth->axis) - order.begin();
+    berth->giveTo(producer);
+  }
   for (OpOperand &use : stored.getUses()) {
     Block *body = cast<GroupOp>(use.getOwner()).getBody();
     BlockArgument argument = body->getArgument(use.getOperandNumber());
@@ -307,11 +326,12 @@ void Operands::apply(Layouts layouts) {
     const Value stored = source ? group.getInputs()[source.getArgNumber()] : Value();
     // Both operands may read one tensor, which has only one order.
     if (copy && copy->reordered && !settled.contains(stored))
-      reorder(stored, *copy->reordered, typeOf(copy->argument).getElementType());
+      for (Value part : partsWith(stored))
+        reorder(part, *copy->reordered, typeOf(copy->argument).getElementType());
     else if (copy)
       outline(*copy, operand);
     if (stored && (!copy || copy->reordered))
-      settled.insert(stored);
+      settled.insert_range(partsWith(stored));
     changed |= copy.has_value();
   }
 }

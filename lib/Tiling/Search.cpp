@@ -195,6 +195,7 @@ private:
       return true;
     std::vector<int64_t> key = {static_cast<int64_t>(schedule.loop),
                                 schedule.swap,
+                                schedule.columns,
                                 schedule.cluster,
                                 schedule.boxes,
                                 schedule.pack,

@@ -25,6 +25,9 @@ uint64_t Point::hash() const {
   return llvm::xxh3_64bits({bytes, sizes.size_in_bytes()}) + settings;
 }
 
+/// Beyond this, short runs may leave more partial sums than the workspace has room for.
+static constexpr double kLongDepth = 1 << 16;
+
 std::vector<Space> Space::of(const Workload &work) {
   std::vector<Space> spaces;
   bool windowsAreFixed = (work.prologue & work.open) == 0;
@@ -306,6 +309,8 @@ SmallVector<Point, 0> Space::seeds() const {
     vary({8, 32, 128}, lengthen);
   else if (!work.summaries.empty() && !spread.empty())
     vary({2, 8, 32}, lengthen);
+  else if (loop == MainLoop::Staged && work.points(work.spreadable & ~work.stored) > kLongDepth)
+    vary({4, 64}, lengthen);
   else
     vary({4}, lengthen);
   return points;

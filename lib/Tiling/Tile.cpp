@@ -1,8 +1,9 @@
 // Ranks each group's schedules, with and without a cut or a gathered reduction, and applies the
 // chosen one.
 
+#include "Fuse/Berth.h"
 #include "Fuse/Elements.h"
-#include "Fuse/Marks.h"
+#include "Fuse/Groups.h"
 #include "Loops/ChainCost.h"
 #include "Loops/Legality.h"
 #include "Tiling/Gather.h"
@@ -49,10 +50,6 @@ struct Memo {
   DenseMap<llvm::hash_code, SmallVector<Layouts>> layouts;
 };
 
-bool isChain(GroupOp group) {
-  return llvm::any_of(group.getOps<fuse::ContractOp>(), fuse::chainOf);
-}
-
 /// The same for groups that differ only in their names.
 llvm::hash_code hashOf(GroupOp group) {
   DenseMap<Value, unsigned> numbers;
@@ -60,7 +57,9 @@ llvm::hash_code hashOf(GroupOp group) {
     return llvm::hash_combine(numbers.try_emplace(value, numbers.size()).first->second,
                               value.getType());
   };
-  llvm::hash_code hash = llvm::hash_combine_range(group.getResultTypes());
+  const auto [tensor, axis, offset] = fuse::Berth::of(group).value_or(fuse::Berth{});
+  llvm::hash_code hash =
+      llvm::hash_combine(llvm::hash_combine_range(group.getResultTypes()), axis, offset);
   for (Operation &op : *group.getBody())
     hash =
         llvm::hash_combine(hash, OperationEquivalence::computeHash(
@@ -335,7 +334,7 @@ struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
       Memo memo;
       const auto groups = llvm::to_vector(program.getOps<GroupOp>());
       // A chain has been found to suit its tensors as they lie.
-      for (GroupOp group : llvm::make_filter_range(groups, isChain)) {
+      for (GroupOp group : llvm::make_filter_range(groups, fuse::isChain)) {
         settled.insert_range(group.getInputs());
         settled.insert_range(group.getResults());
       }
@@ -352,9 +351,9 @@ struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
   LogicalResult tile(GroupOp group, Memo &memo) const {
     constexpr int kMaxCutsInARow = 3;
     for (int cuts = 0;; ++cuts)
-      if (FailureOr<bool> wasCut =
-              Tiler(group, cuts < kMaxCutsInARow, isChain(group) ? nullptr : Gather::find(group))
-                  .run(options, memo);
+      if (FailureOr<bool> wasCut = Tiler(group, cuts < kMaxCutsInARow && !storesUnlike(group),
+                                         isChain(group) ? nullptr : Gather::find(group))
+                                       .run(options, memo);
           failed(wasCut) || !*wasCut)
         return wasCut;
   }

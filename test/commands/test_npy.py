@@ -120,3 +120,17 @@ def test_a_bad_file_is_refused_with_the_cause(command, message):
 @pytest.mark.parametrize("length", [1, 6, 7, 8, 9, 10, 60, 127, 128])
 def test_a_truncated_file_is_called_so(command, length):
     assert "truncated" in double(command, encode(VALUES)[:length], status=1).stderr
+
+
+@pytest.mark.parametrize("words", [("x=x.npy", "C=5"), ("C=5", "x=x.npy")])
+@pytest.mark.parametrize("body", ["x", "conv1d(x, ones(2, C, 3))"], ids=["open", "fixed"])
+def test_a_size_must_agree_with_a_file(command, words, body):
+    np.save("x.npy", np.ones((1, 3, 8), np.float32))
+    spec = f"kernel k(x: f32[N, C, 8]) {{ return {body} }}"
+    assert "'x' has shape [1, 3, 8]" in command.interpret("-", *words, text=spec, status=1).stderr
+
+
+def test_a_size_is_read_off_a_formula(command):
+    np.save("x.npy", np.ones(5, np.float32))
+    done = command.interpret("-", "x=x.npy", text="kernel k(x: f32[2 * L + 1]) { return x }")
+    assert "sizes: L = 2\n" in done.stdout + done.stderr

@@ -120,10 +120,12 @@ def test_damaged_lines_are_reported_and_skipped(tuning):
     [
         ("", "is not a tuning file"),
         ("{}\n", "is not a tuning file"),
+        ("fusec tuning 0\n", "is not a tuning file"),
+        ("fusec tuning x\n", "is not a tuning file"),
         ("fusec tuning 3\n", "of a later version than 2; tune again"),
         (HEADER + "#" * 2**24, "is larger than a tuning file may be"),
     ],
-    ids=["empty", "json", "newer", "huge"],
+    ids=["empty", "json", "zero", "word", "newer", "huge"],
 )
 def test_another_kind_of_file_is_refused(command, text, message):
     Path("tuned").write_text(text)

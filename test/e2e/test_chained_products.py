@@ -1,5 +1,6 @@
 """Products in a row run in one loop, forward and backward, and are right there."""
 
+import re
 import subprocess
 
 import pytest
@@ -150,6 +151,24 @@ BLOCKS = {
         "",
         1,
     ),
+    "the gradient of a bias": (
+        QKV + ", g: T[B, 2, 200, 64], b: T[2, 200, 200]",
+        f"grad(({SCORES} + b).masked_fill({LAG} < 0, -inf).softmax(-1) @ v, [q, k, v, b], g)",
+        "B=2",
+        4,
+    ),
+    "two products and a gate": (
+        "x: T[B, 1000, 64], a: T[328, 64], b: T[328, 64]",
+        "silu(linear(x, a)) * linear(x, b)",
+        "",
+        1,
+    ),
+    "an MLP's gradients, in parts": (
+        "x: T[B, 32, 32, 48], g: T[B, 32, 32, 48], a: T[200, 48], b: T[200], c: T[48, 200]",
+        "grad(linear(gelu(linear(x, a, b)), c), [x, a, b, c], g)",
+        "B=2",
+        2,
+    ),
     "gradients": (QKV + ", g: T[B, 2, 200, 64]", f"grad({CAUSAL}, [q, k, v], g)", "", 3),
     "gradients of a loss": (
         OPEN.replace("24", "40"),
@@ -197,6 +216,26 @@ def test_a_block_is_chained_and_right(fusec, request, tmp_path, name, precision)
     spec = write_spec(tmp_path, name, precision)
     *_, sizes, loops = BLOCKS[name]
     assert call(fusec, *spec, "--explain").count(" inner and ") == loops
+    check(fusec, request, spec, sizes)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "arch"),
+    [
+        ("causal", "f16", "sm_80"),
+        ("rows without a key", "bf16", "sm_86"),
+        ("no key", "bf16", "sm_89"),
+        ("transposed operands", "bf16", "sm_120"),
+        ("heads side by side", "bf16", "sm_100"),
+        ("two products and a gate", "bf16", "sm_80"),
+        ("gradients under a mask from memory", "bf16", "sm_86"),
+        ("a window, capped", "f32", "sm_86"),
+    ],
+)
+def test_mma_sync_has_the_same_chains(fusec, request, tmp_path, name, precision, arch):
+    spec = [*write_spec(tmp_path, name, precision), "--arch", arch]
+    *_, sizes, loops = BLOCKS[name]
+    assert len(re.findall("mma.sync .* inner and ", call(fusec, *spec, "--explain"))) == loops
     check(fusec, request, spec, sizes)
 
 
@@ -273,6 +312,17 @@ def test_a_long_sum_is_not_truncated(fusec, request, tmp_path, weights):
     spec = write_kernel(tmp_path, OPEN, code, "f16", places=100000)
     assert call(fusec, *spec, "--explain").count(" inner and ") == 1
     check(fusec, request, spec, "L=2 S=140000 v=random:uncentred")
+
+
+@pytest.mark.parametrize(
+    ("tokens", "precision"), [("12288", "f16"), ("96, 130", "bf16"), ("2, 6144", "tf32")]
+)
+def test_blocks_share_the_sum_of_a_weights_gradient(fusec, request, tmp_path, tokens, precision):
+    parameters = f"x: T[{tokens}, 16], g: T[{tokens}, 16], a: T[1024, 16], c: T[16, 1024], b: T[B]"
+    code = "return grad(linear(silu(linear(x, a)), c), [a, c], g) + [b]"
+    spec = write_kernel(tmp_path, parameters, code, precision)
+    assert "2 inner and 2 outer" in call(fusec, *spec, "--explain")
+    check(fusec, request, spec, "")
 
 
 def test_a_stored_mask_stays_narrow(fusec, tmp_path):

@@ -32,6 +32,15 @@ BLOCKS = {
         333,
         1,
     ),
+    "a residual, its norm and the scale of its rows": (
+        "x: T[N, 768], g: T[N, 768], w: f32[768]",
+        "h = x + g\ny = rms_norm(h.float(), [768], w)\ns = amax(abs(y), 1, true)\n"
+        "return h, (y / s).half(), s.flatten()",
+        77,
+        1,
+    ),
+    "the ends of a range": ("x: T[N, 768]", "return amin(x), amax(x) - amin(x)", 77, 1),
+    "and those of rows": ("x: T[N, 768]", "return amax(x, 1), amin(x, 1)", 77, 1),
     "a batch norm's gradients": (
         IMAGES + ", g: T[N, 48, 14, 14] channels_last, h: T[N, 48, 14, 14] channels_last",
         "m, s = w[:, None, None], b[:, None, None]\n"

@@ -64,6 +64,15 @@ def test_bound(multiply, product, values):
     assert relative_error(multiply(call, x, w), exact) <= bound
 
 
+@pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
+def test_truncated_columns_err_about_as_much_as_rounded_ones(multiply, arch):
+    call, x, w = draw("long")
+    exact = in_pytorch(call, x.double(), w.double())
+    assert relative_error(multiply(call, x, w, arch), exact) <= 8.5e-7
+    x, w = (3 * x).round(), (3 * w).round()
+    assert torch.equal(multiply(call, x, w, arch), in_pytorch(call, x, w))
+
+
 @pytest.mark.parametrize("terms", [512, 1056, 4096])
 def test_zeros_spare_pytorch_half_of_its_roundings(multiply, terms):
     torch.manual_seed(0)
@@ -74,7 +83,7 @@ def test_zeros_spare_pytorch_half_of_its_roundings(multiply, terms):
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
-@pytest.mark.parametrize("product", ["short", "middling"])
+@pytest.mark.parametrize("product", ["short", "middling", "long"])
 def test_infinities_meet_as_in_pytorch(multiply, product, arch):
     call, x, w = draw(product)
     x[0, 3], x[1, 3], x[2, 3], x[3, 5] = math.inf, -math.inf, 0, math.nan

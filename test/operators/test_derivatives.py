@@ -33,6 +33,7 @@ USES = {
     "softplus": "softplus(a, b[0] + 5, 3)",
     "gelu_tanh": 'gelu(a, approximate="tanh")',
     "tanh_slope": "grad(sum(tanh(a)), a)",
+    "sigmoid_rest": "grad(sum(sigmoid(a)), a)",
     "normal_cdf": "grad(sum(gelu(a)), a)",
     "clamp": "clamp(a, b, c)",
     "xlogy": "xlogy(a, b + 5)",
@@ -49,7 +50,7 @@ USES = {
 # A difference cannot show these: they pass a gradient on, or stop it, whatever their value does.
 NOT_SLOPES = {"detach", "round_f16", "round_bf16"}
 # No operator is one of these.
-INTERNAL = {"convert", "infinity_to_nan", "quotient"}
+INTERNAL = {"unrounded", "convert", "infinity_to_nan", "quotient", "single"}
 
 # The slope along (u, v, w), by `grad` and by a difference; and then the slope of that slope.
 SPEC = """f(a, b, c, u, v, w)

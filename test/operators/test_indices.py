@@ -12,6 +12,12 @@ def indices(size, *shape, low=0):
     return torch.randint(low, size, shape, generator=torch.Generator().manual_seed(size))
 
 
+def compare_fixed_and_open(runner, case):
+    runner = replace(runner, share=1)
+    runner.compare(case)
+    runner.compare(runner.opened(case))
+
+
 def test_subscripts(agree):
     codes = ["x[i]", "x[:, i]", "x[..., i]", "x[i, j]", "x[i, :, j]", "x[:, i, j]", "x[0, :, i]"]
     codes += ["x[i, None, j]", "x[s]", "x[s, :, i]", "x[i, s, j]", "x[:, s, i]", "x[1:, i, ::2]"]
@@ -34,9 +40,41 @@ def test_subscripts(agree):
 )
 def test_gathers_fuse(runner, code):
     case = sample(code, x=[70, 64], y=[37, 64], i=indices(70, 3, 37))
-    runner = replace(runner, share=1)
-    runner.compare(case)
-    runner.compare(runner.opened(case))
+    compare_fixed_and_open(runner, case)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "x.log_softmax(1).gather(1, t), (x / 3).softmax(1).gather(1, t.expand(37, 2) // 2)",
+        "F.linear(y, w).log_softmax(-1).gather(-1, t), F.linear(y, w[:9]).gather(1, t % 9)",
+        "F.linear(y, w).softmax(1)[:, t[:5, 0]], F.linear(y[:1], w).expand(37, 70).gather(1, t)",
+        "(x * y[:, :1] + x[0]).flip(0)[t[:5, 0] % 37], (x.T * 2).relu()[t[:3], t[3:6] % 37]",
+        "F.pad(x.exp(), [1, 1], value=2.0).gather(1, t), (x[:1] + y[:, :1]).gather(1, t)",
+        "F.interpolate((x * 9).to(torch.int8).float()[None, None] / 4, scale_factor=0.4)",
+    ],
+)
+def test_gathers_move_before_maps(runner, code):
+    case = sample(code, x=[37, 70], y=[37, 16], w=[70, 16], t=indices(70, 37, 1))
+    compare_fixed_and_open(runner, case)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "(x / 0.7).log_softmax(1).gather(1, i)",
+        "(x * s).log_softmax(1)[:, i[:1, 0]]",
+        "(x * s).gather(1, i) - (x * s).amax(1, True)",
+        "(x / 0.7)[:, i[0]] - (x / 0.7)[:, i[1]]",
+        "(x * s)[:, i[0]] - (x * s)[:, 5:6]",
+    ],
+)
+def test_a_gathered_element_equals_its_other_copies(runner, code):
+    x = torch.rand(37, 70) * 1e8
+    x[:, 5] += 1e8
+    case = sample(code, x=x, s=torch.rand(37, 1) + 0.5, i=torch.full([37, 1], 5))
+    (found,) = runner.run(case, 1, runner.device)
+    assert not found.any()
 
 
 def test_an_embedding_is_one_kernel_that_loads_vectors(runner):
@@ -60,6 +98,8 @@ def test_an_update_may_read_itself_by_index(runner, tmp_path):
         ("x[i]", -6),
         ("x[i] @ x.T", 2**40),
         ("F.embedding(i, x)", -1),
+        ("(x[:4] @ x.T).softmax(1).gather(1, i[:, None])", 5),
+        ("(x + x[:, :1])[i]", 5),
         ("F.one_hot(i, 5)", 5),
         ("F.cross_entropy(x.T, i)", -1),
         ("x[:0][i * 0 + i[2]]", 0),

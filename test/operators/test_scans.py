@@ -26,6 +26,10 @@ def test_any_axis_and_length(agree, name):
         "(x + 10).cumsum(1), x.flip(1).cumsum(1).flip(1).tanh()",
         "x.cumprod(1), x.logcumsumexp(0)",
         "(x > 1).cumsum(1), x.bfloat16().cumsum(1)",
+        "torch.cat([torch.zeros_like(x[:, :3]), x[:, :-1].cumsum(1)], 1), "
+        "torch.cat([torch.ones_like(x), x.cumprod(0)])",
+        "torch.cat([torch.ones_like(x[:, :1]), x.cumsum(1)], 1), "
+        "torch.cat([torch.zeros_like(x[:1]), x.cumprod(0)])",
     ],
 )
 def test_on_the_device(runner, code):

@@ -248,6 +248,8 @@ class Block:
         if self.chance(0.15) and self.depth <= 32 and not self.has_gradients:
             self.sizes = {name: min(size, 70) for name, size in self.sizes.items()}
             self.sizes["B"] = 140 // self.heads
+        if self.chance(0.3):
+            self.options += ["--arch", self.pick("sm_80", "sm_86")]
         sizes = {name: size for name, size in self.sizes.items() if name in str(self.parameters)}
         usual = {"B": 256, "L": self.pick(*self.USUAL_ROWS), "S": self.pick(*self.USUAL_PLACES)}
         dims = "".join(f"dim {name} = {usual[name]}\n" for name in sizes)

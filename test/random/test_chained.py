@@ -6,7 +6,7 @@ import pytest
 from chained_blocks import Block
 
 # Each of these has a chain. Of the others, about half do.
-QUICK = [3, 4, 9, 16, 21, 26, 27, 33, 34, 36, 37, 38]
+QUICK = [3, 4, 5, 16, 21, 26, 27, 33, 34, 36, 37, 38]
 SWEEP = [pytest.param(seed, marks=pytest.mark.sweep) for seed in range(400) if seed not in QUICK]
 
 

@@ -1,6 +1,8 @@
-"""Random blocks that share passes over memory, or have masks there, agree with the interpreter."""
+"""Random blocks that share passes over memory, have masks there or join parts there are right."""
 
+import joined_blocks
 import masked_blocks
+import normed_blocks
 import pytest
 import shared_blocks
 from test_chained import call
@@ -12,6 +14,8 @@ SHARED = {
     29: "storeBox",
 }
 MASKED = dict.fromkeys([0, 18, 26], "mask_table")
+JOINED = dict.fromkeys([5, 9, 17, 31, 32, 43], "of a cat in place")
+NORMED = dict.fromkeys([0, 5, 7, 8, 17, 24, 38, 54], "once for each row")
 
 
 def seeds(quick, count):
@@ -37,3 +41,13 @@ def test_shared_passes_are_right(fusec, request, seed):
 @pytest.mark.parametrize("seed", seeds(MASKED, 200))
 def test_masks_from_memory_are_right(fusec, request, seed):
     check(fusec, request, masked_blocks.Block(seed).write(), seed, MASKED.get(seed))
+
+
+@pytest.mark.parametrize("seed", seeds(JOINED, 300))
+def test_parts_of_a_cat_are_right(fusec, request, seed):
+    check(fusec, request, joined_blocks.Block(seed).write(), seed, JOINED.get(seed))
+
+
+@pytest.mark.parametrize("seed", seeds(NORMED, 400))
+def test_statistics_of_rows_are_right(fusec, request, seed):
+    check(fusec, request, normed_blocks.write(seed), seed, NORMED.get(seed))

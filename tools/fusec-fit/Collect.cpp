@@ -106,15 +106,8 @@ public:
     Expected<std::unique_ptr<Executable>> loaded = Executable::load(program, gpu, compiler);
     if (!loaded)
       return loaded.takeError();
-    if (!check)
-      if (Error error =
-              ResultCheck::create(invocation, tensors, **loaded, gpu, compiler).moveInto(check))
-        return error;
-    Expected<std::optional<std::string>> mismatch = check->findMismatch(**loaded);
-    if (!mismatch)
-      return mismatch.takeError();
-    if (const std::optional<std::string> &what = *mismatch)
-      return fail(Fault::Internal, "wrong result: {0}", *what);
+    if (Error error = ResultCheck::verify(check, **loaded, invocation, tensors, gpu, compiler))
+      return error;
     Expected<DeviceCall> call = tensors.prepare(program.plan, invocation.seed);
     if (!call)
       return call.takeError();
@@ -147,9 +140,33 @@ Error measure(Job &job, const Gpu &gpu, KernelCompiler &compiler, Timer &timer) 
   return Error::success();
 }
 
+/// A corpus keeps only a layer's text and precision, so nothing else may shape its kernels.
+Error checkRequest(const Request &request) {
+  const CompileOptions &options = request.options;
+  const std::pair<StringRef, bool> refused[] = {{"-D", !options.defines.empty()},
+                                                {"NAME=NUMBER", !request.inputs.empty()},
+                                                {"--kernel", !options.kernel.empty()},
+                                                {"--arch", request.archGiven},
+                                                {"--tuning", !request.tuningPath.empty()},
+                                                {"--no-rewrites", !options.rewrites},
+                                                {"--device-seed", options.deviceSeed},
+                                                {"--backward", !options.backward.empty()},
+                                                {"--explain", request.explain},
+                                                {"--repeats", request.repeats != 0},
+                                                {"--no-check", !request.check}};
+  for (auto [name, isGiven] : refused)
+    if (isGiven)
+      return fail(
+          Fault::Usage,
+          "`fusec-fit collect` takes only -o, --precision, --candidates and --seed, not {0}", name);
+  return Error::success();
+}
+
 } // namespace
 
 Error collect(const Request &request) {
+  if (Error error = checkRequest(request))
+    return error;
   Expected<const Gpu &> gpu = Gpu::get(0);
   if (!gpu)
     return about("collecting needs a GPU", gpu.takeError());

@@ -9,7 +9,8 @@ using namespace llvm;
 using namespace fusec;
 
 constexpr StringLiteral kUsage =
-    R"(usage: fusec-fit collect SPEC... -o CORPUS   time each spec's best schedules; takes tune's options
+    R"(usage: fusec-fit collect SPEC... -o CORPUS   time each spec's best schedules
+           [--precision MODE] [--candidates N] [--seed N]
        fusec-fit fit CORPUS Rates.def        fit the weights, and write them into the table
        fusec-fit regret CORPUS               judge the weights on the layers that no fit sees
 )";

@@ -35,6 +35,7 @@ constexpr Flag kFlags[] = {{"-D", true, kAll},
                            {"--device-seed", false, kAll},
                            {"--backward", true, kAll},
                            {"--pass", true, kAll},
+                           {"--scratch", true, kCompile | kRun},
                            {"--explain", false, kAll},
                            {"--pick", true, kCompile | kRun | kBench},
                            {"-o", true, kCompile | kRun | kTune},
@@ -233,10 +234,16 @@ Error parseDeviceFlags(const Words &words, Request &request) {
   return parseEmulatorModes(words.all("--emulate"), request.emulator);
 }
 
-Error parseBackwardFlags(const Words &words, Request &request) {
-  for (const std::string &list : words.all("--backward"))
+std::vector<std::string> namesAfter(const Words &words, StringRef flag) {
+  std::vector<std::string> names;
+  for (const std::string &list : words.all(flag))
     for (StringRef name : split(list, ','))
-      request.options.backward.push_back(name.trim().str());
+      names.push_back(name.trim().str());
+  return names;
+}
+
+Error parseBackwardFlags(const Words &words, Request &request) {
+  request.options.backward = namesAfter(words, "--backward");
   if (words.has("--pass") && !words.has("--backward"))
     return fail(Fault::Usage, "--pass goes with --backward");
   if (words.has("--pass"))
@@ -255,6 +262,7 @@ Error parseCompileFlags(const Words &words, Request &request) {
   options.arch = words.get("--arch", options.arch);
   options.rewrites = !words.has("--no-rewrites");
   options.deviceSeed = words.has("--device-seed");
+  options.scratch = namesAfter(words, "--scratch");
   request.archGiven = words.has("--arch");
   request.tuningPath = words.get("--tuning");
   request.explain = words.has("--explain");

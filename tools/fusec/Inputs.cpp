@@ -170,7 +170,10 @@ Error Inputs::add(const Declaration &declaration, StringRef name, StringRef valu
   if (!to_integer(value, size, 10) || size < 0)
     return fail(Fault::Input, "the size {0} is '{1}'; expected a whole number", name, value);
   dims[name] = size;
-  if (none_of(namedSizes, [&](const NamedSize &known) { return known.name == name; }))
+  // It overrules an earlier file, whose shape is then found not to fit.
+  if (auto known = std::ranges::find(namedSizes, name, &NamedSize::name); known != namedSizes.end())
+    known->size = size;
+  else
     namedSizes.push_back({name.str(), size});
   return Error::success();
 }
@@ -281,7 +284,8 @@ std::string Inputs::describeSizes(const Signature &signature, const CallSizes &s
   for (auto [dim, size] : zip_equal(signature.dims, sizes.dims())) {
     StringRef name = nameOf(dim);
     bool given = any_of(namedSizes, [&](const NamedSize &known) { return known.name == name; });
-    parts.push_back(formatv("{0} = {1}{2}", name, size, given ? "" : " (its usual size)"));
+    parts.push_back(
+        formatv("{0} = {1}{2}", name, size, given || size != dim.usual ? "" : " (its usual size)"));
   }
   return join(parts, ", ");
 }

@@ -1,8 +1,7 @@
 #include "ResultCheck.h"
 
 #include "Plan/Elements.h"
-
-#include "llvm/Support/FormatVariadic.h"
+#include "Support/Failure.h"
 
 #include <cmath>
 #include <random>
@@ -120,7 +119,7 @@ Expected<double> ResultCheck::measure(const Output &output) const {
   return differences == 0 ? 0 : std::sqrt(differences / squares);
 }
 
-Expected<std::optional<std::string>> ResultCheck::findMismatch(const Executable &executable) {
+Error ResultCheck::compare(const Executable &executable) {
   if (Error error = run(executable, /*allParams=*/false, /*nudged=*/false))
     return error;
   for (const Output &output : outputs) {
@@ -128,11 +127,21 @@ Expected<std::optional<std::string>> ResultCheck::findMismatch(const Executable 
     if (!error)
       return error.takeError();
     if (!(*error <= output.tolerance))
-      return formatv("'{0}' differs from the default schedule's by {1:e1}, more than {2:e1}",
-                     output.port->name, *error, output.tolerance)
-          .str();
+      return fail(
+          Fault::Internal,
+          "wrong result: '{0}' differs from the default schedule's by {1:e1}, more than {2:e1}",
+          output.port->name, *error, output.tolerance);
   }
-  return std::nullopt;
+  return Error::success();
+}
+
+Error ResultCheck::verify(std::optional<ResultCheck> &check, const Executable &executable,
+                          const Invocation &invocation, DeviceTensors &tensors, const Gpu &gpu,
+                          KernelCompiler &compiler) {
+  if (!check)
+    if (Error error = create(invocation, tensors, executable, gpu, compiler).moveInto(check))
+      return error;
+  return check->compare(executable);
 }
 
 } // namespace fusec

@@ -7,13 +7,11 @@ namespace fusec {
 
 class ResultCheck {
 public:
-  /// Runs `baseline` and keeps its outputs. The arguments but that one must outlive the result.
-  static llvm::Expected<ResultCheck> create(const Invocation &invocation, DeviceTensors &tensors,
-                                            const Executable &baseline, const Gpu &gpu,
-                                            KernelCompiler &compiler);
-
-  /// Runs `executable` on the same inputs, into poisoned memory. Returns what differs, or nothing.
-  llvm::Expected<std::optional<std::string>> findMismatch(const Executable &executable);
+  /// Runs `executable` into poisoned memory, and fails if its outputs differ from those in `check`.
+  /// If that is empty, it is made from this one, and the other arguments must outlive it.
+  static llvm::Error verify(std::optional<ResultCheck> &check, const Executable &executable,
+                            const Invocation &invocation, DeviceTensors &tensors, const Gpu &gpu,
+                            KernelCompiler &compiler);
 
 private:
   struct Output {
@@ -26,6 +24,10 @@ private:
   ResultCheck(const Invocation &invocation, DeviceTensors &tensors)
       : invocation(&invocation), tensors(&tensors) {}
 
+  static llvm::Expected<ResultCheck> create(const Invocation &invocation, DeviceTensors &tensors,
+                                            const Executable &baseline, const Gpu &gpu,
+                                            KernelCompiler &compiler);
+  llvm::Error compare(const Executable &executable);
   llvm::Error keepOutputs(const CudaDriver &driver);
   llvm::Error calibrate(const Executable &baseline);
   /// Sets the parameters first: all of them, or only those that a call changes.

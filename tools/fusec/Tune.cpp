@@ -59,7 +59,6 @@ public:
 private:
   Error compile(const Ranks &chosen, Candidate &candidate) const;
   std::vector<Candidate> compileRanks(const Group &group);
-  Error checkResults(const Executable &executable);
   Expected<Trial> measure(const Candidate &candidate, std::optional<double> best);
   /// Returns the groups of the program under the best schedule.
   Expected<std::vector<Group>> tuneGroup(const Group &group);
@@ -114,18 +113,6 @@ std::vector<Candidate> Tuner::compileRanks(const Group &group) {
   return candidates;
 }
 
-/// The first program to be checked is the default one, which the others must match.
-Error Tuner::checkResults(const Executable &executable) {
-  if (!check)
-    if (Error error =
-            ResultCheck::create(invocation, *tensors, executable, gpu, compiler).moveInto(check))
-      return error;
-  Expected<std::optional<std::string>> mismatch = check->findMismatch(executable);
-  if (!mismatch)
-    return mismatch.takeError();
-  return *mismatch ? fail(Fault::Internal, "wrong result: {0}", **mismatch) : Error::success();
-}
-
 std::string describeKernels(const Executable &executable, ArrayRef<double> times) {
   SmallVector<std::string> parts;
   for (auto [index, kernel, time] : enumerate(executable.program.plan.kernels, times)) {
@@ -146,8 +133,10 @@ Expected<Trial> Tuner::measure(const Candidate &candidate, std::optional<double>
   if (!loaded)
     return loaded.takeError();
   const Executable &executable = **loaded;
-  if (Error error = request.check ? checkResults(executable) : Error::success())
-    return error;
+  // The first program to be checked is the default one, which the others must match.
+  if (request.check)
+    if (Error error = ResultCheck::verify(check, executable, invocation, *tensors, gpu, compiler))
+      return error;
 
   Expected<DeviceCall> call = tensors->prepare(candidate.program.plan, invocation.seed);
   if (!call)

@@ -94,3 +94,60 @@ __device__ inline int holdsForAny(const int (&words)[4]) {
 __device__ inline int holdsForAll(const int (&words)[4]) {
   return ((words[0] | words[1] | words[2] | words[3]) & 2) == 0 ? 1 : 0;
 }
+
+// A chain's tile of 16-bit elements has pieces of `Lines` swizzled lines, each 64 elements long.
+template <int Lines>
+__device__ inline int placeInTile(int line, int element) {
+  return (element / 64 * Lines + line) * 64 + (element % 64 ^ line % 8 * 8);
+}
+
+// `Threads` threads start copying `Lines` lines of `Length` elements into such a tile. Zeros stand
+// for what lies beyond the `lines` and the `length` that the tensor has left.
+template <int Lines, int Length, int Threads, bool Aligned = true, class T>
+__device__ inline void copyLines(T *tile, const T *from, long long stride, long long lines,
+                                 long long length) {
+  constexpr int kUnits = Length / 8, kAll = Lines * kUnits;
+  const int height = lines > Lines ? Lines : static_cast<int>(lines);
+  const int width = length > Length ? Length : static_cast<int>(length);
+#pragma unroll
+  for (int first = 0; first < kAll; first += Threads) {
+    const unsigned unit = first + threadIdx.x % Threads;
+    const int line = unit / kUnits, element = unit % kUnits * 8;
+    const int left = line < height ? width - element : 0, count = left > 8 ? 8 : left;
+    if (first + Threads <= kAll || unit < kAll)
+      copyUnit<Aligned>(tile + placeInTile<Lines>(line, element), from + line * stride + element,
+                        count > 0 ? count : 0);
+  }
+}
+
+// Four 8 x 8 matrices of a tile. Each group of 8 lanes names the corner of one. In a transposed
+// tile, the depth runs across the lines.
+template <int Lines, int Transposed, class T>
+__device__ inline void loadSquares(float (&words)[4], const T *tile, int across, int depth) {
+  if constexpr (Transposed)
+    loadTransposed(words, tile + placeInTile<Lines>(depth + threadIdx.x % 8, across));
+  else
+    loadMatrices(words, tile + placeInTile<Lines>(across + threadIdx.x % 8, depth));
+}
+
+// A thread's words of mma.sync for 16 rows of a tile, and 16 of its depth.
+template <int Lines, int Transposed, class T>
+__device__ inline void loadRows(float (&words)[4], const T *tile, int row, int depth) {
+  loadSquares<Lines, Transposed>(words, tile, row + (threadIdx.x & 8),
+                                 depth + (threadIdx.x & 16) / 2);
+}
+
+// One warp's 16 rows of sums += rows * tile, for 16 of the depth.
+template <int Lines, int Transposed, int Words, int Count, class T>
+__device__ inline void multiplyByTile(float (&sums)[Count], const float (&rows)[4], const T *tile,
+                                      int depth) {
+#pragma unroll
+  for (int i = 0; i < Count; i += 8) {
+    float columns[4];
+    loadSquares<Lines, Transposed>(columns, tile, 2 * i + (threadIdx.x & 16) / 2,
+                                   depth + (threadIdx.x & 8));
+    multiplyWords<Words>(sums + i, rows, columns);
+    if (i + 4 < Count)
+      multiplyWords<Words>(sums + i + 4, rows, columns + 2);
+  }
+}

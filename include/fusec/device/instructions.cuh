@@ -286,6 +286,18 @@ __device__ inline void loadMatrices(float (&words)[4], const void *row) {
     words[i] = __uint_as_float(bits[i]);
 }
 
+// The same for 16-bit elements, where each matrix is transposed on its way.
+__device__ inline void loadTransposed(float (&words)[4], const void *row) {
+  unsigned bits[4];
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits[0]), "=r"(bits[1]), "=r"(bits[2]), "=r"(bits[3])
+               : "r"(sharedAddress(row))
+               : "memory");
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    words[i] = __uint_as_float(bits[i]);
+}
+
 // One warp's d += a * b on 16 rows, 8 columns and a depth of 8 TF32 values.
 __device__ inline void mmaTf32(float *d, const float *a, const float *b) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "

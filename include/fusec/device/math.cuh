@@ -221,6 +221,18 @@ __device__ inline float sigmoidCoarse(float x) {
 
 __device__ inline float sigmoidExact(float x) { return 1.f / (1.f + expf(-x)); }
 
+// sigmoid(-x), from the very steps of sigmoid(x), so that a derivative takes those only once.
+__device__ inline float sigmoidRest(float x) {
+  const float power = x * -kLog2E, rest = exp2Approx(power > 120 ? power - 64 : power);
+  return power > 120 ? 1.f : rest * reciprocalApprox(1.f + rest);
+}
+
+__device__ inline float sigmoidRestCoarse(float x) {
+  return x < -30 ? 1.f : expFlushed(-x) * sigmoidCoarse(x);
+}
+
+__device__ inline float sigmoidRestExact(float x) { return sigmoidExact(-x); }
+
 __device__ inline float logSigmoid(float x) { return -log1pExp(-x); }
 
 __device__ inline float logSigmoidExact(float x) { return -log1pExpExact(-x); }

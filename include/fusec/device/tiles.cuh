@@ -198,9 +198,9 @@ __device__ inline void crossTile(float *cross, const float *tile) {
         continue;
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        const float value = words[i].elements[j], low = value - truncateTf32(value);
+        const float value = words[i].elements[j], low = lowOfTruncated(value);
         lows[j % 2] += low;
-        words[i].elements[j] = packBFloat16(low * kLowScale, value);
+        words[i].elements[j] = packBFloat16(low, value);
       }
       writeVector<4>(cross + 4 * unit(i), words[i]);
     }

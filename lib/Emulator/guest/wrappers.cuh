@@ -219,7 +219,11 @@ template <class T>
 FUSEC_INLINE void pinRegisters(T &) {}
 
 inline void loadMatrices(float (&words)[4], const void *row, FUSEC_LINE) {
-  FUSEC_HOST.loadMatrices(words, row);
+  FUSEC_HOST.loadMatrices(words, row, false);
+}
+
+inline void loadTransposed(float (&words)[4], const void *row, FUSEC_LINE) {
+  FUSEC_HOST.loadMatrices(words, row, true);
 }
 
 inline void mmaTf32(float *d, const float *a, const float *b, FUSEC_LINE) {

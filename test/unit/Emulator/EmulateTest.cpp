@@ -171,15 +171,11 @@ TEST(Names, OfTheEmulatorStayFree) {
   EXPECT_THAT(kernel.run(), Each(4));
 }
 
-TEST(Modes, AllRunIfTheEnvironmentAsks) {
+TEST(Modes, AllRunOnlyIfAsked) {
   const TestKernel race{.body = "y[0] = id;"};
-  {
-    const ScopedVariable all("FUSEC_EMULATOR_ALL_MODES", "0");
-    EXPECT_EQ(race.run()[0], 31);
-    EXPECT_EQ(race.run({.mode = {.reversed = true}})[0], 0);
-  }
-  const ScopedVariable all("FUSEC_EMULATOR_ALL_MODES", "1");
-  EXPECT_THAT(race.error(), HasSubstr("element 0 of y"));
+  EXPECT_EQ(race.run()[0], 31);
+  EXPECT_EQ(race.run({.mode = {.reversed = true}})[0], 0);
+  EXPECT_THAT(race.error({.allModes = true}), HasSubstr("element 0 of y"));
 }
 
 TEST(HostCompiler, MayBeMissing) {

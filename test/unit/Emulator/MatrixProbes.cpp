@@ -164,9 +164,30 @@ Probe warpMma(const Format &format) {
   return probe;
 }
 
+/// Four matrices whose elements are their own numbers, as each lane gets them.
+Probe transposedLoad() {
+  Probe probe{{.body = R"(
+    for (int i = id; i < 128; i += 32)
+      shared[i] = __uint_as_float(2 * i | (2 * i + 1) << 16);
+    __syncwarp();
+    float words[4];
+    loadTransposed(words, shared + id * 4);
+    for (int i = 0; i < 8; ++i)
+      y[id * 8 + i] = __float_as_uint(words[i / 2]) >> i % 2 * 16 & 0xffff;)",
+               .sharedBytes = 512,
+               .name = "transposedLoad"}};
+  for (int lane = 0; lane < 32; ++lane)
+    for (int i = 0; i < 8; ++i) {
+      const int matrix = i / 2, row = lane % 4 * 2 + i % 2, column = lane / 4;
+      probe.expect(64 * matrix + 8 * row + column, 0);
+    }
+  return probe;
+}
+
 } // namespace
 
 void addMatrixProbes(std::vector<Probe> &probes) {
+  probes.push_back(transposedLoad());
   for (const Format &format :
        {Format{"Tf32", APFloat::FloatTF32()}, Format{"Bf16", APFloat::BFloat()},
         Format{"F16", APFloat::IEEEhalf()}}) {

@@ -68,6 +68,7 @@ const llvm::StringMap<DeviceForm> &deviceForms() {
       FORM(geluTanhExact), FORM(elu), FORM(eluExact), FORM(celu), FORM(celuExact), FORM(selu),
       FORM(seluExact), FORM(tanhApprox), FORM(sigmoidCoarse), FORM(siluCoarse), FORM(mishCoarse),
       FORM(normalCdf), FORM(normalCdfCoarse), FORM(normalCdfExact),
+      FORM(sigmoidRest), FORM(sigmoidRestCoarse), FORM(sigmoidRestExact),
       FORM(softplus), FORM(softplusExact), FORM(softsign), FORM(softsignExact)};
   // clang-format on
 #undef FORM

@@ -1,0 +1,14 @@
+#include "Fuse/Groups.h"
+
+#include "Fuse/Marks.h"
+
+namespace fusec::fuse {
+
+bool isChain(GroupOp group) { return llvm::any_of(group.getOps<ContractOp>(), chainOf); }
+
+bool readsAnyLayout(mlir::Operation *op) {
+  auto group = llvm::dyn_cast<GroupOp>(op);
+  return group && group.getOps<GatherOp>().empty() && !isChain(group);
+}
+
+} // namespace fusec::fuse
