@@ -73,6 +73,9 @@ def backward_spec(
     tensors = "".join(
         f"; y{mark}{i} += torch.zeros([], dtype={each.element_type})" for i, each in given.items()
     )
+    if len(incoming) == 1:
+        # A lone result may be in a list, and only a list times 0 is the empty one.
+        tensors = "; {0} = {0}[0] if {0} * 0 == [] else {0}".format(f"y{mark}0") + tensors
     ending = f"{tensors}; dx{mark}0 = torch.grad({lists}); return {', '.join(results)}"
     targets = ", ".join(f"y{mark}{i}" for i in range(len(incoming)))
     for keyword, values in _returns(body):

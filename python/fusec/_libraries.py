@@ -74,7 +74,7 @@ class Library:
         if seed is None:
             return self._draw_seed(gpu)
         if isinstance(seed, int):
-            return self._int64(gpu, (seed + 2**63) % 2**64 - 2**63)
+            return self._int64(gpu, wrap_seed(seed))
         if _library_class(seed) is not type(self):
             raise TypeError(f"found {type(seed).__name__} for 'seed', expected {self.name}'s array")
         return self.resolved((seed,))[0]
@@ -276,6 +276,11 @@ def _library_class(value: object) -> type[Library] | None:
         return None
     packages = (base.__module__.partition(".")[0] for base in type(value).__mro__)
     return next((_BY_PACKAGE[package] for package in packages if package in _BY_PACKAGE), None)
+
+
+def wrap_seed(seed: int) -> int:
+    """The int64 that has its low 64 bits."""
+    return (seed + 2**63) % 2**64 - 2**63
 
 
 def is_number(value: object) -> bool:

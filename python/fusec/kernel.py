@@ -138,7 +138,7 @@ class Kernel:
         convention = self._conventions.get(tuple(map(type, arrays)))
         library, converted, plans, jax, alarm = convention or self._convention(arguments, out)
         if converted:
-            arguments = tuple(_number(a) if i in converted else a for i, a in enumerate(arguments))
+            arguments = _with_numbers(arguments, converted)
         is_usual = not (alarm and alarm(arrays))
         if not is_usual and instance(PyTorch).is_watched(arrays):
             from fusec.pytorch import kernels
@@ -155,11 +155,7 @@ class Kernel:
 
         if not is_usual:
             arguments = library.resolved(arguments)
-        try:
-            params = _native.view(arguments, library.export)
-        except (BufferError, RuntimeError):
-            self._find_unreadable(arguments, library)
-            raise
+        params = _view(self.parameters, arguments, library)
         plan = plans.get(_native.key(params)) or self._add_plan(plans, params, library)
         if plan.needs_device_seed and not isinstance(seed, int):
             twin = self._with_device_seed
@@ -184,12 +180,15 @@ class Kernel:
         """The one that a launch would use."""
         convention = self._conventions.get(tuple(map(type, arguments)))
         library, _, plans, *_ = convention or self._convention(arguments, ())
-        try:
-            params = _native.view(arguments, library.export)
-        except (BufferError, RuntimeError):
-            self._find_unreadable(arguments, library)
-            raise
+        params = _view(self.parameters, arguments, library)
         return plans.get(_native.key(params)) or self._add_plan(plans, params, library)
+
+    def accept(self, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], Library]:
+        """The arguments as a launch takes them, and their library. Raises as a call would."""
+        arguments = self._bind(tuple(arguments), {})[0]
+        convention = self._conventions.get(tuple(map(type, arguments)))
+        library, converted, *_ = convention or self._convention(arguments, ())
+        return _with_numbers(arguments, converted), library
 
     def _add_plan(
         self, plans: dict[bytes, Plan], params: _native.Tensors, library: Library
@@ -277,14 +276,6 @@ class Kernel:
             seed = operator.index(seed)
         return arguments, tuple(out), seed
 
-    def _find_unreadable(self, arguments: Sequence[Any], library: Library) -> None:
-        for name, argument in zip(self.parameters, arguments, strict=True):
-            try:
-                _native.view([argument], library.export)
-            except (BufferError, RuntimeError) as error:
-                reason = str(error).partition("\n")[0]
-                raise ArgumentError(f"{library.name} cannot share '{name}': {reason}") from None
-
     def _convention(self, arguments: Sequence[Any], out: Sequence[Any]) -> _Convention:
         arrays, converted = [("out", array) for array in out], set[int]()
         for position, (name, argument) in enumerate(zip(self.parameters, arguments, strict=True)):
@@ -309,8 +300,25 @@ class Kernel:
         return convention
 
 
+def _view(names: Sequence[str], arguments: Sequence[Any], library: Library) -> _native.Tensors:
+    try:
+        return _native.view(arguments, library.export)
+    except (BufferError, RuntimeError):
+        for name, argument in zip(names, arguments, strict=True):
+            try:
+                _native.view([argument], library.export)
+            except (BufferError, RuntimeError) as error:
+                reason = str(error).partition("\n")[0]
+                raise ArgumentError(f"{library.name} cannot share '{name}': {reason}") from None
+        raise
+
+
 def _number(value: Any) -> float:
     return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def _with_numbers(arguments: Sequence[Any], positions: set[int]) -> tuple[Any, ...]:
+    return tuple(_number(each) if i in positions else each for i, each in enumerate(arguments))
 
 
 def _returned(results: tuple[Any, ...]) -> Any:

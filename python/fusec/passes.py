@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from fusec import _native
-from fusec._libraries import Jax, Library, library_of
+from fusec._libraries import Jax, library_of
 from fusec.errors import ArgumentError
-from fusec.kernel import Kernel, Plan, _Text
+from fusec.kernel import Kernel, Plan, _Text, _view
 
 
 class Passes:
@@ -33,11 +34,12 @@ class Passes:
         That takes a gradient for each real result, and returns one for each named parameter.
         """
         kernel = self._kernel
-        named = zip(kernel.parameters, arguments, strict=False)
-        library = library_of([pair for pair in named if hasattr(pair[1], "__dlpack__")])
+        arguments, library = kernel.accept(arguments)
         if isinstance(library, Jax):
             raise ArgumentError("JAX keeps its own tape; use jax.vjp on the kernel")
-        params = _view(arguments, library)
+        if seed is not None and not hasattr(seed, "__dlpack__"):
+            seed = operator.index(seed)
+        params = _view(kernel.parameters, library.resolved(arguments), library)
         forward = Plan(self._handle, params, library)
         self._latest = forward.handle
         for position in kernel.mutated:
@@ -48,7 +50,10 @@ class Passes:
         saved = outputs[count:]
 
         def backward(*gradients: Any) -> tuple[Any, ...]:
-            given = _view((*arguments, *saved, *gradients), library)
+            named = [(f"gradients[{i}]", each) for i, each in enumerate(gradients)]
+            library_of([*(("result", each) for each in outputs[:1]), *named])
+            names = *kernel.parameters, *["saved"] * len(saved), *dict(named)
+            given = _view(names, library.resolved((*arguments, *saved, *gradients)), library)
             return _launch(Plan(forward.handle, given, library), given, drawn)
 
         return outputs[:count], backward
@@ -57,10 +62,6 @@ class Passes:
     def explanation(self) -> str:
         """What `--explain` prints for the latest forward pass."""
         return _native.text(self._latest, _Text.EXPLANATION)
-
-
-def _view(arrays: Sequence[Any], library: Library) -> _native.Tensors:
-    return _native.view(library.resolved(tuple(arrays)), library.export)
 
 
 def _launch(plan: Plan, params: _native.Tensors, seed: int | None) -> tuple[Any, ...]:

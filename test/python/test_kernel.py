@@ -222,3 +222,37 @@ X = floats(1, 2)
 def test_refuses_a_call(axpy, arguments, named, error, message):
     with pytest.raises(error, match=message):
         axpy(*arguments, **named)
+
+
+def test_an_element_type_from_a_formula():
+    spec = "const HALF = true, T = f16 if HALF else f32\nkernel k(x: T[2]) { return x + 1 }"
+    for half, dtype in (True, np.float16), (False, np.float32):
+        found = fusec.compile(spec, device="reference", HALF=half)(np.ones(2, dtype))
+        assert (found.dtype, found.tolist()) == (dtype, [2, 2])
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "expected"),
+    [("2 * L + 1", "6", 2), ("L - 3", "6", 8), ("L + M", "2 * M", 2), ("L // 2", "L - 5", 11)],
+)
+@pytest.mark.emulated
+def test_sizes_are_read_off_formulas(target, x, y, expected):
+    spec = f"kernel k(x: f32[{x}], y: f32[{y}]) {{ return arange(L) + sum(x) * sum(y) * 0 }}"
+    found = fusec.compile(spec, device=target.device)(target.randn(5), target.randn(6))
+    assert found.tolist() == list(range(expected))
+
+
+@pytest.mark.parametrize(
+    ("size", "message"),
+    [
+        ("N + 5", "'x' has shape [4]; expected [N + 5]"),
+        ("2 * N + 1", "'x' has shape [4]; expected [N * 2 + 1]"),
+        ("N // 2", "the size N // 2 does not tell what N is"),
+        ("N + M", "does not tell what N is"),
+    ],
+)
+def test_a_shape_that_fits_a_formula_in_no_way_or_in_several(size, message):
+    kernel = fusec.compile(f"kernel k(x: f32[{size}]) {{ return x }}", device="reference")
+    with pytest.raises(fusec.ArgumentError) as raised:
+        kernel(floats(1, 2, 3, 4))
+    assert message in str(raised.value)

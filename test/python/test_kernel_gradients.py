@@ -69,6 +69,8 @@ SPELLINGS = {
     "a new value for a parameter": "kernel k(x: f32[A, B, C]) { y = x; x = sin(x); return x * y }",
     "leading axes": "kernel k(x: f32[..., 4],) { return sin(x) * x, }",
     "channels last": "kernel k(x: f32[N, 3, 4] channels_last) { return channels_last(sin(x) * x) }",
+    "a list of one": "kernel k(x: f32[N, 3, 4]) { return (sin(x) * x,) }",
+    "one chunk": "kernel k(x: f32[N, 3, 4]) { return chunk(sin(x) * x, 1, 1) }",
     "a name": "kernel k(x: f32[N, 3, 4]) { return product = sin(input=x) * x; }",
     "operators' names": "kernel k(grad: f32[F, 3, 4]) { numel = grad; return sin(grad) * numel }",
     "lines": """# kernel k() { return "

@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
@@ -74,6 +75,19 @@ def test_wrong_names(names, message):
     kernel = fusec.compile("kernel step(x: f32[4], mut m: f32[4]) { m += x; return x * m }")
     with pytest.raises(fusec.Error, match=message):
         fusec.Passes(kernel, *names)
+
+
+def test_arguments_are_taken_as_a_call_takes_them():
+    kernel = fusec.compile("kernel k(x: f32[N], a: f32) { return x * a }", device="reference")
+    passes, x = fusec.Passes(kernel, "x"), np.ones(2, np.float32)
+    (y,), backward = passes(x, np.float32(2), seed=np.int64(1))
+    assert y.tolist() == backward(x)[0].tolist() == [2, 2]
+    with pytest.raises(TypeError, match="found str for 'a', expected a number"):
+        passes(x, "2")
+    with pytest.raises(TypeError, match="found list for 'x', expected an array"):
+        passes([1.0], 2)
+    with pytest.raises(TypeError, match=r"found NoneType for 'gradients\[0\]', expected an array"):
+        backward(None)
 
 
 @pytest.mark.gpu

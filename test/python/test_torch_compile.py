@@ -247,6 +247,31 @@ def test_refuses_the_types_that_eager_does(target, function):
         assert "strict" not in str(raised.value)
 
 
+def test_a_number_that_eager_refuses_does_not_condemn_others(target, launches):
+    x, mask = target.randn(2, 3, 4, 5, 2, dtype=torch.float16), target.randn(2) > 0
+
+    def fill(value):
+        return target.compile(lambda x, mask: x.masked_fill(mask, value))
+
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="overflow"):
+            fill(-1e9)(x, mask)
+        torch.compiler.reset()
+        found = fill(-torch.inf)(x, mask)
+        assert torch.equal(found, x.masked_fill(mask, -torch.inf))
+        assert launches.pop()
+        torch.compiler.reset()
+
+
+def test_examples_that_do_not_fit_in_memory_refuse_nothing(compare, target, monkeypatch):
+    def run_out(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("fusec.pytorch.support._ACCEPTED", set())
+    monkeypatch.setattr("fusec.pytorch.support._run_on_examples", run_out)
+    assert compare(torch.mul)(target.randn(4), target.randn(4) > 0) == 1
+
+
 @pytest.mark.filterwarnings("ignore:This overload")
 def test_old_spellings_mean_what_they_do_in_eager(compare, target):
     def model(x, y, s):
@@ -391,6 +416,7 @@ BATCHES = {
     "reshaped": (lambda x: x.reshape((4, 6)).sum(1), [[4, 3, 2]], ["N, 3, 2"]),
     "merged": (lambda x: x.view(-1, 2).sum(1), [[4, 3, 2]], ["N, 3, 2"]),
     "hidden": (lambda x: x.view(12, 2).sum(1), [[4, 3, 2]], ["4, 3, 2"]),
+    "merged, then hidden": (lambda x: x.view(-1, 2).view(12, -1).exp(), [[4, 3, 2]], ["4, 3, 2"]),
     "wrong guess": (lambda x, y: x + y, [[4, 4], [4]], ["N, 4", "N"]),
     "split": (lambda x: x.split(3)[1].exp(), [[4, 3]], ["N, 3"]),
     "clamped slice": (lambda x: x[:9].sum(0), [[4, 3]], ["N, 3"]),

@@ -68,6 +68,24 @@ def test_pytorch_does_no_arithmetic_in_the_backward_pass(compare, target):
     assert not pytorchs_arithmetic(lambda: y.backward(dy))
 
 
+@pytest.mark.parametrize(
+    ("model", "is_shared"),
+    [
+        (lambda x, y: (x + y).tanh(), True),
+        (lambda x, y: torch.add(x, y, alpha=2).tanh(), False),
+        (lambda x, y: (x + y).tanh() * y, False),
+        (lambda x, y: (x + y[:1]).tanh(), False),
+    ],
+)
+def test_two_addends_share_their_gradient(compare, target, model, is_shared):
+    check, (x, y) = compare(model), (target.randn(5, 8, requires_grad=True) for _ in range(2))
+    check(x, y)
+    dx, dy = torch.autograd.grad(check.compiled(x, y).sum(), (x, y))
+    assert (dx.data_ptr() == dy.data_ptr()) == is_shared
+    check.compiled(x, y).sum().backward()
+    assert x.grad.data_ptr() != y.grad.data_ptr()
+
+
 @pytest.mark.emulated
 def test_second_derivatives_are_specs_too(target):
     x, w = (
@@ -286,6 +304,52 @@ def test_retain_graph(target):
     assert all(map(torch.equal, first, second))
     with pytest.raises(RuntimeError, match="a second time"):
         gradients(loss, model)
+
+
+@pytest.fixture
+def scratch(monkeypatch):
+    """The scratch parameters of each launch, which are spoilt once it is over."""
+    monkeypatch.setattr(fusec.pytorch.region, "_LEAST_SCRATCH", 0)
+    given, forward = [], fusec.pytorch.region._Pass.forward
+
+    def run_and_spoil(step, inputs):
+        results = forward(step, inputs)
+        is_last = step.region.launch_for(step.sizes, True) is step.launch
+        given.append([inputs[place] for place in step.region.scratch if is_last])
+        for tensor in given[-1]:
+            tensor.data.fill_(torch.nan)
+        return results
+
+    monkeypatch.setattr(fusec.pytorch.region._Pass, "forward", run_and_spoil)
+    return given
+
+
+@pytest.mark.parametrize("first", ["retain_graph", "create_graph", "is_grads_batched"])
+def test_only_the_last_backward_pass_overwrites_what_was_saved(target, scratch, first):
+    model = nn.Sequential(nn.Linear(700, 700), nn.GELU(), nn.Linear(700, 700)).to(target.tensors)
+    x, found = target.randn(600, 700), []
+    for call in (target.compile(model), model):
+        y, weight = call(x).sum(), model[0].weight
+        given = torch.ones(2, device=y.device) if first == "is_grads_batched" else None
+        settings = {"retain_graph": given is None, first: True}
+        found.append([*torch.autograd.grad(y, weight, given, **settings)])
+        if given is None:
+            found[-1] += torch.autograd.grad(y, weight)
+    assert sum(map(bool, scratch)) == (first == "retain_graph")
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-3)
+
+
+def test_a_region_overwrites_only_what_nothing_else_reads(target, scratch):
+    layers = nn.Sequential(*(nn.Linear(8, 8) for _ in range(30))).to(target.tensors)
+
+    def model(x):
+        early = layers[:8](x)
+        return layers[8:](early), early.T
+
+    with torch.no_grad():
+        x = target.randn(4, 8)
+        torch.testing.assert_close(target.compile(model)(x), model(x))
+    assert list(map(len, scratch)) == [0, 0, 1, 1]
 
 
 def test_autocast_with_a_gradient_scaler(target):

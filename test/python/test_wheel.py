@@ -23,7 +23,8 @@ def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     prefix = folder / "prefix"
     execute("cmake", "--install", ROOT / "build", "--prefix", prefix)
-    settings = ["-Ccmake.source-dir=python", f"-Ccmake.args=-DCMAKE_PREFIX_PATH={prefix}"]
+    cmake = ["source-dir=python", f"args=-DCMAKE_PREFIX_PATH={prefix}"]
+    settings = [f"--config-settings=cmake.{setting}" for setting in cmake]
     offline = ["--no-index", "--no-deps"]
     execute(*PIP, "wheel", ROOT, "--no-build-isolation", *offline, *settings, "-w", folder)
     prefix.rename(folder / "moved")

@@ -33,13 +33,17 @@ supports a call.
     fallback   a group as PyTorch's calls
     region     a group as a function of tensors, with its gradient
     forks      a value for two regions, and the sum of their gradients
+    scratch    which tensors between regions their reader may overwrite
+    frames     a strided tensor as a view of dense memory
     options    the options of the backend
     recording  one call as a CUDA graph, with its backward pass
     replay     which calls such a graph may serve
     backend    torch.compile(backend="fusec")
     capture    a whole model as one graph, without running it
     generality whether that graph holds at every batch size
+    dynamic    the sizes that `dynamic_shapes` leaves open
     export     fusec.export
+    package    fusec.package
     kernels    a kernel from fusec.compile, with its gradient
     outlines   its results for symbolic sizes
     custom_op  the same as an operator, for PyTorch's tracers

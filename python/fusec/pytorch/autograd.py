@@ -9,7 +9,7 @@ from torch._functorch.utils import unwrap_dead_wrappers
 
 from fusec.errors import UnsupportedError
 
-_is_transformed = torch._C._are_functorch_transforms_active
+is_transformed = torch._C._are_functorch_transforms_active
 
 
 class Step:
@@ -17,6 +17,8 @@ class Step:
 
     seed: Any
     """None until `forward` has drawn one, if it needs one."""
+    is_last_use = False
+    """In `backward`, whether nothing will read the saved values again."""
 
     def forward(self, inputs: Sequence[Any]) -> Sequence[Tensor]:
         raise NotImplementedError
@@ -38,7 +40,7 @@ class Step:
 
 def call(step: Step, inputs: Sequence[Any], is_differentiable: bool) -> Sequence[Tensor]:
     results: Sequence[Tensor]
-    if _is_transformed():
+    if is_transformed():
         results = _Transformed.apply(step, *inputs)  # type: ignore[no-untyped-call]
     elif is_differentiable and torch.is_grad_enabled():
         results = _Recorded.apply(step, *inputs)  # type: ignore[no-untyped-call]
@@ -67,10 +69,15 @@ def _saved(ctx: Any) -> Sequence[Any]:
 
 def _backward(ctx: Any, saved: Sequence[Any], gradients: Sequence[Any]) -> tuple[Any, ...]:
     wanted = ctx.needs_input_grad[1:]
-    if torch.is_grad_enabled() and not _is_transformed():
+    if torch.is_grad_enabled() and not is_transformed():
         wanted = _asked_for(ctx, wanted)
     gradients = [each if each is None else _plain(each) for each in gradients]
-    if any(each is not None and _is_batched(each) for each in gradients):
+    is_batched = any(each is not None and _is_batched(each) for each in gradients)
+    # A pass that is itself differentiated goes on holding what it read.
+    ctx.is_held = getattr(ctx, "is_held", False) or torch.is_grad_enabled() or is_transformed()
+    is_kept = torch._C._autograd._get_current_graph_task_keep_graph()
+    ctx.step.is_last_use = not (ctx.is_held or is_kept or is_batched)
+    if is_batched:
         found = _each_of_batch(lambda part: ctx.step.backward(saved, part, wanted), gradients)
     else:
         found = ctx.step.backward(saved, gradients, wanted)

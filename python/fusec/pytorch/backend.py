@@ -31,6 +31,7 @@ from fusec.pytorch.options import Options
 from fusec.pytorch.partition import partition
 from fusec.pytorch.region import Launch, Region
 from fusec.pytorch.replay import with_replays
+from fusec.pytorch.scratch import offer_last_uses
 from fusec.pytorch.support import (
     RAISES,
     faster_in_pytorch,
@@ -86,18 +87,19 @@ def _compile(module: GraphModule, graph: Graph, settings: Options) -> Callable[.
 
     bindings = example_bindings(graph)
     regions = [step for step in steps if isinstance(step, Region)]
+    offer_last_uses(regions)
     launches = _compile_all(regions, bindings)
 
     # The first backward pass compiles those of all regions, side by side.
     @cache
-    def compile_backward() -> list[Launch | Exception]:
+    def compile_backward(is_last: bool) -> list[Launch | Exception]:
         found = [each.derivative(*each.usual_pattern) for each in regions if each.tape]
-        return _compile_all([each.region for each in found if each.targets], bindings)
+        return _compile_all([each.region for each in found if each.targets], bindings, is_last)
 
     for region in regions:
         region.before_backward = compile_backward
     if settings.explain:
-        print(_explanation(launches, compile_backward(), left), file=sys.stderr)
+        print(_explanation(launches, compile_backward(True), left), file=sys.stderr)
     function = GraphModule(module, _assemble(graph, steps)).forward
     return with_replays(function, graph, parts, settings) if settings.cuda_graphs else function
 
@@ -156,9 +158,11 @@ def _with_regions(
     return made[::-1]
 
 
-def _compile_all(regions: Sequence[Region], bindings: Bindings) -> list[Launch | Exception]:
+def _compile_all(
+    regions: Sequence[Region], bindings: Bindings, is_last: bool = True
+) -> list[Launch | Exception]:
     def compile_one(region: Region) -> Launch | Exception:
-        return region.launch_for(tuple(bindings[symbol] for symbol in region.symbols))
+        return region.launch_for(tuple(bindings[symbol] for symbol in region.symbols), is_last)
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(compile_one, regions))

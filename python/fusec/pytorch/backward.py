@@ -7,6 +7,7 @@ through the call that made it, in a further `grad`.
 """
 
 import operator
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from fusec.pytorch.effects import ATEN, gradient, is_constant
+from fusec.pytorch.effects import ATEN, gradient, is_constant, with_softmax_state
 from fusec.pytorch.flow import sources
 from fusec.pytorch.group import Group
 from fusec.pytorch.tape import Tape
@@ -38,8 +39,8 @@ class Backward:
     group: Group
     sources: list[int]
     """Where each parameter is found, among the saved values followed by the outputs' gradients."""
-    targets: list[Node]
-    """The forward pass's parameter whose gradient each result is."""
+    targets: dict[Node, int]
+    """For each of the forward pass's parameters, the result that is its gradient."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class _End:
 def derive(tape: Tape, outputs: Sequence[Node | None], wanted: Sequence[Node]) -> Backward:
     """`outputs` has None for each that has no gradient."""
     builder = _Builder(tape)
-    leaves = _leaves(tape, wanted)
+    twins = _twins(tape.group, [node for node in wanted if node not in outputs])
+    leaves = _leaves(tape, [node for node in wanted if node not in twins])
 
     def seen_from(node: Node) -> set[Node]:
         return {node} & leaves.keys() if _is_leaf(node, tape) else leaves.get(node, set())
@@ -80,7 +82,26 @@ def derive(tape: Tape, outputs: Sequence[Node | None], wanted: Sequence[Node]) -
 
     calls = list(filter(is_call, builder.graph.nodes))
     group = Group([node for node in calls if not is_constant(node)], [], list(found.values()))
-    return Backward(group, [builder.sources[node] for node in group.parameters], list(found))
+    targets = {node: position for position, node in enumerate(found)}
+    targets |= {node: targets[twin] for node, twin in twins.items() if twin in targets}
+    return Backward(group, [builder.sources[node] for node in group.parameters], targets)
+
+
+def _twins(group: Group, parameters: Sequence[Node]) -> dict[Node, Node]:
+    """Two that are only added to each other get one tensor as their gradient, as in eager."""
+    uses = Counter(each for node, call in group.calls.items() for each in sources(node, call))
+    alone = {node for node in parameters if uses[node] == 1}
+
+    def form(node: Node) -> str:
+        return str((value_of(node).shape, value_of(node).stride(), value_of(node).dtype))
+
+    pairs = (c.arguments for c in group.calls.values() if c.name == "add" and not c.keywords)
+    return {
+        second: first
+        for first, second in pairs
+        if is_tensor(first) and is_tensor(second) and first is not second
+        if {first, second} <= alone and form(first) == form(second)
+    }
 
 
 def _is_leaf(node: Node, tape: Tape) -> bool:
@@ -115,7 +136,7 @@ class _Builder:
             if node in tape.flowing and {node, node.meta.get(MEAN)} <= tape.saved.keys():
                 self.calls[node] = self._variance(node)
             elif node in tape.flowing or node in tape.computed:
-                self.calls[node] = self._copy(node, call.updates)
+                self.calls[node] = self._with_state(node, self._copy(node, call.updates))
                 self.values.setdefault(node, self.calls[node])
 
     def value(self, node: Node) -> Node:
@@ -163,6 +184,13 @@ class _Builder:
 
         gap = call(aten.sub.Tensor, source, self.value(source), self.value(node.meta[MEAN]))
         return call(aten.mean.dim, node, call(aten.square.default, source, gap), axes, True)
+
+    def _with_state(self, node: Node, copy: Node) -> Node:
+        if not (state := self.tape.states.get(node)):
+            return copy
+        made = self.graph.call_function(with_softmax_state, (copy, *map(self.value, state)))
+        made.meta = dict(copy.meta)
+        return made
 
     def _copy(self, node: Node, statistics: Sequence[Node]) -> Node:
         """The running statistics have had their update."""

@@ -54,11 +54,14 @@ def find_batch(group: Group) -> Batch | None:
             continue
         derived.add(node)
         sizes = _sizes(node.all_input_nodes[0])
-        if call.name not in _TAKES_SHAPE or size not in sizes:
+        if call.name not in _TAKES_SHAPE:
             continue
         source, shape = call.arguments
         first, *rest = shape or [None]
-        if isinstance(first, int) and first == size == sizes[0]:
+        # A later -1 would take up what an earlier one has made of the batch.
+        if size not in sizes and not any(isinstance(each, int) and each == -1 for each in rest):
+            continue
+        if isinstance(first, int) and first == size and sizes[:1] == [size]:
             batch.calls[node] = replace(call, arguments=[source, [batch, *rest]])
         elif not isinstance(first, int) or first != -1:
             # The batch is hidden in some other number.

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusec._libraries import wrap_seed
 from fusec.kernel import Kernel
 from fusec.pytorch import kernels
 from fusec.pytorch.outlines import outline_results
@@ -22,7 +23,7 @@ def call(kernel: Kernel, arguments: Sequence[Any], seed: Any) -> tuple[list[Tens
     """As `kernels.launch`."""
     tensors = [each if isinstance(each, Tensor) else _as_tensor(each) for each in arguments]
     if isinstance(seed, int):
-        seed = torch.scalar_tensor((seed + 2**63) % 2**64 - 2**63, dtype=torch.int64, device="cpu")
+        seed = torch.scalar_tensor(wrap_seed(seed), dtype=torch.int64, device="cpu")
     values: list[Tensor] = torch.ops.fusec.kernel.default(kernel.description, tensors, seed)
     return values[:-1], seed if values[-1].ndim else values[-1]
 

@@ -46,6 +46,16 @@ def gradient(
     return torch.autograd.grad(ys, inputs, dys, create_graph=True, materialize_grads=True)
 
 
+def softmax_state(result: torch.Tensor) -> Sequence[torch.Tensor]:
+    """Stands for the language's. PyTorch's own backward pass reads none of it."""
+    return [result] * 3
+
+
+def with_softmax_state(result: torch.Tensor, *state: torch.Tensor) -> torch.Tensor:
+    """Stands for the language's."""
+    return result
+
+
 def own_name(node: Node) -> str:
     """The name of the operator, function or method, as PyTorch has it."""
     target = getattr(node.target, "overloadpacket", node.target)

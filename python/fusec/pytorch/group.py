@@ -57,9 +57,6 @@ class Group:
         kinds = (kind(node) for kind in (switch_of, product_kind) for node in self.calls)
         self.product_kind = next(filter(None, kinds), None)
 
-    def with_results(self, dense: Sequence[Node]) -> "Group":
-        return Group(list(self.calls), self.results, dense)
-
     def is_passed_by_value(self, parameter: Node) -> bool:
         """A number is, and so is a CPU tensor of one element among tensors on a GPU."""
         return not is_tensor(parameter) or value_of(parameter).device != self.device

@@ -41,7 +41,7 @@ from fusec.pytorch.values import (
 # Why a call stays as Dynamo had it, where that is not for want of an operator.
 OBSTACLE = "fusec_obstacle"
 
-_SWITCHES = {"_set_grad_enabled", "_enter_autocast", "_exit_autocast"}
+SWITCHES = {"_set_grad_enabled", "_enter_autocast", "_exit_autocast"}
 
 
 def lower(graph: Graph) -> None:
@@ -62,7 +62,7 @@ def lower(graph: Graph) -> None:
         for node in calls:
             if node._erased:
                 continue
-            if own_name(node) in _SWITCHES:
+            if own_name(node) in SWITCHES:
                 switched[node] = _call(
                     node, *map_arg((node.args, node.kwargs), switched.__getitem__)
                 )

@@ -25,6 +25,8 @@ from fusec.pytorch.effects import (
     is_item,
     is_view,
     own_name,
+    softmax_state,
+    with_softmax_state,
 )
 from fusec.pytorch.values import is_tensor, tensors_of, value_of
 
@@ -185,8 +187,8 @@ def translate(node: Node) -> Call:
         return Call("full", [[], value_of(node).constant.item()], _type_keyword(node))
     if is_item(node):
         return Call("getitem", list(node.args))
-    if node.target is gradient:
-        return Call("grad", list(node.args))
+    if node.target in (gradient, softmax_state, with_softmax_state):
+        return Call("grad" if node.target is gradient else own_name(node), list(node.args))
     name = own_name(node)
     if not (is_aten(node) and is_in_table(name)):
         raise UnsupportedError("the language has no such operator")

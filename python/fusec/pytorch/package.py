@@ -10,20 +10,10 @@ from string import Template
 import torch
 from torch import Tensor
 
+from fusec._literals import literal
 from fusec.errors import ArgumentError
 from fusec.kernel import Kernel
 from fusec.pytorch.export import Exported
-
-_TYPES = {
-    torch.float32: "F32",
-    torch.float16: "F16",
-    torch.bfloat16: "BF16",
-    torch.bool: "BOOL",
-    torch.uint8: "U8",
-    torch.int8: "I8",
-    torch.int32: "I32",
-    torch.int64: "I64",
-}
 
 
 def write_package(exported: Exported, folder: Path, precision: str, arch: str | None) -> None:
@@ -36,7 +26,7 @@ def write_package(exported: Exported, folder: Path, precision: str, arch: str | 
     constants = [place for place, each in enumerate(weights) if each not in updated]
     (flags,) = re.findall(rf"^// +nvcc (.*) -c {name}\.cu$", source, re.MULTILINE)
     entries = (
-        f'    {{"{each}", "{_TYPES[tensor.dtype]}", {{{", ".join(map(str, tensor.shape))}}}, '
+        f'    {{"{each}", "{_type_of(tensor)}", {{{", ".join(map(str, tensor.shape))}}}, '
         f"{tensor.numel() * tensor.element_size()}, {str(each in updated).lower()}}},\n"
         for each, tensor in weights.items()
     )
@@ -61,6 +51,11 @@ def write_package(exported: Exported, folder: Path, precision: str, arch: str | 
         (folder / file).write_bytes(content)
 
 
+def _type_of(tensor: Tensor) -> str:
+    """Safetensors has the language's names, in capitals."""
+    return str(literal(tensor.dtype)).upper()
+
+
 def _prepare_call(name: str, constants: list[int]) -> str:
     if not constants:
         return "cudaSuccess"
@@ -83,7 +78,7 @@ def _safetensors(weights: Mapping[str, Tensor]) -> bytes:
         if data:
             torch.frombuffer(data, dtype=tensor.dtype).view(tensor.shape).copy_(tensor.detach())
         span = [end, end := end + len(data)]
-        header[name] = {"dtype": _TYPES[tensor.dtype], "shape": tensor.shape, "data_offsets": span}
+        header[name] = {"dtype": _type_of(tensor), "shape": tensor.shape, "data_offsets": span}
         parts.append(data)
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)

@@ -1,7 +1,7 @@
 """A group as a function of tensors. Its backward pass is another region."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -30,6 +30,7 @@ from fusec.pytorch.support import first_error
 from fusec.pytorch.tape import Tape, keep_parameters
 from fusec.pytorch.values import (
     Bindings,
+    bytes_of,
     evaluate,
     hint,
     is_varying_number,
@@ -40,14 +41,20 @@ from fusec.pytorch.values import (
 from fusec.pytorch.writer import write_spec
 
 _MOST_LAUNCHES = 256
+_LEAST_SCRATCH = 4 << 20
 
 Sizes = tuple[int, ...]
 
 
 @lru_cache(maxsize=1024)
-def _kernel(spec: str, precision: str, device: str, magnitude: int, draws: bool) -> Kernel:
+def _kernel(
+    spec: str, precision: str, device: str, magnitude: int, draws: bool, scratch: tuple[int, ...]
+) -> Kernel:
     """Tiles suit the first batch that a kernel sees, so each power of two gets its own."""
     options = {"precision": precision, "device": device, "device_seed": "true" if draws else None}
+    if scratch:
+        names = Kernel(spec, options, {}).parameters
+        options["scratch"] = ",".join(names[position] for position in scratch)
     return Kernel(spec, options, {})
 
 
@@ -89,6 +96,8 @@ class Region:
             self.symbols, self.magnitude = parent.symbols, parent.magnitude
         self.frames = Frames.of(group)
         self.fixed_precision = None if any(map(switch_of, group.calls)) else self._precision()
+        # The parameters that nothing needs after a call, unless that call may be repeated.
+        self.scratch: tuple[int, ...] = ()
         self.launches: dict[tuple[object, ...], Launch | Exception] = {}
 
         self.tape, self.passed = tape, list(passed)
@@ -99,7 +108,7 @@ class Region:
             *range(len(group.results), len(self.outputs)),
         ]
         self.derivatives: dict[object, _Derivative] = {}
-        self.before_backward: Callable[[], object] = lambda: None
+        self.before_backward: Callable[[bool], object] = lambda is_last: None
         if tape:
             self._lay_out(tape)
 
@@ -112,36 +121,47 @@ class Region:
             more = [place for place in flowing if place < count and place not in self.passed]
             self.passed += more
             self.outputs += [self.group.parameters[place] for place in more]
-        first = count + len(self.group.results)
-        again = {place: first + index for index, place in enumerate(self.passed)}
+        self.first_passed = count + len(self.group.results)
+        again = {place: self.first_passed + index for index, place in enumerate(self.passed)}
         places = [again.get(place, place) for place in tape.saved.values()]
         nodes = [*self.group.parameters, *self.outputs]
         self.saved = [(place, self.group.is_passed_by_value(nodes[place])) for place in places]
         self.constant = [i for i, node in enumerate(self.outputs) if node not in tape.flowing]
 
-    def launch_for(self, sizes: Sizes) -> Launch | Exception:
+    def offer(self, positions: Iterable[int]) -> None:
+        """Makes the large ones among those parameters scratch."""
+        nodes = self.group.parameters
+        self.scratch = tuple(
+            place
+            for place in positions
+            if bytes_of(nodes[place]) >= _LEAST_SCRATCH and nodes[place] not in self.group.updated
+        )
+
+    def launch_for(self, sizes: Sizes, is_last: bool = True) -> Launch | Exception:
         """Compiles if need be. A spec that the compiler refuses gives its error."""
         # Dynamo does not notice a change of every TF32 switch, so each call reads it.
-        key = sizes, self.fixed_precision or self._precision()
+        key = sizes, self.fixed_precision or self._precision(), self.scratch if is_last else ()
         launch = self.launches.get(key)
         if launch is None:
             if len(self.launches) >= _MOST_LAUNCHES:
                 self.launches.clear()
             bindings = dict(zip(self.symbols, sizes, strict=True))
-            launch = self.launches[key] = self._compile(bindings, key[1])
+            launch = self.launches[key] = self._compile(bindings, *key[1:])
         return launch
 
     def _precision(self) -> str:
         return self.options.precision_for(self.group.device, self.group.product_kind)
 
-    def _compile(self, bindings: Bindings, precision: str) -> Launch | Exception:
+    def _compile(
+        self, bindings: Bindings, precision: str, scratch: tuple[int, ...]
+    ) -> Launch | Exception:
         # An operator may need to know a size, or treat an open one unlike PyTorch.
         while True:
             which = self.open
             spec = write_spec(self.group, bindings, which, batch=self.batch, frames=self.frames)
             try:
                 device = self.options.device_for(self.group.device)
-                kernel = _kernel(spec, precision, device, self.magnitude, self.draws)
+                kernel = _kernel(spec, precision, device, self.magnitude, self.draws, scratch)
                 return self._launch_of(spec, kernel, bindings, which)
             except (SpecError, ArgumentError, InternalError) as error:
                 if which > Open.NONE:
@@ -177,7 +197,7 @@ class Region:
         return Launch(spec, plan, allocators, blanks)
 
     def run(self, sizes: Sizes, *inputs: Any) -> Sequence[Tensor]:
-        return self.call(_Pass(self, sizes), inputs)
+        return self.call(_Pass(self, sizes, is_last=not autograd.is_transformed()), inputs)
 
     def call(self, step: "_Pass", inputs: Sequence[Any]) -> Sequence[Tensor]:
         # A kernel would drop the tangents of forward-mode differentiation.
@@ -208,7 +228,16 @@ class Region:
         backward = derive(self.tape, outputs, inputs)
         group = backward.group
         region = Region(group, self.options, keep_parameters(group), parent=self)
-        found = _Derivative(region, backward.sources, list(map(parameters.index, backward.targets)))
+        # What was made only to be saved has no reader after the last backward pass.
+        own = range(len(parameters) + self.group.strided_count, self.first_passed)
+        places = [place for place, _ in self.saved]
+        region.offer(
+            position
+            for position, source in enumerate(backward.sources)
+            if source < len(places) and places[source] in own and places.count(places[source]) == 1
+        )
+        targets = {parameters.index(node): result for node, result in backward.targets.items()}
+        found = _Derivative(region, backward.sources, targets)
         return self.derivatives.setdefault((given, wanted), found)
 
     @cached_property
@@ -224,15 +253,15 @@ class Region:
 class _Derivative:
     region: Region
     sources: list[int]
-    targets: list[int]
+    targets: dict[int, int]
 
 
 class _Pass(autograd.Step):
     """One call of a region."""
 
-    def __init__(self, region: Region, sizes: Sizes, seed: Any = None) -> None:
+    def __init__(self, region: Region, sizes: Sizes, seed: Any = None, *, is_last: bool) -> None:
         self.region, self.sizes, self.seed = region, sizes, seed
-        self.launch = region.launch_for(sizes)
+        self.launch = region.launch_for(sizes, is_last)
 
     def forward(self, inputs: Sequence[Any]) -> Sequence[Tensor]:
         region, launch = self.region, self.launch
@@ -259,14 +288,15 @@ class _Pass(autograd.Step):
     ) -> dict[int, Tensor]:
         region, given = self.region, tuple([each is not None for each in gradients])
         if not region.derivatives and (given, wanted) == region.usual_pattern:
-            region.before_backward()
+            region.before_backward(self.is_last_use)
         derivative = region.derivative(given, wanted)
         if not derivative.targets:
             return {}
         values = (*saved, *gradients)
         inputs = [values[source] for source in derivative.sources]
-        results = derivative.region.call(_Pass(derivative.region, self.sizes, self.seed), inputs)
-        return dict(zip(derivative.targets, results, strict=False))
+        step = _Pass(derivative.region, self.sizes, self.seed, is_last=self.is_last_use)
+        results = derivative.region.call(step, inputs)
+        return {position: results[result] for position, result in derivative.targets.items()}
 
 
 def _framed(

@@ -19,7 +19,7 @@ from torch.fx import Graph, Node
 from fusec.pytorch.effects import is_aten, is_constant, is_item, own_name
 from fusec.pytorch.group import Group
 from fusec.pytorch.lifetimes import may_write_to
-from fusec.pytorch.lowering import _SWITCHES
+from fusec.pytorch.lowering import SWITCHES
 from fusec.pytorch.options import Options
 from fusec.pytorch.recording import RECORDERS, Recording
 from fusec.pytorch.values import (
@@ -65,7 +65,7 @@ def _obstacle(graph: Graph, steps: Sequence[Node | Group]) -> str | None:
             return "it reads a tensor's value"
         is_operator = is_aten(node) or isinstance(node.target, OpOverload | OpOverloadPacket)
         only_computes = is_item(node) or is_constant(node) or node.target is operator.setitem
-        if not (is_operator or only_computes or is_scalar(node) or own_name(node) in _SWITCHES):
+        if not (is_operator or only_computes or is_scalar(node) or own_name(node) in SWITCHES):
             return f"a replay might not do all that {own_name(node)} does"
     inputs = graph.find_nodes(op="placeholder")
     if any(needs_gradient(x) and is_ever_written(value_of(x)) for x in _written(inputs, steps)):

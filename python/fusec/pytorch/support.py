@@ -27,6 +27,7 @@ from fusec.pytorch.effects import (
 from fusec.pytorch.flow import carries_gradient
 from fusec.pytorch.group import Group
 from fusec.pytorch.lowering import OBSTACLE
+from fusec.pytorch.means import NARROW_HEAD
 from fusec.pytorch.operators import is_in_table, translate
 from fusec.pytorch.plans import Description, describe, make_plan
 from fusec.pytorch.tape import keep_parameters
@@ -44,8 +45,8 @@ from fusec.pytorch.values import (
 )
 from fusec.pytorch.writer import write_spec
 
-# With this many keys and a head wider than this, a backward pass is bound by its products.
-_LONG_KEYS, _NARROW_HEAD = 1024, 64
+# With this many keys and a head that is not narrow, a backward pass is bound by its products.
+_LONG_KEYS = 1024
 
 _TAKE_INDICES = {
     "cross_entropy_loss",
@@ -57,7 +58,8 @@ _TAKE_INDICES = {
 }
 RAISES = "PyTorch refuses its types"
 """Starts the reason for a call that stays in its graph only to raise eager's error."""
-_VERDICTS: dict[object, str | None] = {}
+_ACCEPTED: set[tuple[object, str]] = set()
+"""Calls that PyTorch has run. A refusal is not kept, since it may depend on the sizes."""
 
 
 def first_error(error: Exception) -> str:
@@ -85,14 +87,12 @@ def _why_attention_is_slower(node: Node) -> str | None:
     given = arguments_of(node)
     query, key, value = (value_of(given[name]) for name in ("query", "key", "value"))
     if query.is_cuda and torch.cuda.get_device_capability(query.device)[0] != 9:
-        return "on this GPU, only PyTorch's keeps the scores out of memory"
+        return "PyTorch's is tuned for this GPU, and fusec's is not"
     if given["dropout_p"]:
         return "PyTorch's draws its dropout faster"
     if not needs_gradient(node):
         return None
-    if given["attn_mask"] and needs_gradient(given["attn_mask"]):
-        return "the gradient of its bias would have the scores stored"
-    is_long = hint(key.shape[-2]) >= _LONG_KEYS and hint(value.shape[-1]) > _NARROW_HEAD
+    is_long = hint(key.shape[-2]) >= _LONG_KEYS and hint(value.shape[-1]) > NARROW_HEAD
     if is_long and query.dtype.itemsize == 2 and not given["attn_mask"]:
         return "for long sequences of wide heads, PyTorch's backward pass is faster"
     return None
@@ -198,7 +198,7 @@ def _check_gradient(group: Group, bindings: Bindings) -> None:
 
 
 def _check_with_pytorch(node: Node, bindings: Bindings) -> None:
-    """Only PyTorch's real kernels know which types they mix, so it runs one of each kind once."""
+    """Only PyTorch's real kernels know which types they mix, so it runs one of each kind."""
     operands = tensors_of(*node.all_input_nodes)
     types = {tensor.dtype for tensor in operands}
     # Indices mix with any type, and examples as large as a loss's logits may not fit.
@@ -206,29 +206,45 @@ def _check_with_pytorch(node: Node, bindings: Bindings) -> None:
         types.discard(torch.int64)
     if (len(types) < 2 and all(each.is_floating_point for each in types)) or is_view(node):
         return
-    kind = node.target, *((tensor.dtype, tensor.ndim, tensor.device) for tensor in operands)
-    if kind not in _VERDICTS:
-        _VERDICTS[kind] = _error_on_examples(node, bindings)
-    if error := _VERDICTS[kind]:
-        raise UnsupportedError(f"{RAISES}: {error}")
+
+    def outline(argument: Node) -> Any:
+        if not is_tensor(argument):
+            return _example_number(argument, bindings)
+        tensor = value_of(argument)
+        return tensor.dtype, tensor.ndim, tensor.device
+
+    # A number may not fit the type. As text, 1 differs from 1.0, and NaN equals itself.
+    kind = node.target, repr(map_arg((node.args, node.kwargs), outline))
+    if kind in _ACCEPTED:
+        return
+    try:
+        _run_on_examples(node, bindings)
+    except torch.OutOfMemoryError:
+        # That says nothing of the types, and fused code may need far less.
+        return
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        raise UnsupportedError(f"{RAISES}: {reason}") from None
+    _ACCEPTED.add(kind)
 
 
-def _error_on_examples(node: Node, bindings: Bindings) -> str | None:
+def _example_number(argument: Node, bindings: Bindings) -> float:
+    value = value_of(argument)
+    return evaluate(value, bindings) if isinstance(value, torch.SymInt) else 1.0
+
+
+def _run_on_examples(node: Node, bindings: Bindings) -> None:
     """An index is 0, and a divisor 1."""
     tags = getattr(node.target, "tags", ())
     is_pointwise = torch.Tag.pointwise in tags or own_name(node) == "floor_divide"
 
     def example(argument: Node) -> Any:
-        value = value_of(argument)
         if not is_tensor(argument):
-            return evaluate(value, bindings) if isinstance(value, torch.SymInt) else 1.0
+            return _example_number(argument, bindings)
+        value = value_of(argument)
         shape = [1 if is_pointwise else evaluate(size, bindings) for size in value.shape]
         return torch.full(shape, int(is_pointwise), dtype=value.dtype, device=value.device)
 
     args, kwargs = map_arg((node.args, node.kwargs), example)
-    try:
-        with torch._C._DisableAutocast():
-            node.target(*args, **kwargs)  # type: ignore[operator]
-    except RuntimeError as error:
-        return str(error).partition("\n")[0]
-    return None
+    with torch._C._DisableAutocast():
+        node.target(*args, **kwargs)  # type: ignore[operator]

@@ -7,7 +7,7 @@ is counted in the bytes that the GPU could move in the same time.
 
 import math
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import networkx  # type: ignore[import-untyped]
 from torch.fx import Node
@@ -17,6 +17,7 @@ from fusec.pytorch.effects import ATTENTION, CONVERSIONS, is_view, own_name
 from fusec.pytorch.flow import factors_of, flowing_nodes, operands, values_read
 from fusec.pytorch.group import Group
 from fusec.pytorch.lifetimes import Lifetimes
+from fusec.pytorch.means import find_means
 from fusec.pytorch.operators import product_kind
 from fusec.pytorch.values import MEAN, bytes_of, hint, is_tensor, is_tuple, tensors_of, value_of
 
@@ -44,6 +45,8 @@ class Tape:
     """Where each value is found, among the group's parameters followed by its results."""
     computed: set[Node]
     """The calls whose values the backward pass computes again."""
+    states: dict[Node, list[Node]] = field(default_factory=dict)
+    """For a product whose weights are a softmax, the saved values that are its state."""
 
 
 def keep_parameters(group: Group) -> Tape:
@@ -68,20 +71,27 @@ def choose_tape(group: Group, lifetimes: Lifetimes) -> Tape | None:
         if node in flowing
         for each in values_read(node, call, flowing)
     ]
+    means = {mean.product: mean for mean in find_means(group, flowing)}
+    unsaved = set[Node]().union(*(mean.steps for mean in means.values()))
+    unrepeated = set[Node]().union(*(mean.sources for mean in means.values()))
 
     network = networkx.DiGraph()
     network.add_nodes_from(["forward", "backward"])
     for node, form in forms.items():
         is_stored = node in group.calls and _is_stored_anyway(node, group)
-        if node in group.calls:
-            cost = _cost_to_compute(node) + is_stored * (2 * bytes_of(node) + _LAUNCH)
+        if node in group.calls and node not in unrepeated:
+            # A mean's result is in its state.
+            cost = 0 if node in means else _cost_to_compute(node)
+            cost += is_stored * (2 * bytes_of(node) + _LAUNCH)
             network.add_edge("forward", (node, "made"), capacity=cost)
             sources = (each for each in operands(group.calls[node]) if each in forms)
             network.add_edges_from(((each, "at hand"), (node, "made")) for each in sources)
         else:
             network.add_edge("forward", (node, "made"))
         is_there = form in lasting or (is_stored and form is node)
-        limit = {} if is_tuple(node) else {"capacity": _cost_to_save(form, is_there)}
+        limit = (
+            {} if is_tuple(node) or node in unsaved else {"capacity": _cost_to_save(form, is_there)}
+        )
         network.add_edge((node, "made"), (node, "at hand"), **limit)
     # An edge without a capacity cannot be cut.
     network.add_edges_from(((node, "at hand"), "backward") for node in read if node in forms)
@@ -90,10 +100,13 @@ def choose_tape(group: Group, lifetimes: Lifetimes) -> Tape | None:
     computed = {node for node in group.calls if (node, "made") in backward}
     needed = _needed(read, computed, group)
     kept = {node: forms[node] for node in values if node in needed and node not in computed}
+    states = {product: mean.state[1:] for product, mean in means.items()}
+    kept |= {item: item for state in states.values() for item in state}
     extra = list(dict.fromkeys(form for form in kept.values() if form not in lasting))
     places = [*(node if node in lasting else None for node in tensors), *extra]
     saved = {node: places.index(form) for node, form in kept.items()}
-    return Tape(group.with_results(extra), flowing, saved, computed & needed)
+    calls = [*group.calls, *(node for mean in means.values() for node in mean.state)]
+    return Tape(Group(calls, group.results, extra), flowing, saved, computed & needed, states)
 
 
 def _needed(read: Iterable[Node], computed: set[Node], group: Group) -> set[Node]:
