@@ -6,11 +6,8 @@
 
 namespace fusec::fuse {
 
-/// A product that is as accurate as tensor cores can make it: in short runs, and if it is split,
-/// of three terms.
+/// A product that is as accurate as tensor cores can make it, by summing in short runs.
 constexpr llvm::StringLiteral kFinest = "finest";
-/// A product whose error a later step can magnify.
-constexpr llvm::StringLiteral kMagnified = "magnified";
 
 /// The number of the chain in whose loop an op runs. Loops/Chain.h says what that is.
 constexpr llvm::StringLiteral kChain = "chain";

@@ -4,7 +4,6 @@
 #include "Grouping/Cats.h"
 #include "Grouping/Chains.h"
 #include "Grouping/Companions.h"
-#include "Grouping/Magnified.h"
 #include "Grouping/Partition.h"
 #include "Grouping/Passes.h"
 #include "Grouping/ReadBack.h"
@@ -50,7 +49,6 @@ public:
   void run(function_ref<bool()> mayTakeBack, bool rewrites) {
     std::optional<bool> answer;
     auto mayEconomise = [&] { return answer ? *answer : answer.emplace(mayTakeBack()); };
-    markMagnifiedProducts(program);
     readResultsBack(program, mayEconomise);
     formChains(program, rewrites, mayEconomise);
     joinCompanions(program, mayEconomise);

@@ -14,11 +14,10 @@ namespace fusec {
 enum class WordForm : uint8_t {
   Exact,   ///< Both operands have one 16-bit type, so TF32 holds them too.
   Rounded, ///< One TF32 instruction.
-  Paired,  ///< That, and one bfloat16 instruction on words that pair a high and a low part.
-  Triple,  ///< That, and a TF32 instruction for each of the two cross terms.
+  Split,   ///< That, and one more for each of the two cross terms.
 };
 
-constexpr bool isSplit(WordForm form) { return form >= WordForm::Paired; }
+constexpr bool isSplit(WordForm form) { return form == WordForm::Split; }
 constexpr int64_t planesOf(WordForm form) { return isSplit(form) ? 2 : 1; }
 
 /// One instruction's share of a product: the plane that it takes of each operand.
@@ -32,7 +31,7 @@ llvm::ArrayRef<llvm::ArrayRef<Term>> phasesOf(WordForm form);
 /// How many instructions multiply one depth of words.
 int64_t termsOf(WordForm form);
 
-/// The cheapest form that keeps the bound of the program's precision.
+/// The form that keeps the bound of the program's precision.
 WordForm wordFormOf(const LoopGraph &graph);
 
 /// Whether the spec asks for a product in TF32 or 16 bits.
@@ -40,10 +39,6 @@ bool hasCoarseProduct(const LoopGraph &graph);
 
 /// The 16-bit type that both operands of the product have, if there is one.
 mlir::Type narrowTypeOf(const LoopGraph &graph);
-
-/// Whether the columns of a split product may reach the tensor cores as they are, to be truncated
-/// there. The rows then lean the other way, as `kLean` in products.cuh explains.
-bool mayTruncateColumns(const LoopGraph &graph);
 
 /// The longest run of 16-bit terms in a product that is marked as finest.
 constexpr int64_t kFinestRun = 4096;

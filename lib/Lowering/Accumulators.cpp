@@ -84,19 +84,10 @@ void Accumulators::add(const Accumulators &part) const {
   });
 }
 
-Type elementOfTerm(Thread &thread, Term term, int64_t members) {
-  if (members > 1)
-    return narrowTypeOf(thread.variables.graph);
-  const bool isPaired = term.rows == 1 && term.columns == 1;
-  return isPaired ? Type(thread.builder.getBF16Type()) : thread.builder.getTF32Type();
-}
-
-StringRef converterOf(WordForm form, int64_t plane, bool isRow) {
-  if (form == WordForm::Triple)
-    return plane == 0 ? "highPart" : "lowPart";
-  if (plane == 0)
+StringRef converterOf(WordForm form, int64_t plane) {
+  if (!isSplit(form))
     return "roundTf32";
-  return isRow ? "crossHighLow" : "crossLowHigh";
+  return plane == 0 ? "highPart" : "lowPart";
 }
 
 int64_t warpWordsOf(Type element) {

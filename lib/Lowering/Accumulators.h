@@ -32,11 +32,8 @@ private:
   const MatrixLayout &matrix;
 };
 
-/// The type of the words that `term` multiplies, if each holds `members` values of the operands.
-mlir::Type elementOfTerm(Thread &thread, Term term, int64_t members);
-
-/// The device function that makes a float into its word in one plane of the rows or the columns.
-llvm::StringRef converterOf(WordForm form, int64_t plane, bool isRow);
+/// The device function that makes a float into its word in one plane of an operand.
+llvm::StringRef converterOf(WordForm form, int64_t plane);
 
 /// The device library's number for words of that type in `mma.sync`.
 int64_t warpWordsOf(mlir::Type element);

@@ -55,7 +55,7 @@ Value wordOf(Thread &thread, const MatrixLayout &matrix, Value value, int64_t pl
   const bool isWord =
       !matrix.pair.empty() ||
       (!isSplit(form) && isNarrowLoad(*(isRow ? matrix.rows : matrix.columns).node));
-  return isWord ? value : thread.apply(converterOf(form, plane, isRow), value);
+  return isWord ? value : thread.apply(converterOf(form, plane), value);
 }
 
 /// The axes as a fragment has them: the lanes that count columns in the results count depth here.

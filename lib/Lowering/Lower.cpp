@@ -153,19 +153,19 @@ private:
   SmallVector<Memory, 2> preparePlanes(const PipeLayout::Operand &operand, StringRef suffix,
                                        bool pads, bool splits) {
     const Memory &source = inputs.at(operand.load->value);
+    if (!pads && !splits)
+      return {source};
     const PipeLayout::Matrix &plain = operand.matrix;
     const fuse::TensorType type =
         pads ? fuse::TensorType::get({fuse::simplify(plain.planes * plain.height), plain.width},
                                      source.type.getElementType())
              : source.type;
-    std::optional<Memory> whole, low;
-    if (pads || (splits && !mayTruncateColumns(variables.graph)))
-      whole = memories.allocateForGroup(source.name + (splits ? "_high" : "_padded"), type);
-    SmallVector<Memory, 2> planes{whole.value_or(source)};
+    const Memory whole =
+        memories.allocateForGroup(source.name + (splits ? "_high" : "_padded"), type);
+    SmallVector<Memory, 2> planes{whole};
+    std::optional<Memory> low;
     if (splits)
-      low = planes.emplace_back(memories.allocateForGroup(source.name + "_cross", type));
-    if (!pads && !splits)
-      return planes;
+      low = planes.emplace_back(memories.allocateForGroup(source.name + "_low", type));
     Thread thread(program, group.getName() + suffix,
                   pads ? "Copies " + source.name + " to rows that are whole cache lines."
                        : "Splits " + source.name + " for the tensor cores.",

@@ -152,11 +152,7 @@ void PipedLoop::splitColumns(AffineExpr stage) {
   auto plane = [&](int64_t number) {
     return thread.slice(ring.columnTiles, {stage, variables.constant(number)});
   };
-  if (mayTruncateColumns(variables.graph))
-    thread.call("crossTile", {plane(1), plane(0)}, {pipe.columns.rows, kSplitters});
-  else
-    thread.call("splitTile", {plane(1), plane(0)},
-                {pipe.columns.rows, kSplitters, termsOf(wordFormOf(variables.graph))});
+  thread.call("splitTile", {plane(1), plane(0)}, {pipe.columns.rows, kSplitters});
   thread.call("barrierArrive", thread.slice(ready, stage));
 }
 
@@ -185,9 +181,7 @@ Value PipedLoop::loadRows(AffineExpr stage) {
                    variables[step]);
     });
     if (ring.planes > 1)
-      thread.call(
-          "splitRows", thread.slice(words, part),
-          {termsOf(wordFormOf(variables.graph)), mayTruncateColumns(variables.graph) ? 1 : 0});
+      thread.call("splitRows", thread.slice(words, part));
   });
   if (ring.planes > 1)
     thread.call("__syncwarp");
@@ -222,8 +216,8 @@ void PipedLoop::issue(const Accumulators &sums, Value words, AffineExpr stage, T
     const Value accumulate = earlier ? thread.compare(CmpIPredicate::sgt, earlier + variables[step],
                                                       variables.constant(0))
                                      : thread.truth(true);
-    kernel::WgmmaOp::create(thread.builder, thread.named(), ring.elementOf(term), sums.operand(), a,
-                            b, accumulate, rows && pipe.rows.major == Major::Across,
+    kernel::WgmmaOp::create(thread.builder, thread.named(), ring.wordType(), sums.operand(), a, b,
+                            accumulate, rows && pipe.rows.major == Major::Across,
                             pipe.columns.major == Major::Across);
   });
 }

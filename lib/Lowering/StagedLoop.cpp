@@ -51,7 +51,8 @@ void StagedLoop::publish() {
 }
 
 void StagedLoop::issue(const Accumulators &sums, AffineExpr buffer, Term term, bool isFirst) {
-  const Type element = elementOfTerm(thread, term, variables.fixedTotal(matrix.pair));
+  const Type element = variables.fixedTotal(matrix.pair) > 1 ? narrowTypeOf(variables.graph)
+                                                             : Type(thread.builder.getTF32Type());
   const AffineExpr plane = buffer * planes + term.columns;
   if (!warpgroups) {
     thread.call(

@@ -8,10 +8,10 @@ namespace fusec::lowering {
 
 using fuse::Level;
 
-void packOperand(Thread &thread, const Memory &operand, const std::optional<Memory> &whole,
+void packOperand(Thread &thread, const Memory &operand, const Memory &whole,
                  const std::optional<Memory> &low) {
   Variables &variables = thread.variables;
-  const fuse::TensorType type = whole ? whole->type : operand.type;
+  const fuse::TensorType type = whole.type;
   const AffineExpr size = fuse::simplify(type.getNumElements());
   const int64_t unit = kUnitBytes / type.getElementBytes();
   const unsigned lane = variables.add("i", unit, Level::Register);
@@ -35,12 +35,9 @@ void packOperand(Thread &thread, const Memory &operand, const std::optional<Memo
       return converter.empty() ? element : thread.apply(converter, element);
     });
   };
-  const WordForm form = wordFormOf(variables.graph);
-  const bool truncates = mayTruncateColumns(variables.graph);
-  if (whole)
-    store(*whole, low && !truncates ? converterOf(form, 0, false) : "");
+  store(whole, low ? converterOf(WordForm::Split, 0) : "");
   if (low)
-    store(*low, truncates ? "crossOfTruncated" : converterOf(form, 1, false));
+    store(*low, converterOf(WordForm::Split, 1));
 }
 
 TileRing::TileRing(Thread &thread, const MatrixLayout &matrix, const PipeLayout &pipe,
@@ -125,10 +122,8 @@ void TileRing::loadRows(Value words, AffineExpr stage, AffineExpr step) const {
     };
     if (planes == 1)
       return convert(0, "nearestTf32");
-    const WordForm form = wordFormOf(variables.graph);
-    const bool leans = mayTruncateColumns(variables.graph);
-    convert(0, leans ? "highOfLeaning" : converterOf(form, 0, true));
-    convert(1, leans ? "crossOfLeaning" : converterOf(form, 1, true));
+    for (int64_t plane = 0; plane < planes; ++plane)
+      convert(plane, converterOf(WordForm::Split, plane));
   });
 }
 

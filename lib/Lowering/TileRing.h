@@ -14,8 +14,8 @@ struct TileSources {
 };
 
 /// Writes a kernel that makes the planes of `operand`: `whole`, whose rows may be wider, and `low`.
-/// Either may be missing. Beside `low`, `whole` gets the high parts.
-void packOperand(Thread &thread, const Memory &operand, const std::optional<Memory> &whole,
+/// Beside `low`, `whole` gets the high parts.
+void packOperand(Thread &thread, const Memory &operand, const Memory &whole,
                  const std::optional<Memory> &low);
 
 struct TileRing {
@@ -32,9 +32,8 @@ struct TileRing {
     return planes > 1 || pipe.feed.isRagged() ||
            (pipe.rows.major == Major::Across && element.isF32());
   }
-  mlir::Type elementOf(Term term) const {
-    return elementOfTerm(thread, term, element.isF32() ? 1 : 2);
-  }
+  /// What the tensor cores take the words for.
+  mlir::Type wordType() const { return element.isF32() ? thread.builder.getTF32Type() : element; }
   /// The register digits that tell a thread's parts of the operand's tile apart.
   llvm::SmallVector<unsigned> partsOf(const PipeLayout::Operand &operand) const;
   /// Loads a thread's four words of the rows for one instruction, as they lie in the tile.

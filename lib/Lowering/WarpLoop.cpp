@@ -93,7 +93,7 @@ private:
                     {thread.address(sums.operand(), variables.count({half, group}) * 4),
                      thread.slice(rows, {variables.count(rowParts), variables.constant(term.rows)}),
                      thread.address(columns, variables[half] * 2)},
-                    warpWordsOf(ring.elementOf(term)));
+                    warpWordsOf(ring.wordType()));
       });
     });
   }

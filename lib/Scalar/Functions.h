@@ -54,8 +54,6 @@ struct ScalarFunction {
   Trend trend[2] = {Trend::Unknown, Trend::Unknown};
   /// Whether it has jumps, so that one more rounding of an operand can change it by a whole step.
   bool jumps = false;
-  /// Whether it multiplies an operand's relative error by a factor that grows with an operand.
-  bool steep = false;
   Gives gives = Gives::Same;
 };
 

@@ -137,7 +137,7 @@ static std::string mainLoopText(const Workload &work, const fuse::Schedule &sche
   std::string text =
       work.target.warpgroups ? formatv("wgmma 64 x {0}", schedule.columns).str() : "mma.sync";
   if (isSplit(work.form))
-    text += formatv(" on split float32, in {0} terms", termsOf(work.form));
+    text += " on split float32";
   else
     text += work.form == WordForm::Exact && schedule.sizeOf(fuse::Level::Depth) > 8
                 ? " on 16-bit values"

@@ -17,7 +17,7 @@ Estimator::Stage Estimator::warpgroupStage(const Step &rows, double batch, doubl
   const auto planes = static_cast<double>(planesOf(work.form));
   const auto terms = static_cast<double>(termsOf(work.form));
   const auto columns = static_cast<double>(schedule.columns);
-  const double splits = schedule.split == 0 ? 0 : mayTruncateColumns(work.graph) ? 2 : 3;
+  const double splits = schedule.split == 0 ? 0 : 3;
   // Shared memory takes in each stage, and feeds each instruction its columns and its rows.
   const int64_t rowAlignment = from.isRagged() ? from.slack : work.rowAlignment;
   const double written =
@@ -104,8 +104,7 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
       std::max(rows.stream.bytes + columns.stream.bytes * fetched,
                stays ? 0 : waves * stages * rates.waveTiles * (rowBytes + columnBytes * fetched));
   memoryBytes *= schedule.cluster > 1 && planes == 1 ? rates.clusterScale : 1;
-  const bool keepsColumns = !from.padsColumns && (fetched == 1 || mayTruncateColumns(work.graph));
-  const double copies = fetched - (keepsColumns ? 1 : 0);
+  const double copies = from.padsColumns || fetched > 1 ? fetched : 0;
   if (copies > 0)
     extraCycles += kLaunchCycles + (1 + copies) * columns.stream.bytes / kMemoryBytesPerCycle;
   if (from.padsRows)

@@ -102,7 +102,7 @@ struct Workload {
   llvm::SmallVector<Condition, 3> conditions;
   /// For each operand and axis.
   std::array<llvm::SmallVector<Move, 0>, 2> moves;
-  WordForm form = WordForm::Paired;
+  WordForm form = WordForm::Split;
   int64_t maxRun = 0;
   /// Whether the operands are plain matrices, and how the piped loop could take each for its rows
   /// and for its columns.

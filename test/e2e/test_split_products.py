@@ -54,32 +54,26 @@ def in_pytorch(call, x, w):
     return eval(call, vars(F), {"x": x, "w": w, "sin": torch.sin})
 
 
+def assert_bounded(multiply, call, x, w, arch="sm_90"):
+    exact = in_pytorch(call, x.double(), w.double())
+    bound = max(3e-6, 4 * relative_error(in_pytorch(call, x, w), exact))
+    assert relative_error(multiply(call, x, w, arch), exact) <= bound
+
+
 @pytest.mark.parametrize("values", VALUES)
 @pytest.mark.parametrize("product", PRODUCTS)
 def test_bound(multiply, product, values):
     call, x, w = draw(product)
-    x, w = VALUES[values](x, w)
-    exact = in_pytorch(call, x.double(), w.double())
-    bound = max(3e-6, 4 * relative_error(in_pytorch(call, x, w), exact))
-    assert relative_error(multiply(call, x, w), exact) <= bound
+    assert_bounded(multiply, call, *VALUES[values](x, w))
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
-def test_truncated_columns_err_about_as_much_as_rounded_ones(multiply, arch):
+def test_a_long_sum_errs_no_more_than_a_short_one(multiply, arch):
     call, x, w = draw("long")
     exact = in_pytorch(call, x.double(), w.double())
-    assert relative_error(multiply(call, x, w, arch), exact) <= 8.5e-7
+    assert relative_error(multiply(call, x, w, arch), exact) <= 4e-7
     x, w = (3 * x).round(), (3 * w).round()
     assert torch.equal(multiply(call, x, w, arch), in_pytorch(call, x, w))
-
-
-@pytest.mark.parametrize("terms", [512, 1056, 4096])
-def test_zeros_spare_pytorch_half_of_its_roundings(multiply, terms):
-    torch.manual_seed(0)
-    call, x, w = "linear(x, w)", torch.randn(32, terms).relu(), torch.randn(64, terms)
-    exact = in_pytorch(call, x.double(), w.double())
-    theirs = relative_error(in_pytorch(call, x, w), exact)
-    assert relative_error(multiply(call, x, w), exact) <= 4 * theirs
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
@@ -92,23 +86,33 @@ def test_infinities_meet_as_in_pytorch(multiply, product, arch):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
+# Zeros cost PyTorch's FMAs no rounding, so however long these sums are, it errs little.
 @pytest.mark.parametrize(
-    "call", ["softmax(linear(x, w), 1)", "sin(linear(x, w))", "linear(x, w) - linear(x * 0.875, w)"]
+    "call",
+    [
+        "softmax(linear(x, w), 1)",
+        "sin(linear(x, w))",
+        "tanh(linear(x, w) * 4)",
+        "relu6(linear(x, w) * 32)",
+        "linear(x, w) - linear(x * 0.875, w)",
+    ],
 )
-@pytest.mark.parametrize("terms", [1056, 4128])
-def test_a_long_sum_of_few_terms_that_a_later_step_magnifies(multiply, terms, call):
+def test_a_later_step_magnifies_a_sum_of_few_terms(multiply, call):
     torch.manual_seed(0)
-    x, w = sparse(terms), torch.randn(64, terms) * 3
-    exact = in_pytorch(call, x.double(), w.double())
-    bound = max(3e-6, 4 * relative_error(in_pytorch(call, x, w), exact))
-    assert relative_error(multiply(call, x, w), exact) <= bound
+    assert_bounded(multiply, call, sparse(4128), torch.randn(64, 4128) * 3)
 
 
-@pytest.mark.parametrize("terms", [1056, 4128])
-def test_a_long_sum_of_few_terms_whose_mean_a_norm_removes(multiply, terms):
+@pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
+@pytest.mark.parametrize(
+    ("call", "shares"),
+    [
+        ("linear(x, w)", [1, -1]),
+        ("linear(x, w) - 20", [0.1, 0.2, 0.3, 0.4]),
+        ("layer_norm(linear(x, w), [64])", [0.3, 0.9]),
+    ],
+)
+def test_the_mean_of_a_few_terms_cancels(multiply, call, shares, arch):
     torch.manual_seed(0)
-    x, w = sparse(terms), torch.randn(64, terms) + 10
-    call = "layer_norm(linear(x, w), [64])"
-    exact = in_pytorch(call, x.double(), w.double())
-    bound = max(3e-6, 4 * relative_error(in_pytorch(call, x, w), exact))
-    assert relative_error(multiply(call, x, w), exact) <= bound
+    places = torch.rand(32, 1056).argsort()[:, : len(shares)]
+    x = torch.zeros(32, 1056).scatter(1, places, torch.tensor(shares).float().expand(32, -1))
+    assert_bounded(multiply, call, x, torch.randn(64, 1056) + 20, arch)

@@ -24,45 +24,9 @@ __device__ inline float lowPart(float value) {
   return nearestTf32((value - highPart(value)) * kLowScale);
 }
 
-// One operand's (high, low) times the other's (low, high) gives both cross terms in one bfloat16
-// instruction. Here infinity and NaN have none: high * high carries them.
-__device__ inline float crossHighLow(float value) {
-  const float high = roundTf32(value), low = (value - high) * kLowScale;
-  return low == low ? packBFloat16(high, low) : 0.f;
-}
-
-// The other operand's half of the cross terms: (low, high), or zeros if the value is not finite.
-__device__ inline float crossLowHigh(float value) {
-  const float high = roundTf32(value), low = (value - high) * kLowScale;
-  return low == low ? packBFloat16(low, high) : 0.f;
-}
-
-// Columns may reach the tensor cores as they are, to be truncated there. That shrinks them by about
-// this share, which would double their low parts. So they stand for their values over `1 + kLean`,
-// and their rows lean the other way, by that factor.
-constexpr float kLean = 0x1p-12f;
-
-__device__ inline float lowOfTruncated(float value) {
-  return fmaf(value, 1 - kLean + kLean * kLean, -truncateTf32(value)) * kLowScale;
-}
-
-// Truncation can turn a NaN into an infinity, so here the cross terms carry it.
-__device__ inline float crossOfTruncated(float value) {
-  return fabsf(value) > 0x1.fffffep127f ? 0.f : packBFloat16(lowOfTruncated(value), value);
-}
-
-__device__ inline float highOfLeaning(float value) {
-  return fabsf(value) >= 0x1.ffp127f ? truncateTf32(value) : nearestTf32(fmaf(value, kLean, value));
-}
-
-__device__ inline float crossOfLeaning(float value) {
-  const float high = highOfLeaning(value), low = fmaf(value, kLean, value - high) * kLowScale;
-  return low == low ? packBFloat16(high, low) : 0.f;
-}
-
-// Splits the values in plane 0 of each instruction's words, for a product of `Terms` instructions.
+// Splits the values in plane 0 of each instruction's words.
 // Most are far from the end of float's range, and one sum shows that for all.
-template <int Terms, bool Leans, int Steps>
+template <int Steps>
 __device__ inline void splitRows(float (&words)[Steps][2][4]) {
   float sizes[2] = {};
 #pragma unroll
@@ -71,18 +35,16 @@ __device__ inline void splitRows(float (&words)[Steps][2][4]) {
   if (sizes[0] + sizes[1] < 0x1p127f) {
 #pragma unroll
     for (int i = 0; i < 4 * Steps; ++i) {
-      const float word = words[i / 4][0][i % 4], value = Leans ? fmaf(word, kLean, word) : word;
-      const float high = nearestTf32(value), low = (value - high) * kLowScale;
+      const float value = words[i / 4][0][i % 4], high = nearestTf32(value);
       words[i / 4][0][i % 4] = high;
-      words[i / 4][1][i % 4] = Terms == 3 ? nearestTf32(low) : packBFloat16(high, low);
+      words[i / 4][1][i % 4] = nearestTf32((value - high) * kLowScale);
     }
   } else {
 #pragma unroll
     for (int i = 0; i < 4 * Steps; ++i) {
       const float value = words[i / 4][0][i % 4];
-      float &high = words[i / 4][0][i % 4], &low = words[i / 4][1][i % 4];
-      high = Terms == 3 ? highPart(value) : Leans ? highOfLeaning(value) : roundTf32(value);
-      low = Terms == 3 ? lowPart(value) : Leans ? crossOfLeaning(value) : crossHighLow(value);
+      words[i / 4][0][i % 4] = highPart(value);
+      words[i / 4][1][i % 4] = lowPart(value);
     }
   }
 }

@@ -155,9 +155,9 @@ __device__ inline void storeBox(const TensorMap &map, T *box, Indices... indices
     storeBoxAsync(map, corner, box);
 }
 
-// The block's last `Threads` threads split a tile's `Rows` rows for a product of `Terms`
-// instructions. The high parts stay, and `low` gets the rest.
-template <int Rows, int Threads, int Terms>
+// The block's last `Threads` threads split a tile's `Rows` rows.
+// The high parts stay, and `low` gets the rest.
+template <int Rows, int Threads>
 __device__ inline void splitTile(float *low, float *tile) {
 #pragma unroll 2
   for (int unit = threadIdx.x + Threads - blockDim.x; unit < Rows * 8; unit += Threads) {
@@ -165,51 +165,12 @@ __device__ inline void splitTile(float *low, float *tile) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       float &value = highs.elements[i];
-      lows.elements[i] = Terms == 3 ? lowPart(value) : crossLowHigh(value);
-      value = Terms == 3 ? highPart(value) : roundTf32(value);
+      lows.elements[i] = lowPart(value);
+      value = highPart(value);
     }
     writeVector<4>(tile + 4 * unit, highs);
     writeVector<4>(low + 4 * unit, lows);
   }
-  publishShared();
-}
-
-// The block's last `Threads` threads fill `cross` with the cross terms of a tile's `Rows` rows.
-template <int Rows, int Threads>
-__device__ inline void crossTile(float *cross, const float *tile) {
-  constexpr int kUnits = Rows * 8, kAtOnce = 2;
-  const int thread = threadIdx.x + Threads - blockDim.x;
-  // These warps have no time for a test of each value, but one that is not finite shows in a sum.
-  float lows[2] = {};
-#pragma unroll
-  for (int first = 0; first < kUnits; first += kAtOnce * Threads) {
-    const auto unit = [&](int i) { return first + i * Threads + thread; };
-    const auto exists = [&](int i) {
-      return first + (i + 1) * Threads <= kUnits || unit(i) < kUnits;
-    };
-    Vector<float, 4> words[kAtOnce] = {};
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i)
-      if (exists(i))
-        words[i] = readVector<4>(tile + 4 * unit(i));
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      if (!exists(i))
-        continue;
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        const float value = words[i].elements[j], low = lowOfTruncated(value);
-        lows[j % 2] += low;
-        words[i].elements[j] = packBFloat16(low, value);
-      }
-      writeVector<4>(cross + 4 * unit(i), words[i]);
-    }
-  }
-  if (lows[0] + lows[1] != lows[0] + lows[1])
-#pragma unroll 1
-    for (int unit = thread; unit < kUnits; unit += Threads)
-      for (int j = 4 * unit; j < 4 * unit + 4; ++j)
-        cross[j] = crossOfTruncated(tile[j]);
   publishShared();
 }
 
