@@ -42,12 +42,20 @@ static DenseSet<const Node *> findCoarse(const LoopGraph &graph) {
   return coarse;
 }
 
+/// Whether the node has 16 bits, whose rounding hides the error of its coarse form.
+static bool isCoarseAnywhere(const Node &node) {
+  if (node.kind != Kind::Map)
+    return false;
+  auto map = cast<fuse::MapOp>(node.op());
+  return map.getType().getElementBytes() == 2 && map.getScalarFunction().coarseSuits16Bits;
+}
+
 Evaluator::Evaluator(Thread &thread, const MemoryMap &inputs, Placement placed, const Node *given,
                      const IndexSet &givenVariables)
     : thread(thread), inputs(inputs), placement(std::move(placed)) {
   const LoopGraph &graph = thread.variables.graph;
   for (const Node &node : graph.nodes) {
-    Facts own{.aboveFold = node.folds()};
+    Facts own{.aboveFold = node.folds(), .isCoarse = isCoarseAnywhere(node)};
     for (Ref operand : node.operands) {
       Facts &below = facts[operand.node];
       ++below.users;

@@ -62,8 +62,11 @@ bool avoidsSubnormals(Value value, int depth = 4) {
 /// Whether `op` gives an exact result for round operands, such as a quotient of exactly 1.
 bool keepsRoundValues(Operation *op) {
   // A function that has a cheap form only approximates.
-  if (auto map = dyn_cast<MapOp>(op))
-    return map.getScalarFunction().deviceExact.empty() || map.getFunction() == "div";
+  if (auto map = dyn_cast<MapOp>(op)) {
+    const ScalarFunction &function = map.getScalarFunction();
+    return (function.deviceExact.empty() && function.deviceCoarse.empty()) ||
+           function.name == "div";
+  }
   return isa<ViewOp, GatherOp>(op) || isExtremum(op->getResult(0));
 }
 

@@ -47,6 +47,8 @@ struct ScalarFunction {
   llvm::StringLiteral deviceExact = "";
   /// The same for `tf32` kernels that hold a product, if a coarser form is cheaper.
   llvm::StringLiteral deviceCoarse = "";
+  /// Whether that form's error is lost in a rounding to 16 bits, so that it needs no product.
+  bool coarseSuits16Bits = false;
   /// Roughly how many instructions `device` takes.
   unsigned cost = 1;
   Linearity linearity = Linearity::None;

@@ -9,18 +9,22 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from bench.accuracy import relative_error
 from bench.launcher import Call, Library, current_arch, nvcc_target
 from bench.spec import Invocation, Spec
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs" / "numerics.md"
 ROW = r"\| `(\w+)` \| `(\w+)` \|.*\| (\S+) \| (\S+) \| (?:all|(\S+) to (\S+)) \|"
-CALLS = {"gelu_tanh": 'gelu(v, approximate="tanh")', "celu": "celu(v, 1.7)"}
+CALLS = {"gelu_tanh": 'gelu(v, approximate="tanh")'}
 # PyTorch's own forms of GELU cancel, even in float64.
 DEFINITIONS = {
     "gelu": lambda x: x * (torch.erfc(-x / math.sqrt(2)) / 2),
     "gelu_tanh": lambda x: x * torch.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
-    "celu": lambda x: F.celu(x, 1.7),
 }
+
+
+def definition(name):
+    return DEFINITIONS.get(name) or getattr(F, name, None) or getattr(torch, name)
 
 
 @dataclass
@@ -34,10 +38,7 @@ class Promise:
 
     def errors(self, x, found):
         """The largest absolute and relative error. NaN and infinities have to agree."""
-        name = self.function
-        exact = (DEFINITIONS.get(name) or getattr(F, name, None) or getattr(torch, name))(
-            x.double()
-        )
+        exact = definition(self.function)(x.double())
         finite = exact.abs() < 3.4e38
         overflowed = (found / exact > 0.99) | (found == exact) | (found.isnan() & exact.isnan())
         assert torch.where(finite, found.isfinite(), overflowed).all(), self.form
@@ -90,6 +91,35 @@ def test_a_sample_of_the_floats(run, precision):
     x = torch.cat([x, torch.linspace(-12, 12, 1 << 13).view(-1, 64)])
     results = run(spec, x, *others(x), precision=precision, results=len(rows))
     assert_kept(rows, [row.errors(x, y) for row, y in zip(rows, results, strict=True)])
+
+
+def test_a_difference_from_a_near_target_keeps_the_bound(run):
+    """It magnifies every error of a function, wherever in its range the values gather."""
+    names = [row.function for row in promises(coarse=False)] + ["exp", "expm1", "tanh", "celu"]
+    calls = [CALLS.get(name, f"{name}(v)") for name in names]
+    torch.manual_seed(0)
+    sizes = torch.tensor([0.01, 0.1, 0.2, 0.3, 0.6, 0.9, 1.3, 2, 2.9, 4, 6, 10, 30])
+    x = torch.cat([-sizes, sizes])[:, None] * torch.empty(26, 512).uniform_(0.85, 1.15)
+    theirs = [eval(call, vars(torch) | vars(F), {"v": x}) for call in calls]
+    exact = torch.stack([definition(name)(x.double()) for name in names])
+    near = (exact * (1 + 1e-3 * torch.randn_like(exact))).float()
+    results = ", ".join(f"{call} - near[{number}]" for number, call in enumerate(calls))
+    spec = f"kernel k(v: f32{list(x.shape)}, near: f32{list(near.shape)}) {{ return {results} }}"
+    ours = run(spec, x, near, results=len(calls))
+    for call, found, peer, value, target in zip(calls, ours, theirs, exact, near, strict=True):
+        for row, expected in enumerate(value - target):
+            bound = max(3e-6, 4 * relative_error(peer[row] - target[row], expected))
+            assert relative_error(found[row], expected) <= bound, f"{call} near {x[row, 0]}"
+
+
+def test_16_bits_hide_the_error_of_some_coarse_forms(fusec, tmp_path):
+    spec = Spec("""kernel k(x: bf16[64]) {
+      return silu(x), tanh(x), sigmoid(x.float()), (mish(x) > 0.3).float()
+    }""")
+    source = Invocation(fusec, spec, tmp_path, {}, []).emit().read_text()
+    kernels = source[source.index("__global__") :]
+    forms = re.findall(r"\b((?:silu|tanh|sigmoid|mish)(?:f|Coarse|Approx)?)\(", kernels)
+    assert set(forms) == {"siluCoarse", "tanhf", "sigmoid", "mish"}
 
 
 @pytest.mark.gpu

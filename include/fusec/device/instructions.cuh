@@ -58,13 +58,6 @@ __device__ inline float exp2Approx(float x) {
   return result;
 }
 
-// The same with subnormal results, in four instructions.
-__device__ inline float exp2Gradual(float x) {
-  float result;
-  asm("ex2.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-}
-
 // 1/x to 1 ulp. A subnormal x or result counts as 0.
 __device__ inline float reciprocalApprox(float x) {
   float result;

@@ -2,7 +2,7 @@
 //
 // These run once for every accumulator, so the usual forms have no calls and few instructions.
 // Those named `Exact` use library math, for `ieee` kernels, and those named `Coarse` serve beside
-// TF32 and 16-bit products. The numerics page gives the errors.
+// TF32 and 16-bit products, and some for any 16-bit value. The numerics page gives the errors.
 
 constexpr float kLog2E = 1.44269502f;
 
@@ -120,28 +120,24 @@ __device__ inline float floorDivide(float a, float b) {
   return rintf((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1.f : 0.f);
 }
 
-// The second term is what rounding took from kLog2E.
-__device__ inline float expFast(float x) {
-  return exp2Gradual(fmaf(x, kLog2E, x * 1.92596299e-8f));
-}
-
+// Rounding the product costs a relative error that grows with |x|, so the usual forms take expf.
 // Squaring reaches the subnormal results with one instruction.
 __device__ inline float expCoarse(float x) { return square(exp2Approx(x * (kLog2E / 2))); }
 
 // For a term beside 1, where it does not matter that a subnormal result is 0.
 __device__ inline float expFlushed(float x) { return exp2Approx(x * kLog2E); }
 
-// A polynomial takes over where exp(x) - 1 would cancel.
-__device__ inline float expm1Fast(float x) {
-  float p = fmaf(8.33594333e-3f, x, 4.17742021e-2f);
-  p = fmaf(fmaf(fmaf(p, x, 0.166667104f), x, 0.499998361f), x, 1.f);
+// exp(x) - 1 for x up to 0. A polynomial takes over where that would cancel.
+__device__ inline float expm1OfNegative(float x) {
+  float p = fmaf(fmaf(1.03571021e-3f, x, 8.07325356e-3f), x, 4.15769555e-2f);
+  p = fmaf(fmaf(p, x, 0.166652933f), x, 0.499999315f);
   const float far = expFlushed(x) - 1.f;
-  return fabsf(x) < 0.25f ? x * p : far;
+  return x > -0.7f ? fmaf(p * x, x, x) : far;
 }
 
 // log(1 + exp(x)) as max(x, 0) + log(1 + exp(-|x|)), with a minimax fit for the logarithm.
 __device__ inline float log1pExp(float x) {
-  const float e = exp2Gradual(fabsf(x) * -kLog2E);
+  const float e = expf(-fabsf(x));
   float p = fmaf(fmaf(fmaf(5.36481896e-3f, e, -3.00657731e-2f), e, 7.92045072e-2f), e, -0.137538f);
   p = fmaf(fmaf(fmaf(p, e, 0.191536546f), e, -0.248571634f), e, 0.33321324f);
   return fmaf(fmaf(fmaf(p, e, -0.499996483f), e, 1.f), e, fmaxf(x, 0.f));
@@ -199,19 +195,18 @@ __device__ inline float relu6(float x) { return hardtanh(x, 0.f, 6.f); }
 
 __device__ inline float leakyRelu(float x, float slope) { return x > 0 ? x : x * slope; }
 
-__device__ inline float hardsigmoid(float x) { return hardtanh(fmaf(x, 1.f / 6, 0.5f), 0.f, 1.f); }
+__device__ inline float hardsigmoid(float x) { return hardtanh((x + 3.f) * (1.f / 6), 0.f, 1.f); }
 
 __device__ inline float hardsigmoidExact(float x) { return relu6(x + 3.f) / 6.f; }
 
-__device__ inline float hardswish(float x) { return x * __saturatef(fmaf(x, 1.f / 6, 0.5f)); }
+__device__ inline float hardswish(float x) { return x * __saturatef((x + 3.f) * (1.f / 6)); }
 
 __device__ inline float hardswishExact(float x) { return x * hardsigmoidExact(x); }
 
-// Far below zero the 1 is lost anyway, and 2^64 moves out so that subnormal results survive.
+// The exponential is at most 1, so that subnormal results survive.
 __device__ inline float sigmoid(float x) {
-  const float power = x * -kLog2E;
-  const float scaled = reciprocalApprox(1.f + exp2Approx(power > 120 ? power - 64 : power));
-  return power > 120 ? scaled * 0x1p-64f : scaled;
+  const float e = expf(-fabsf(x));
+  return (x < 0 ? e : 1.f) * reciprocalApprox(1.f + e);
 }
 
 // The quarters keep the results that are subnormal before exp(-x) overflows.
@@ -222,10 +217,7 @@ __device__ inline float sigmoidCoarse(float x) {
 __device__ inline float sigmoidExact(float x) { return 1.f / (1.f + expf(-x)); }
 
 // sigmoid(-x), from the very steps of sigmoid(x), so that a derivative takes those only once.
-__device__ inline float sigmoidRest(float x) {
-  const float power = x * -kLog2E, rest = exp2Approx(power > 120 ? power - 64 : power);
-  return power > 120 ? 1.f : rest * reciprocalApprox(1.f + rest);
-}
+__device__ inline float sigmoidRest(float x) { return sigmoid(-x); }
 
 __device__ inline float sigmoidRestCoarse(float x) {
   return x < -30 ? 1.f : expFlushed(-x) * sigmoidCoarse(x);
@@ -236,13 +228,6 @@ __device__ inline float sigmoidRestExact(float x) { return sigmoidExact(-x); }
 __device__ inline float logSigmoid(float x) { return -log1pExp(-x); }
 
 __device__ inline float logSigmoidExact(float x) { return -log1pExpExact(-x); }
-
-// 1 - 2 / (1 + exp(2x)). A polynomial takes over where that would cancel.
-__device__ inline float tanhFast(float x) {
-  const float far = fmaf(reciprocalApprox(1.f + exp2Approx(x * (2 * kLog2E))), -2.f, 1.f);
-  const float s = x * x, p = fmaf(fmaf(0.128763884f, s, -0.333245695f), s, 1.f);
-  return fabsf(x) < 0.25f ? x * p : far;
-}
 
 __device__ inline float silu(float x) { return x * sigmoid(x); }
 
@@ -256,7 +241,7 @@ __device__ inline float mishOfExp(float x, float e) {
   return x * (n * reciprocalApprox(n + 2.f));
 }
 
-__device__ inline float mish(float x) { return mishOfExp(x, exp2Gradual(fminf(x, 20.f) * kLog2E)); }
+__device__ inline float mish(float x) { return mishOfExp(x, expf(fminf(x, 20.f))); }
 
 __device__ inline float mishCoarse(float x) { return mishOfExp(x, expCoarse(fminf(x, 20.f))); }
 
@@ -266,10 +251,10 @@ __device__ inline float mishExact(float x) { return x * tanhf(log1pExpExact(x));
 // past which PyTorch's float32 result is 0.
 __device__ inline float normalCdf(float x) {
   const float a = fabsf(x);
-  float p = fmaf(fmaf(-1.71428205e-8f, a, 5.45543571e-7f), a, -7.44190447e-6f);
-  p = fmaf(fmaf(fmaf(p, a, 5.47988529e-5f), a, -2.00556489e-4f), a, -1.7549246e-4f);
-  p = fmaf(fmaf(p, a, 7.17894174e-3f), a, -5.26136234e-2f);
-  p = fmaf(fmaf(fmaf(p, a, -0.459157228f), a, -1.15111315f), a, -0.999999821f);
+  float p = fmaf(fmaf(-2.27802843e-8f, a, 7.02489842e-7f), a, -9.29128146e-6f);
+  p = fmaf(fmaf(fmaf(p, a, 6.67936547e-5f), a, -2.47184653e-4f), a, -6.45836481e-5f);
+  p = fmaf(fmaf(p, a, 7.02081481e-3f), a, -5.24866767e-2f);
+  p = fmaf(fmaf(fmaf(p, a, -0.459207863f), a, -1.1511054f), a, -1.f);
   return fabsf((x > 0 ? 1.f : 0.f) - exp2Approx(p));
 }
 
@@ -300,20 +285,13 @@ __device__ inline float geluTanhExact(float x) {
 }
 
 __device__ inline float elu(float x, float alpha) {
-  const float below = alpha * expm1Fast(x);
+  const float below = alpha * expm1OfNegative(x);
   return x > 0 ? x : below;
 }
 
 __device__ inline float eluExact(float x, float alpha) { return x > 0 ? x : alpha * expm1f(x); }
 
-__device__ inline float celu(float x, float alpha) {
-  const float below = alpha * expm1Fast(x * (1.f / alpha));
-  return x > 0 ? x : below;
-}
-
-__device__ inline float celuExact(float x, float alpha) {
-  return x > 0 ? x : alpha * expm1f(x / alpha);
-}
+__device__ inline float celu(float x, float alpha) { return x > 0 ? x : alpha * expm1f(x / alpha); }
 
 __device__ inline float selu(float x) { return 1.05070099f * elu(x, 1.67326324f); }
 

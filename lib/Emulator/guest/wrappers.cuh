@@ -83,8 +83,6 @@ inline float minNaN(float a, float b) {
 
 inline float exp2Approx(float x) { return fusec::emulator::flushed(exp2f(x)); }
 
-inline float exp2Gradual(float x) { return exp2f(x); }
-
 inline float reciprocalApprox(float x) {
   return fusec::emulator::flushed(1 / fusec::emulator::flushed(x));
 }

@@ -92,10 +92,9 @@ Probe extremes() {
 /// The tolerances are those that the wrappers' comments state.
 Probe approximations() {
   Probe probe{{.body = R"(
-    y[4 * id] = exp2Approx(x[id]);
-    y[4 * id + 1] = exp2Gradual(x[id]);
-    y[4 * id + 2] = reciprocalApprox(x[id]);
-    y[4 * id + 3] = tanhApprox(x[id]);)",
+    y[3 * id] = exp2Approx(x[id]);
+    y[3 * id + 1] = reciprocalApprox(x[id]);
+    y[3 * id + 2] = tanhApprox(x[id]);)",
                .x = awkwardFloats(),
                .threads = 1024,
                .name = "approximations"}};
@@ -106,10 +105,9 @@ Probe approximations() {
     return static_cast<float>(std::abs(value) < 0x1p-126 ? 0 * value : value);
   };
   for (const float value : probe.kernel.x) {
-    const double input = flushed(value), gradual = static_cast<float>(std::exp2(input));
+    const double input = flushed(value);
     const double power = flushed(std::exp2(input)), inverse = flushed(1 / input);
     probe.expect(power, power * 0x1p-22);
-    probe.expect(gradual, gradual * (input < -126 ? 0x1p-20 : 0x1p-22) + 0x1p-149);
     probe.expect(inverse, std::abs(inverse) * 0x1p-23);
     probe.expect(std::tanh(double{value}), std::abs(std::tanh(value)) * 0x1p-11);
   }

@@ -1,7 +1,7 @@
 // The device library's scalar code, compiled for the host.
 //
-// The approximate instructions are off by as much as the PTX manual allows, in the direction that
-// a test picks, so an error measured here bounds the GPU's.
+// The approximate instructions and expf are off by as much as CUDA's manuals allow, in the
+// direction that a test picks, so an error measured here bounds the GPU's.
 #pragma once
 
 #include "Scalar/Rounding.h"
@@ -29,7 +29,9 @@ inline float offBy(double exact, int ulps) {
 }
 
 inline float exp2Approx(float x) { return offBy(std::exp2(double{flush(x)}), 2 * exp2Bias); }
-inline float exp2Gradual(float x) { return x < -126 ? std::exp2(x) : exp2Approx(x); }
+inline float expf(float x) {
+  return x < -87 ? std::exp(x) : offBy(std::exp(double{x}), 2 * exp2Bias);
+}
 inline float reciprocalApprox(float x) { return offBy(1.0 / flush(x), reciprocalBias); }
 inline float tanhApprox(float x) {
   return std::clamp(std::tanh(x) * (1 + 0x1p-11F * static_cast<float>(exp2Bias)), -1.F, 1.F);
