@@ -37,6 +37,15 @@ DenseSet<Value> findSources(Block &body, function_ref<bool(MapOp, unsigned)> isS
   return found;
 }
 
+/// Whether the map adds or subtracts, other than the maximum of a softmax.
+bool mayCancel(MapOp map, unsigned /*operand*/) {
+  const ScalarFunction &function = map.getScalarFunction();
+  if (function.arity != 2 || function.linearity != Linearity::Joint)
+    return false;
+  auto top = map.getOperand(1).getDefiningOp<ReduceOp>();
+  return !top || top.getMonoid() != "logsumexp";
+}
+
 /// Tracks, in program order, the values that need no rounding to some 16-bit type.
 class Exactness {
 public:
@@ -155,14 +164,20 @@ void roundBeforeJumps(Block &body, const DenseMap<Value, DType> &dtypes) {
   });
   const DenseSet<Value> beforeEdges = findSources(
       body, [](MapOp map, unsigned operand) { return hasEdge(map.getScalarFunction(), operand); });
+  const DenseSet<Value> beforeSums = findSources(body, mayCancel);
   roundComparedNumbers(body);
   for (DType dtype : {DType::F16, DType::BF16})
     roundResults(body, dtype, [&](Value value) {
       return beforeJumps.contains(value) && dtypes.lookup(value) == dtype;
     });
   for (MapOp map : body.getOps<MapOp>()) {
-    // Two kernels may compute it, and only one of them beside a product.
-    if (beforeJumps.contains(map) && !map.getScalarFunction().deviceCoarse.empty())
+    // Near 1, tanh flattens a product's error but not that of its own coarse form.
+    const bool showsCoarseError = map.getFunction() == "tanh" &&
+                                  map.getType().getElementType().isF32() &&
+                                  (beforeSums.contains(map) || beforeEdges.contains(map));
+    // Two kernels may compute what a jump sees, and only one of them beside a product.
+    if (showsCoarseError ||
+        (beforeJumps.contains(map) && !map.getScalarFunction().deviceCoarse.empty()))
       map.setFunction((map.getFunction() + "_fine").str());
     const bool subtracts = map.getFunction() == "sub";
     if ((subtracts || map.getFunction() == "add") && !fuse::isInteger(map) &&

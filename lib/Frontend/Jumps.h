@@ -16,6 +16,7 @@ SmallVector<Object, 3> convertForJump(Graph &graph, const ScalarFunction &functi
 /// Gives PyTorch's roundings to the values that reach a jump through maps, views and extremes: each
 /// result of an operator is rounded to its type in `dtypes`, and each product before it is added.
 /// Products are also rounded in the differences that reach the edge of a domain, as in `sqrt`.
+/// A float32 `tanh` that reaches such an edge, or a sum of two, is kept from its coarse form.
 void roundBeforeJumps(mlir::Block &body, const llvm::DenseMap<mlir::Value, DType> &dtypes);
 
 } // namespace fusec::frontend

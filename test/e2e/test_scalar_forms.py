@@ -122,6 +122,26 @@ def test_16_bits_hide_the_error_of_some_coarse_forms(fusec, tmp_path):
     assert set(forms) == {"siluCoarse", "tanhf", "sigmoid", "mish"}
 
 
+@pytest.mark.parametrize(
+    ("dtype", "result", "is_coarse"),
+    [
+        ("f32", "1 - tanh(y) ** 2", False),
+        ("f32", "atanh(tanh(y))", False),
+        ("f32", "tanh(y) * 2", True),
+        ("f32", "softmax(tanh(y) * 30, 1)", True),
+        ("bf16", "1 - tanh(y) ** 2", True),
+    ],
+)
+def test_a_saturated_tanh_is_coarse_unless_it_may_cancel(fusec, tmp_path, dtype, result, is_coarse):
+    """The emulator's tanh.approx is exact, so only the source can tell."""
+    spec = Spec(f"""kernel k(x: {dtype}[8192, 64], w: {dtype}[64, 64]) {{
+      y = linear(x, w)
+      return {result}
+    }}""")
+    source = Invocation(fusec, spec, tmp_path, {}, ["--precision", "tf32"]).emit().read_text()
+    assert ("tanhApprox(" in source) == is_coarse
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["f32", "tf32"])
 def test_every_float(fusec, tmp_path, precision):
