@@ -94,7 +94,7 @@ public:
       return;
     SmallVector<StringRef> functions;
     for (const Level &level : llvm::reverse(ArrayRef(fold.levels).take_front(depth)))
-      functions.push_back(level.map().getFunction());
+      functions.push_back(level.map().getScalarFunction().name);
     program.noteRewrite(
         Twine(keepsBoth ? "extremes lie at the ends of a range" : "monotone maps keep extremes") +
         ": took " + fold.name() + " before " + llvm::join(functions, ", "));
