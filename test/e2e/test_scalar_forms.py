@@ -15,11 +15,12 @@ from bench.spec import Invocation, Spec
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs" / "numerics.md"
 ROW = r"\| `(\w+)` \| `(\w+)` \|.*\| (\S+) \| (\S+) \| (?:all|(\S+) to (\S+)) \|"
-CALLS = {"gelu_tanh": 'gelu(v, approximate="tanh")'}
+CALLS = {"gelu_tanh": 'gelu(v, approximate="tanh")', "celu": "celu(v, 1.7)"}
 # PyTorch's own forms of GELU cancel, even in float64.
 DEFINITIONS = {
     "gelu": lambda x: x * (torch.erfc(-x / math.sqrt(2)) / 2),
     "gelu_tanh": lambda x: x * torch.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
+    "celu": lambda x: F.celu(x, 1.7),
 }
 
 

@@ -76,6 +76,15 @@ def test_a_long_sum_errs_no_more_than_a_short_one(multiply, arch):
     assert torch.equal(multiply(call, x, w, arch), in_pytorch(call, x, w))
 
 
+@pytest.mark.parametrize("terms", [512, 1056, 4096])
+def test_zeros_spare_pytorch_half_of_its_roundings(multiply, terms):
+    torch.manual_seed(0)
+    call, x, w = "linear(x, w)", torch.randn(32, terms).relu(), torch.randn(64, terms)
+    exact = in_pytorch(call, x.double(), w.double())
+    theirs = relative_error(in_pytorch(call, x, w), exact)
+    assert relative_error(multiply(call, x, w), exact) <= 4 * theirs
+
+
 @pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
 @pytest.mark.parametrize("product", ["short", "middling", "long"])
 def test_infinities_meet_as_in_pytorch(multiply, product, arch):
@@ -97,9 +106,17 @@ def test_infinities_meet_as_in_pytorch(multiply, product, arch):
         "linear(x, w) - linear(x * 0.875, w)",
     ],
 )
-def test_a_later_step_magnifies_a_sum_of_few_terms(multiply, call):
+@pytest.mark.parametrize("terms", [1056, 4128])
+def test_a_long_sum_of_few_terms_that_a_later_step_magnifies(multiply, terms, call):
     torch.manual_seed(0)
-    assert_bounded(multiply, call, sparse(4128), torch.randn(64, 4128) * 3)
+    assert_bounded(multiply, call, sparse(terms), torch.randn(64, terms) * 3)
+
+
+@pytest.mark.parametrize("terms", [1056, 4128])
+def test_a_long_sum_of_few_terms_whose_mean_a_norm_removes(multiply, terms):
+    torch.manual_seed(0)
+    call = "layer_norm(linear(x, w), [64])"
+    assert_bounded(multiply, call, sparse(terms), torch.randn(64, terms) + 10)
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
