@@ -204,8 +204,9 @@ static Expected<OwningOpRef<ModuleOp>> runAllStages(Compilation::State &state, S
   if (Error error = lower(state, **module))
     return error;
   kernel::ProgramOp lowered = *(*module)->getOps<kernel::ProgramOp>().begin();
-  explanation += (explanation.empty() ? "" : "\n") + printExplanation(account, lowered);
-  bundleKernels(lowered);
+  const auto bundles = findBundles(lowered);
+  explanation += (explanation.empty() ? "" : "\n") + printExplanation(account, lowered, bundles);
+  bundleKernels(lowered, bundles);
   return module;
 }
 

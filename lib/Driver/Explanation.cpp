@@ -3,7 +3,6 @@
 #include "Emit/Emit.h"
 #include "Fuse/IndexExpr.h"
 #include "Loops/Work.h"
-#include "Lowering/Bundles.h"
 #include "Plan/Preparation.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -30,7 +29,8 @@ static std::string helperText(kernel::FuncOp func, const GroupAccount &group,
          explainLine("estimate", "counted with " + group.name);
 }
 
-std::string printExplanation(const Account &account, kernel::ProgramOp lowered) {
+std::string printExplanation(const Account &account, kernel::ProgramOp lowered,
+                             ArrayRef<Bundle> bundles) {
   const auto dims = llvm::map_to_vector(lowered.getSignature().getDims(),
                                         [](fuse::OpenDimAttr dim) { return dim.getUsual(); });
   const LaunchPlan plan = buildLaunchPlan(lowered);
@@ -38,7 +38,7 @@ std::string printExplanation(const Account &account, kernel::ProgramOp lowered) 
   const std::string preparer = plan.signature.name + "_prepare";
   std::string text = account.heading;
   DenseMap<kernel::FuncOp, kernel::FuncOp> hosts;
-  for (const Bundle &bundle : findBundles(lowered))
+  for (const Bundle &bundle : bundles)
     for (kernel::FuncOp guest : llvm::drop_begin(bundle))
       hosts[guest] = bundle.front();
   double microseconds = -kLaunchCycles / kCyclesPerMicrosecond * hosts.size();

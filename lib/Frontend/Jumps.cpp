@@ -39,8 +39,7 @@ DenseSet<Value> findSources(Block &body, function_ref<bool(MapOp, unsigned)> isS
 
 /// Whether the map adds or subtracts, other than the maximum of a softmax.
 bool mayCancel(MapOp map, unsigned /*operand*/) {
-  const ScalarFunction &function = map.getScalarFunction();
-  if (function.arity != 2 || function.linearity != Linearity::Joint)
+  if (!map.getScalarFunction().addsTwo())
     return false;
   auto top = map.getOperand(1).getDefiningOp<ReduceOp>();
   return !top || top.getMonoid() != "logsumexp";

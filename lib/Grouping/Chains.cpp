@@ -78,11 +78,7 @@ bool mayBeOuter(Operation *fold, const Family &family) {
 }
 
 /// Notes that `value` is needed in memory, in the shape in which it is made.
-void expose(Value value, Family &family) {
-  for (ViewOp view; (view = value.getDefiningOp<ViewOp>());)
-    value = view.getSource();
-  family.exposed.insert(value);
-}
+void expose(Value value, Family &family) { family.exposed.insert(skipViews(value)); }
 
 /// Returns whether the family of `first` has products that one loop might run.
 bool gatherFamily(Operation *first, Family &family) {

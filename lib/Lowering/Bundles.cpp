@@ -222,8 +222,8 @@ SmallVector<Bundle, 0> findBundles(kernel::ProgramOp program) {
   return llvm::map_to_vector<0>(launches, std::mem_fn(&Launch::members));
 }
 
-void bundleKernels(kernel::ProgramOp program) {
-  for (const Bundle &bundle : findBundles(program)) {
+void bundleKernels(kernel::ProgramOp program, ArrayRef<Bundle> bundles) {
+  for (const Bundle &bundle : bundles) {
     FuncOp func = bundle.size() == 1 ? bundle.front() : Merger(bundle).func;
     func->moveBefore(program.getBody(), program.getBody()->end());
   }

@@ -15,6 +15,6 @@ using Bundle = llvm::SmallVector<kernel::FuncOp, 1>;
 llvm::SmallVector<Bundle, 0> findBundles(kernel::ProgramOp program);
 
 /// Makes one kernel of each of those.
-void bundleKernels(kernel::ProgramOp program);
+void bundleKernels(kernel::ProgramOp program, llvm::ArrayRef<Bundle> bundles);
 
 } // namespace fusec

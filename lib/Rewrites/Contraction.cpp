@@ -35,8 +35,7 @@ SetVector<Value> sourcesOf(Value value) {
 
 bool mayEndInProduct(Value value) {
   auto map = skipReads(value).getDefiningOp<MapOp>();
-  return map &&
-         !(map.getScalarFunction().linearity == Linearity::Joint && map->getNumOperands() == 2);
+  return map && !map.getScalarFunction().addsTwo();
 }
 
 /// Whether `statistic` is a function of a reduction that shares a source with `elements`. Rewrites

@@ -85,9 +85,8 @@ bool canBeTold(Value quotient, bool mayCancel) {
         return true;
       if (auto map = dyn_cast<MapOp>(user)) {
         const ScalarFunction &function = map.getScalarFunction();
-        const bool adds = function.linearity == Linearity::Joint && function.arity == 2;
         if (function.jumps || hasEdge(function, use.getOperandNumber()) ||
-            (isRound && mayCancel && adds))
+            (isRound && mayCancel && function.addsTwo()))
           return true;
       }
       // A product or a variance has rounding errors of its own, which hide this one.

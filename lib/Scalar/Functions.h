@@ -57,6 +57,9 @@ struct ScalarFunction {
   /// Whether it has jumps, so that one more rounding of an operand can change it by a whole step.
   bool jumps = false;
   Gives gives = Gives::Same;
+
+  /// Whether it is a sum or a difference.
+  constexpr bool addsTwo() const { return linearity == Linearity::Joint && arity == 2; }
 };
 
 llvm::ArrayRef<ScalarFunction> scalarFunctions();
