@@ -2,10 +2,11 @@
 
 import functools
 import gc
+import io
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -123,8 +124,7 @@ class Trial:
             calls = {name: library.make(*block.inputs) for name, library in libraries.items()}
         step = self.step = Step(block, self.row.training)
 
-        options = {"device": self.job.settings.device, "precision": self.precision.mode}
-        makers["fusec"] = lambda: self.compile(block.function, "fusec", options=options)
+        makers["fusec"] = self.compile_ours
         if "eager" in peers:
             makers["eager"] = lambda: block.function
         if "compile" in peers:
@@ -156,6 +156,13 @@ class Trial:
                 self.row.kernel_ms = timing.kernel_ms(functools.partial(step, ours))
             step.upstream = []
         self.row.left_to_pytorch = operators() if operators else None
+
+    def compile_ours(self) -> Function:
+        options = {"device": self.job.settings.device, "precision": self.precision.mode}
+        # Explaining compiles the backward pass now, which would otherwise hold up a turn.
+        with redirect_stderr(io.StringIO()):
+            explained = options | {"explain": self.row.training}
+            return self.compile(self.step.block.function, "fusec", options=explained)
 
     def compile(self, function: Function, backend: str, **settings: Any) -> Function:
         benchmark = benchmarker.benchmark_gpu
