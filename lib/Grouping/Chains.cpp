@@ -22,9 +22,6 @@ namespace {
 /// No chain has a deeper inner product, nor a family more values.
 constexpr double kMaxDepth = 512;
 constexpr size_t kMaxValues = 96;
-/// The 16-bit terms that a multiprocessor's tensor cores get through in a cycle, in a plain
-/// product: with `wgmma`, and with `mma.sync`.
-constexpr double kTermsPerCycle = 1700, kWarpTermsPerCycle = 850;
 /// A value that is stored anyway, or a shared stream, leaves less to gain. Such chains have to get
 /// to this share of the time, and are tried only for few products and values.
 constexpr double kClearWin = 0.8;
@@ -114,7 +111,7 @@ double cyclesApart(const Family &family, ProgramOp program) {
       typeOf(skipViews(family.inner.front()->getOperand(0))).getElementBytes() == 2;
   const double stored = usualElementsOf(scores) * (isNarrow ? 2 : 4);
   const Target target = Target::of(program.getArch());
-  const double rate = (target.warpgroups ? kTermsPerCycle : kWarpTermsPerCycle) *
+  const double rate = target.instruction.termsPerCycle *
                       static_cast<double>(target.multiprocessors) /
                       (isNarrow                                    ? 1
                        : program.getPrecision() == Precision::TF32 ? 2

@@ -7,7 +7,6 @@
 #include "Loops/Chain.h"
 #include "Loops/Legality.h"
 #include "Loops/PipeLayout.h"
-#include "Loops/Target.h"
 
 using namespace mlir;
 
@@ -267,8 +266,8 @@ private:
   /// Whether the copy engine could take both operands if they were stored, in whatever order.
   bool multipliesNarrowMatrices() const {
     const Node &product = *graph.contraction();
-    return narrowTypeOf(graph) && Target::of(graph.program().getArch()).warpgroups &&
-           product.bounds.empty() && graph.points(product.termAxes()) >= kMinPipedTerms &&
+    return narrowTypeOf(graph) && graph.target().hasCopyEngine && product.bounds.empty() &&
+           graph.points(product.termAxes()) >= kMinPipedTerms &&
            llvm::all_of(product.operands, [&](Ref ref) {
              return graph.points(ref.node->axes) == fuse::usualElementsOf(ref.node->value);
            });

@@ -1,6 +1,5 @@
 #include "Grouping/RoughCost.h"
 
-#include "Loops/Target.h"
 #include "Loops/Work.h"
 
 using namespace mlir;
@@ -22,8 +21,7 @@ double roughCycles(const LoopGraph &graph) {
   }
   for (const Store &store : graph.stores)
     bytes += graph.bytesReached(store.value, graph.storeAxes);
-  const auto multiprocessors =
-      static_cast<double>(Target::of(graph.program().getArch()).multiprocessors);
+  const auto multiprocessors = static_cast<double>(graph.target().multiprocessors);
   return kLaunchCycles + std::hypot(bytes / kMemoryBytesPerCycle,
                                     instructions / kInstructionsPerCycle / multiprocessors);
 }

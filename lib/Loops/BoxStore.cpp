@@ -1,7 +1,6 @@
 #include "Loops/BoxStore.h"
 
 #include "Loops/RelayLayout.h"
-#include "Loops/Target.h"
 
 using namespace mlir;
 
@@ -14,7 +13,7 @@ std::optional<unsigned> boxStoreAxis(const LoopGraph &graph) {
   const Store &first = graph.stores.front();
   const Type type = first.element;
   const Sides sides(graph, first.access);
-  if (!Target::of(graph.program().getArch()).warpgroups || !graph.contraction() ||
+  if (!graph.target().hasCopyEngine || !graph.contraction() ||
       graph.contraction()->axes != graph.storeAxes || graph.stores.size() > kMaxBoxedStores ||
       llvm::any_of(graph.stores, [&](const Store &store) { return store.element != type; }) ||
       !(type.isF32() || type.isF16() || type.isBF16()) ||

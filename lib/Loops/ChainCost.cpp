@@ -2,7 +2,6 @@
 
 #include "Loops/Budgets.h"
 #include "Loops/ChainMasks.h"
-#include "Loops/Target.h"
 #include "Loops/Work.h"
 
 using namespace mlir;
@@ -123,8 +122,7 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
       extra += kLaunchCycles + graph.bytesReached(tile.load->value, tile.load->axes) *
                                    static_cast<double>(2 + chain.planes) / 2 / kMemoryBytesPerCycle;
   }
-  const auto multiprocessors =
-      static_cast<double>(Target::of(graph.program().getArch()).multiprocessors);
+  const auto multiprocessors = static_cast<double>(graph.target().multiprocessors);
   // Where steps are skipped, a block takes its tiles in pairs.
   const double together =
       !layout.hasProducer || masks.dead.empty() || parts(chain.row, layout.rows()) == 1 ? 1 : 2;

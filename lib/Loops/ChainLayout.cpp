@@ -1,8 +1,5 @@
 #include "Loops/ChainLayout.h"
 
-#include "Loops/BoxStore.h"
-#include "Loops/Target.h"
-
 using namespace mlir;
 
 namespace fusec {
@@ -131,7 +128,7 @@ bool fitSharedMemory(ChainLayout &layout, const LoopGraph &graph, const Chain &c
     }
     return bytes;
   };
-  const int64_t all = Target::of(graph.program().getArch()).sharedBytesOfEach(shape.residency);
+  const int64_t all = graph.target().sharedBytesOfEach(shape.residency);
   const int64_t boxes = shape.boxes * 4 * shape.warpgroups * BoxStore::kBytes;
   // With a second place, the next tile's rows come while this one's are in use.
   layout.bytes = bytesWith(layout.hasProducer && bytesWith(2) + boxes <= all ? 2 : 1);
@@ -206,7 +203,7 @@ llvm::Expected<ChainLayout> ChainLayout::of(const LoopGraph &graph, const Chain 
   auto within = [](int64_t value, int64_t low, int64_t high) {
     return value >= low && value <= high;
   };
-  const bool hasProducer = Target::of(graph.program().getArch()).warpgroups;
+  const bool hasProducer = graph.target().hasCopyEngine;
   if (!within(shape.warpgroups, 1, 3) ||
       !within(shape.residency, 1, shape.warpgroups > 1 ? 1 : 3) || !within(shape.step, 16, 256) ||
       shape.step % 16 != 0 || !within(shape.stages, 2, hasProducer ? 8 : 2) ||
@@ -221,9 +218,11 @@ llvm::Expected<ChainLayout> ChainLayout::of(const LoopGraph &graph, const Chain 
     return llvm::createStringError("it takes more registers than a thread has");
   if (shape.boxes != 0) {
     const Variables variables(graph, layout.schedule);
-    if (llvm::Error flaw =
-            BoxStore::of(variables, MatrixLayout::ofChain(variables), layout.room).takeError())
-      return flaw;
+    llvm::Expected<BoxStore> boxes =
+        BoxStore::of(variables, MatrixLayout::ofChain(variables), layout.room);
+    if (!boxes)
+      return boxes.takeError();
+    layout.boxes = std::move(*boxes);
   }
   return layout;
 }

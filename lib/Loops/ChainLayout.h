@@ -2,7 +2,7 @@
 // Legality, cost and lowering all read this.
 #pragma once
 
-#include "Loops/Box.h"
+#include "Loops/BoxStore.h"
 #include "Loops/Chain.h"
 
 #include <map>
@@ -63,6 +63,7 @@ struct ChainLayout {
   std::map<const Node *, Operand> operands;
   /// The shared memory of the tiles and their barriers, and what is left for boxes of results.
   int64_t bytes = 0, room = 0;
+  std::optional<BoxStore> boxes;
   int64_t registers = 0;
   /// Whether registers allow a step to start while the outer products of the one before still run,
   /// and to load what its maps need while its inner products run.

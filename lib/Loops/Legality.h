@@ -1,4 +1,4 @@
-// Whether a schedule computes its group.
+// Where a schedule may put each axis of its group.
 #pragma once
 
 #include "Loops/Variables.h"
@@ -21,9 +21,7 @@ IndexSet spreadableAxes(const LoopGraph &graph);
 /// The axes of the reductions within the operands of the contraction.
 IndexSet prologueAxes(const LoopGraph &graph);
 
-/// The most shared memory that a block's exchanges take.
-int64_t scratchBytes(Variables &variables);
-
-llvm::Error checkSchedule(const LoopGraph &graph, const fuse::Schedule &schedule);
+/// The rules that need no layout. `KernelPlan::of` applies these and all others.
+llvm::Error checkDigitsAndSettings(const LoopGraph &graph, const fuse::Schedule &schedule);
 
 } // namespace fusec

@@ -7,6 +7,7 @@
 
 #include "Fuse/Fuse.h"
 #include "Fuse/IndexExpr.h"
+#include "Loops/Target.h"
 
 #include "llvm/ADT/SparseBitVector.h"
 
@@ -163,6 +164,7 @@ public:
   /// The usual bytes of `tensor` that an access reaches, if it varies with the axes `set`.
   double bytesReached(mlir::Value tensor, const IndexSet &set) const;
   fuse::ProgramOp program() const;
+  Target target() const { return Target::of(program().getArch()); }
 
   /// Calls `visit` on `root` and each node below it, once.
   static void walk(const Node &root, llvm::function_ref<void(const Node &)> visit);

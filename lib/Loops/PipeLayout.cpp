@@ -1,7 +1,5 @@
 #include "Loops/PipeLayout.h"
 
-#include "Loops/Target.h"
-
 #include <numeric>
 
 using namespace mlir;
@@ -62,7 +60,7 @@ bool hasPlainOperands(const LoopGraph &graph) {
 std::optional<Major> majorOf(const LoopGraph &graph, const Node &operand, bool isRows) {
   if (hasPlainOperands(graph))
     return Major::Depth;
-  if (!isCopied(graph, operand) || !Target::of(graph.program().getArch()).warpgroups)
+  if (!isCopied(graph, operand) || !graph.target().hasCopyEngine)
     return std::nullopt;
   const Sides sides(graph, operand.bounds);
   const std::optional<unsigned> axis = sides.adjacentAxis();
@@ -79,7 +77,7 @@ std::optional<Major> majorOf(const LoopGraph &graph, const Node &operand, bool i
     return Major::Depth;
   const bool isShared =
       llvm::all_of(product.operands, [&](Ref ref) { return ref.node->axes.test(*axis); });
-  if (isShared || (!isRows && !narrowTypeOf(graph)))
+  if (isShared || (!isRows && !(narrowTypeOf(graph) && graph.target().instruction.readsAcross)))
     return std::nullopt;
   return Major::Across;
 }
@@ -102,8 +100,8 @@ class PipeBuilder {
 public:
   PipeBuilder(const Variables &variables, const MatrixLayout &matrix)
       : variables(variables), graph(variables.graph), schedule(variables.schedule), matrix(matrix),
-        hasCopyEngine(Target::of(graph.program().getArch()).warpgroups),
-        isPlain(hasPlainOperands(graph)), width(schedule.sizeOf(Level::Depth)) {}
+        hasCopyEngine(graph.target().hasCopyEngine), isPlain(hasPlainOperands(graph)),
+        width(schedule.sizeOf(Level::Depth)) {}
 
   llvm::Expected<PipeLayout> run() {
     const std::optional<Major> rows = majorOf(graph, *matrix.rows.node, true);
@@ -137,9 +135,12 @@ private:
     if (schedule.stages < 2 || schedule.threads() * schedule.residency > 2 * kWarpgroup ||
         (schedule.pack != 0 && !isPlain))
       return llvm::createStringError("the piped loop cannot feed this product");
-    if (!hasCopyEngine && (schedule.cluster > 1 || schedule.split != 0 || schedule.residency > 1 ||
-                           schedule.columns % 16 != 0))
-      return llvm::createStringError("mma.sync takes 16 columns at a time, from no other warp");
+    if (!hasCopyEngine && (schedule.cluster > 1 || schedule.split != 0 || schedule.residency > 1))
+      return llvm::createStringError("without the copy engine, no other warp feeds the ring");
+    if (const MatrixInstruction used = graph.target().instruction;
+        schedule.columns % used.pipedColumns != 0)
+      return llvm::createStringError("%s takes %d columns at a time", used.name.data(),
+                                     static_cast<int>(used.pipedColumns));
     // The assembler holds one instruction to the registers that a block starts with, 128 for two.
     if (hasCopyEngine && schedule.residency > 1 && schedule.columns > 192)
       return llvm::createStringError("two blocks have no registers for so wide an instruction");

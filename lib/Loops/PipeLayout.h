@@ -64,6 +64,11 @@ struct PipeLayout {
   static llvm::Expected<PipeLayout> of(const Variables &variables, const MatrixLayout &matrix);
 };
 
+/// Whether the producers give the consumers most of their registers.
+inline bool tradesRegisters(const fuse::Schedule &schedule) {
+  return schedule.threads() * schedule.residency > kWarpgroup;
+}
+
 /// Whether `operand` of the product is a dense tensor whose last axis is the only summed one.
 bool isPlainMatrix(const LoopGraph &graph, const Node &operand);
 

@@ -1,6 +1,8 @@
 // What tiling and lowering need to know of a GPU.
 #pragma once
 
+#include "Loops/Instructions.h"
+
 #include "llvm/ADT/StringSwitch.h"
 
 #include <cstdint>
@@ -8,8 +10,8 @@
 namespace fusec {
 
 struct Target {
-  /// Has `wgmma` and the copy engine.
-  bool warpgroups;
+  MatrixInstruction instruction;
+  bool hasCopyEngine;
   /// Of the architecture's largest part. It sizes grids, and any count gives right results.
   int64_t multiprocessors;
   /// The most that one block can have.
@@ -24,10 +26,10 @@ struct Target {
 
   static Target of(llvm::StringRef arch) {
     return llvm::StringSwitch<Target>(arch)
-        .StartsWith("sm_90", {true, 132, 227 << 10, 8})
-        .StartsWith("sm_100", {false, 148, 227 << 10, 8})
-        .Case("sm_80", {false, 108, 163 << 10})
-        .Default({false, 128, 99 << 10});
+        .StartsWith("sm_90", {kWgmma, true, 132, 227 << 10, 8})
+        .StartsWith("sm_100", {kMmaSync, false, 148, 227 << 10, 8})
+        .Case("sm_80", {kMmaSync, false, 108, 163 << 10})
+        .Default({kMmaSync, false, 128, 99 << 10});
   }
 };
 

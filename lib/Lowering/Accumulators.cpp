@@ -1,7 +1,5 @@
 #include "Lowering/Accumulators.h"
 
-#include "Loops/Target.h"
-
 using namespace mlir;
 
 namespace fusec::lowering {
@@ -37,7 +35,7 @@ Value Accumulators::operand() const {
 void Accumulators::inPhases(function_ref<void(Term)> issue, Thread::Body whileRunning,
                             int64_t pending) const {
   const LoopGraph &graph = thread.variables.graph;
-  const bool isAsynchronous = Target::of(graph.program().getArch()).warpgroups;
+  const bool isAsynchronous = graph.target().instruction.isAsynchronous;
   const ArrayRef<ArrayRef<Term>> phases = phasesOf(wordFormOf(graph));
   for (auto [number, terms] : llvm::enumerate(phases)) {
     const bool isLast = number + 1 == phases.size();

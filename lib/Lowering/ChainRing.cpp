@@ -1,6 +1,5 @@
 #include "Lowering/ChainRing.h"
 
-#include "Loops/Target.h"
 #include "Lowering/TileFeed.h"
 
 using namespace mlir;
@@ -94,8 +93,7 @@ void ChainRing::forEachTile(Thread::Body body) {
   if (pairs)
     grid.front() = variables.add("pair", fuse::simplify(blocks.ceilDiv(2)), Level::Grid);
   thread.func.setBlocksAttr(thread.builder.getAttr<kernel::SizeAttr>(variables.total(grid)));
-  thread.func.setMaxBlocks(Target::of(variables.graph.program().getArch()).multiprocessors *
-                           layout.shape.residency);
+  thread.func.setMaxBlocks(variables.graph.target().multiprocessors * layout.shape.residency);
   auto take = [&] {
     thread.seal();
     advance(kept, "place");

@@ -1,8 +1,7 @@
 // Gives each group its kernels.
 
 #include "Fuse/Constants.h"
-#include "Loops/Legality.h"
-#include "Loops/Target.h"
+#include "Loops/KernelPlan.h"
 #include "Loops/Tiles.h"
 #include "Lowering/Bundles.h"
 #include "Lowering/ChainLoop.h"
@@ -30,7 +29,6 @@ namespace {
 
 using fuse::GroupOp;
 using fuse::Level;
-using fuse::MainLoop;
 
 /// The threads of a kernel that only converts elements.
 constexpr int64_t kPackThreads = 256;
@@ -44,10 +42,8 @@ void markIfBrief(const Thread &thread, double steps) {
 
 class GroupLowering {
 public:
-  GroupLowering(GroupOp group, const LoopGraph &graph, kernel::ProgramOp program,
-                Memories &memories)
-      : group(group), program(program), memories(memories),
-        variables(graph, group.getScheduleAttr().getValue()), schedule(variables.schedule) {
+  GroupLowering(GroupOp group, KernelPlan planned, kernel::ProgramOp program, Memories &memories)
+      : group(group), program(program), memories(memories), plan(std::move(planned)) {
     for (auto [argument, input] : llvm::zip(group.getBody()->getArguments(), group.getInputs()))
       inputs[argument] = memories.at(input);
     for (Value output : group.getOutputs())
@@ -55,26 +51,11 @@ public:
   }
 
   void run() {
-    if (schedule.loop == MainLoop::Direct) {
-      Thread thread = start(schedule.threads());
-      bindAll(thread);
-      finish(thread, nullptr);
-      double steps = 0;
-      for (const Node &node : variables.graph.nodes)
-        steps = std::max(steps, variables.graph.points(node.termAxes()));
-      return markIfBrief(thread, steps);
-    }
-    if (const std::optional<Chain> chain = Chain::of(variables.graph))
-      return lowerChain(*chain);
-    MatrixLayout matrix = llvm::cantFail(MatrixLayout::of(variables));
-    if (schedule.loop == MainLoop::Staged)
-      lowerStaged(matrix);
-    else
-      lowerPiped(matrix);
+    std::visit([&](const auto &layout) { lowerLoop(layout); }, plan.loop);
   }
 
 private:
-  Thread start(int64_t threads) {
+  Thread start() {
     std::string summary = "Computes " + describe(group) + ".";
     if (variables.graph.stores.front().isPart)
       summary += " It stores its part of a cat in place.";
@@ -89,7 +70,7 @@ private:
       ++cuts;
     const std::string name =
         cuts < 2 ? group.getName().str() : (stem + "_merge" + Twine(cuts)).str();
-    return {program, name, summary, variables, threads};
+    return {program, name, summary, variables, plan.threads};
   }
 
   double elementsOf(const Memory &memory) const {
@@ -130,22 +111,45 @@ private:
     boxes->run(evaluator, outputs);
   }
 
-  void lowerStaged(const MatrixLayout &matrix) {
-    StageLayout stage = llvm::cantFail(StageLayout::of(variables, matrix));
+  const MatrixLayout &matrix() const {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only loops on tensor cores ask.
+    return *plan.matrix;
+  }
+
+  std::optional<TileStore> prepareBoxes(Thread &thread) {
+    if (!plan.boxes)
+      return std::nullopt;
+    for (const Side &side : plan.boxes->box.all)
+      limitRows(side.size);
+    return std::make_optional<TileStore>(thread, matrix(), *plan.boxes,
+                                         outputs.front().type.getElementType());
+  }
+
+  void lowerLoop(std::monostate /*direct*/) {
+    Thread thread = start();
+    bindAll(thread);
+    finish(thread, nullptr);
+    double steps = 0;
+    for (const Node &node : variables.graph.nodes)
+      steps = std::max(steps, variables.graph.points(node.termAxes()));
+    markIfBrief(thread, steps);
+  }
+
+  void lowerLoop(const StageLayout &stage) {
     std::optional<Memory> packed;
     if (schedule.pack != 0) {
       Variables own = variables;
       Thread thread(program, group.getName() + "_pack",
                     "Lays out the rows of the next kernel's product as its threads read them.", own,
                     kWarpgroup);
-      Fragments fragments(thread, inputs, matrix, stage);
+      Fragments fragments(thread, inputs, matrix(), stage);
       packed = memories.allocateForGroup("packed_rows", fragments.packedType());
       fragments.pack(*packed);
       markIfBrief(thread, elementsOf(*packed));
     }
-    Thread thread = start(schedule.threads());
+    Thread thread = start();
     bindAll(thread);
-    StagedLoop loop(thread, inputs, matrix, stage, packed);
+    StagedLoop loop(thread, inputs, matrix(), stage, packed);
     finish(thread, [&] { return loop.run(); });
   }
 
@@ -175,17 +179,16 @@ private:
     return planes;
   }
 
-  void lowerPiped(const MatrixLayout &matrix) {
-    const PipeLayout pipe = llvm::cantFail(PipeLayout::of(variables, matrix));
+  void lowerLoop(const PipeLayout &pipe) {
     const RowFeed &feed = pipe.feed;
     const bool splits = isSplit(wordFormOf(variables.graph)) && schedule.split == 0;
     const TileSources sources{preparePlanes(pipe.rows, "_align", feed.padsRows, false).front(),
                               preparePlanes(pipe.columns, feed.padsColumns ? "_pad" : "_split",
                                             feed.padsColumns, splits)};
-    if (!Target::of(program.getArch()).warpgroups) {
-      Thread thread = start(schedule.threads());
+    if (!variables.graph.target().hasCopyEngine) {
+      Thread thread = start();
       bindAll(thread);
-      const TileRing ring(thread, matrix, pipe, sources);
+      const TileRing ring(thread, matrix(), pipe, sources);
       finish(thread, [&] { return multiplyByWarps(ring); });
       return;
     }
@@ -195,18 +198,9 @@ private:
           limitRows(side.size);
     if (pipe.feed.isRagged())
       limitRows(pipe.rows.matrix.planes * pipe.rows.matrix.height);
-    Thread thread = start(PipedLoop::threadsOf(schedule, pipe));
-    std::optional<BoxStore> layout;
-    std::optional<TileStore> boxes;
-    if (schedule.boxes != 0) {
-      const int64_t room = Target::of(program.getArch()).sharedBytesOfEach(schedule.residency) -
-                           pipe.bytes - scratchBytes(variables);
-      layout = llvm::cantFail(BoxStore::of(variables, matrix, room));
-      for (const Side &side : layout->box.all)
-        limitRows(side.size);
-      boxes.emplace(thread, matrix, *layout, outputs.front().type.getElementType());
-    }
-    const TileRing ring(thread, matrix, pipe, sources);
+    Thread thread = start();
+    const std::optional<TileStore> boxes = prepareBoxes(thread);
+    const TileRing ring(thread, matrix(), pipe, sources);
     PipedLoop loop(ring);
     loop.run([&] { finish(thread, [&] { return loop.multiply(); }, boxes ? &*boxes : nullptr); });
   }
@@ -242,8 +236,8 @@ private:
     return tables;
   }
 
-  void lowerChain(const Chain &chain) {
-    const ChainLayout layout = llvm::cantFail(ChainLayout::of(variables.graph, chain, schedule));
+  void lowerLoop(const ChainPlan &chained) {
+    const auto &[chain, layout] = chained;
     DenseMap<Value, SmallVector<Memory, 3>> parts;
     ChainWalk::Sources sources;
     for (const ChainLayout::Tile &tile : layout.tiles) {
@@ -252,36 +246,31 @@ private:
       sources.push_back(parts[tile.load->value]);
     }
     MaskTables tables = prepareTables(chain, layout);
-    std::optional<TileStore> boxes;
-    auto store = [&](Evaluator &results) {
+    auto store = [&](Evaluator &results, const std::optional<TileStore> &boxes) {
       storeRiders(results, ArrayRef(outputs).drop_front(variables.graph.stores.size()));
       boxes ? boxes->run(results, outputs) : storeTile(results, outputs);
     };
     if (!layout.hasProducer) {
-      Thread thread = start(schedule.threads());
+      Thread thread = start();
       bindAll(thread);
       ChainWalk walk(thread, inputs, chain, layout, sources, std::move(tables));
-      return walkByWarps(walk, store);
+      return walkByWarps(walk, [&](Evaluator &results) { store(results, std::nullopt); });
     }
     for (const ChainLayout::Tile &tile : layout.tiles)
       for (const Side &side : tile.box.all)
         limitRows(side.size);
-    Thread thread = start(schedule.threads() + (layout.producerRegisters() ? kWarpgroup : 32));
+    Thread thread = start();
     ChainRing ring(thread, inputs, chain, layout, sources, std::move(tables));
-    const MatrixLayout matrix = MatrixLayout::ofChain(variables);
-    std::optional<BoxStore> boxLayout;
-    if (schedule.boxes != 0) {
-      boxLayout = llvm::cantFail(BoxStore::of(variables, matrix, layout.room));
-      boxes.emplace(thread, matrix, *boxLayout, outputs.front().type.getElementType());
-    }
-    ring.run([&] { walkStream(ring, store); });
+    const std::optional<TileStore> boxes = prepareBoxes(thread);
+    ring.run([&] { walkStream(ring, [&](Evaluator &results) { store(results, boxes); }); });
   }
 
   GroupOp group;
   kernel::ProgramOp program;
   Memories &memories;
-  Variables variables;
-  const fuse::Schedule &schedule;
+  KernelPlan plan;
+  Variables &variables = plan.variables;
+  const fuse::Schedule &schedule = variables.schedule;
   MemoryMap inputs;
   SmallVector<Memory> outputs;
 };
@@ -315,7 +304,8 @@ void lower(fuse::ProgramOp source) {
     if (auto group = dyn_cast<GroupOp>(op)) {
       const LoopGraph graph(group);
       memories.enter(group, graph);
-      GroupLowering(group, graph, program, memories).run();
+      KernelPlan plan = llvm::cantFail(KernelPlan::of(graph, group.getScheduleAttr().getValue()));
+      GroupLowering(group, std::move(plan), program, memories).run();
     } else {
       lowerFixedGroup(cast<fuse::FixedGroupOp>(op), program, memories);
     }

@@ -1,6 +1,5 @@
 #include "Lowering/PipedLoop.h"
 
-#include "Loops/Target.h"
 #include "Lowering/TileFeed.h"
 
 using namespace mlir;
@@ -16,15 +15,6 @@ static constexpr int64_t kRowUnits = kTileRowBytes / kUnitBytes;
 static constexpr int64_t kSpareWarps = 3, kSplitters = 32 * kSpareWarps;
 /// The stages whose high parts the tensor cores sum, before those go on in registers.
 static constexpr int64_t kStagesOfRun = 2;
-
-static bool tradesRegisters(const fuse::Schedule &schedule) {
-  return schedule.threads() * schedule.residency > kWarpgroup;
-}
-
-int64_t PipedLoop::threadsOf(const fuse::Schedule &schedule, const PipeLayout &pipe) {
-  const bool isWide = tradesRegisters(schedule) || pipe.feed.isRagged() || schedule.split != 0;
-  return schedule.threads() + (isWide ? kWarpgroup : 32);
-}
 
 PipedLoop::PipedLoop(const TileRing &ring)
     : ring(ring), thread(ring.thread), variables(ring.variables), schedule(variables.schedule),
@@ -79,7 +69,7 @@ void PipedLoop::run(Thread::Body finish) {
 
 void PipedLoop::forEachTile(Thread::Body body) {
   SmallVector<unsigned> grid = schedule.at(Level::Grid);
-  int64_t multiprocessors = Target::of(variables.graph.program().getArch()).multiprocessors;
+  int64_t multiprocessors = variables.graph.target().multiprocessors;
   thread.func.setBlocksAttr(thread.builder.getAttr<kernel::SizeAttr>(variables.total(grid)));
   thread.func.setMaxBlocks(multiprocessors / schedule.cluster * schedule.cluster *
                            schedule.residency);

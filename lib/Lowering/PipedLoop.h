@@ -12,9 +12,6 @@ class PipedLoop {
 public:
   explicit PipedLoop(const TileRing &ring);
 
-  /// The threads of a block, the producers included.
-  static int64_t threadsOf(const fuse::Schedule &schedule, const PipeLayout &pipe);
-
   /// Writes the kernel. `finish` handles one tile, and calls `multiply` once.
   void run(Thread::Body finish);
   Held multiply();

@@ -1,7 +1,5 @@
 #include "Lowering/StagedLoop.h"
 
-#include "Loops/Target.h"
-
 using namespace mlir;
 
 namespace fusec::lowering {
@@ -12,16 +10,15 @@ StagedLoop::StagedLoop(Thread &thread, const MemoryMap &inputs, const MatrixLayo
                        const StageLayout &stage, std::optional<Memory> packed)
     : thread(thread), variables(thread.variables), inputs(inputs), matrix(matrix), stage(stage),
       packed(std::move(packed)), planes(planesOf(wordFormOf(variables.graph))),
-      warpgroups(Target::of(variables.graph.program().getArch()).warpgroups),
-      flushes(matrix.flushes),
-      starts(warpgroups && stage.live.empty() &&
+      readsShared(variables.graph.target().instruction.readsShared), flushes(matrix.flushes),
+      starts(readsShared && stage.live.empty() &&
              (flushes || (matrix.loops.empty() && stage.liveBatch.empty()))),
       serial(variables.select(setOf(matrix.loops), {Level::Serial})),
       passes(variables.select(setOf(matrix.loops), {Level::Pass})),
       fragments(thread, inputs, matrix, stage) {
   patch = thread.shared("patch", {variables.schedule.stages * planes, stage.slots, 4},
                         thread.builder.getF32Type());
-  if (!warpgroups)
+  if (!readsShared)
     return;
   descriptor = thread.apply("plainDescriptor", patch,
                             {stage.depthStride * kSlotBytes, stage.groupStride * kSlotBytes},
@@ -45,7 +42,7 @@ void StagedLoop::restage() {
 }
 
 void StagedLoop::publish() {
-  if (warpgroups)
+  if (readsShared)
     thread.call("publishShared");
   thread.sync();
 }
@@ -54,7 +51,7 @@ void StagedLoop::issue(const Accumulators &sums, AffineExpr buffer, Term term, b
   const Type element = variables.fixedTotal(matrix.pair) > 1 ? narrowTypeOf(variables.graph)
                                                              : Type(thread.builder.getTF32Type());
   const AffineExpr plane = buffer * planes + term.columns;
-  if (!warpgroups) {
+  if (!readsShared) {
     thread.call(
         "warpProduct",
         {sums.operand(), fragments.operand(term.rows), thread.slice(patch, {plane, stage.start})},

@@ -37,7 +37,7 @@ private:
   const StageLayout &stage;
   const std::optional<Memory> packed;
   const int64_t planes;
-  const bool warpgroups, flushes;
+  const bool readsShared, flushes;
   /// Whether the first instruction of a sum can be told to start it, in place of zeroing.
   const bool starts;
   /// The rolled loops over summed axes, outermost first: those that restage, and those that do not.

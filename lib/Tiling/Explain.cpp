@@ -3,6 +3,7 @@
 #include "Loops/ChainCost.h"
 #include "Loops/ChainMasks.h"
 #include "Loops/FixedWork.h"
+#include "Loops/KernelPlan.h"
 #include "Loops/Tiles.h"
 #include "Tiling/Cost.h"
 
@@ -134,8 +135,9 @@ static std::string mainLoopText(const Workload &work, const fuse::Schedule &sche
   if (schedule.loop == MainLoop::Direct)
     return work.product ? "FMA, on operands that each thread loads" : "none";
   const bool piped = schedule.loop == MainLoop::Piped;
-  std::string text =
-      work.target.warpgroups ? formatv("wgmma 64 x {0}", schedule.columns).str() : "mma.sync";
+  std::string text = work.target.instruction.name.str();
+  if (work.target.instruction.readsShared)
+    text += formatv(" 64 x {0}", schedule.columns);
   if (isSplit(work.form))
     text += " on split float32";
   else
@@ -144,7 +146,7 @@ static std::string mainLoopText(const Workload &work, const fuse::Schedule &sche
                 : " on TF32";
   if (piped)
     return formatv("{0}, {1} stages fed by {2}{3}{4}{5}", text, schedule.stages,
-                   work.target.warpgroups ? "the copy engine" : "cp.async",
+                   work.target.hasCopyEngine ? "the copy engine" : "cp.async",
                    schedule.cluster > 1 ? ", in clusters" : "",
                    schedule.split != 0 ? ", columns split as they land" : "",
                    paddingText(work.feed(schedule.pack)));
@@ -157,7 +159,7 @@ static std::string mainLoopText(const Workload &work, const fuse::Schedule &sche
 static std::string chainText(const LoopGraph &graph, const Chain &chain,
                              const ChainLayout &layout) {
   return formatv("{0} on {1}: {2} inner and {3} outer products, in steps of {4}{5}{6}",
-                 layout.hasProducer ? "wgmma" : "mma.sync",
+                 graph.target().instruction.name,
                  chain.planes == 1 ? "16-bit values"
                                    : formatv("{0} bfloat16 parts", chain.planes).str(),
                  chain.inner.size(), llvm::range_size(chain.products()), layout.shape.step,
@@ -166,10 +168,11 @@ static std::string chainText(const LoopGraph &graph, const Chain &chain,
 }
 
 /// What the group's schedule takes, and the words for its main loop.
-static std::pair<Estimate, std::string> weigh(const LoopGraph &graph, fuse::Schedule schedule) {
-  if (const std::optional<Chain> chain = Chain::of(graph)) {
-    const ChainLayout layout = llvm::cantFail(ChainLayout::of(graph, *chain, schedule));
-    const ChainEstimate own = estimateChain(graph, *chain, layout);
+static std::pair<Estimate, std::string> weigh(const KernelPlan &plan) {
+  const LoopGraph &graph = plan.variables.graph;
+  if (const auto *chained = std::get_if<ChainPlan>(&plan.loop)) {
+    const auto &[chain, layout] = *chained;
+    const ChainEstimate own = estimateChain(graph, chain, layout);
     return {{.cycles = own.cycles,
              .issue = own.issue,
              .tensor = own.tensor,
@@ -177,11 +180,11 @@ static std::pair<Estimate, std::string> weigh(const LoopGraph &graph, fuse::Sche
              .memory = own.memory,
              .latency = own.latency,
              .blocks = own.tiles,
-             .registers = layout.registers,
-             .sharedBytes = layout.bytes},
-            chainText(graph, *chain, layout)};
+             .registers = layout.registers},
+            chainText(graph, chain, layout)};
   }
   const Workload work(graph);
+  fuse::Schedule schedule = plan.variables.schedule;
   std::string text = mainLoopText(work, schedule);
   return {estimate(work, schedule), text};
 }
@@ -189,7 +192,8 @@ static std::pair<Estimate, std::string> weigh(const LoopGraph &graph, fuse::Sche
 static GroupAccount explainGroup(fuse::GroupOp group) {
   const LoopGraph graph(group);
   const fuse::Schedule &schedule = group.getScheduleAttr().getValue();
-  const auto [estimated, mainLoop] = weigh(graph, schedule);
+  const KernelPlan plan = llvm::cantFail(KernelPlan::of(graph, schedule));
+  const auto [estimated, mainLoop] = weigh(plan);
   std::string details;
   auto line = [&](StringRef label, const Twine &text) { details += explainLine(label, text); };
   line("fuses", describe(group));
@@ -201,8 +205,8 @@ static GroupAccount explainGroup(fuse::GroupOp group) {
   for (auto [number, tiles] : llvm::enumerate(describeTiles(graph, schedule)))
     line(number == 0 ? "tiles" : "", tiles);
   line("launch", formatv("{0:F0} blocks of {1} threads; about {2} registers, {3} of shared memory",
-                         estimated.blocks, schedule.threads(), estimated.registers,
-                         bytesText(static_cast<double>(estimated.sharedBytes))));
+                         estimated.blocks, plan.threads, estimated.registers,
+                         bytesText(static_cast<double>(plan.sharedBytes))));
   line("moves",
        "reads " + bytesText(bytesRead(graph, *group.getBody())) + ", writes " +
            bytesText(bytesOf(graph.stores.front().isPart ? ValueRange(graph.stores.front().value)

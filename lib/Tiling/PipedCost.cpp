@@ -77,13 +77,13 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
   level2Bytes += stages * rates.copiedShare *
                  (rowBytes + columnBytes * fetched / static_cast<double>(schedule.cluster));
 
-  const auto [busy, alone, registers] = work.target.warpgroups
+  const auto [busy, alone, registers] = work.target.instruction.readsShared
                                             ? warpgroupStage(rows, batch, rowBytes, columnBytes)
                                             : warpStage(rows, batch);
   tensorCycles += stages * busy * warpgroups;
   // One warpgroup multiplies while the other is on its own, unless a barrier keeps them in step.
   double cycles = busy * warpgroups + alone;
-  if (work.target.warpgroups)
+  if (work.target.instruction.isAsynchronous)
     cycles = std::max(
         std::cbrt(std::pow(busy * warpgroups, 3) + (alone > 0 ? std::pow(busy + alone, 3) / 4 : 0)),
         busy + alone + rates.turnWait);
@@ -111,10 +111,11 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
     extraCycles += kLaunchCycles + 2 * rows.stream.bytes / kMemoryBytesPerCycle;
   extraCycles += rates.ringWait;
   copyBytes = copies * columns.stream.bytes + (from.padsRows ? rows.stream.bytes : 0);
-  const bool keepsTwo = isFlushed(product) && (planes > 1 || !work.target.warpgroups);
+  const bool keepsTwo =
+      isFlushed(product) && (planes > 1 || !work.target.instruction.isAsynchronous);
   pipeRegisters = sums * (keepsTwo ? 2 : 1) + registers;
   // The cross terms have sums of their own, in a loop that keeps little else in registers.
-  if (keepsTwo && work.target.warpgroups)
+  if (keepsTwo && work.target.instruction.isAsynchronous)
     pipeRegisters += sums - 20;
   // Beside more sums than these, a reduction makes the assembler spill within the loop.
   if (llvm::count_if(work.steps, [](const Step &step) { return step.folds(); }) > 1)

@@ -108,7 +108,7 @@ private:
     if (space.loop == MainLoop::Piped && has(work.steps[work.product.value_or(0)].folded, axis)) {
       // On mma.sync, a product that is not split is flushed after its innermost loop.
       const int64_t stages = work.maxRun / weights[axis];
-      if (!work.target.warpgroups && !isSplit(work.form) &&
+      if (!work.target.instruction.isAsynchronous && !isSplit(work.form) &&
           (size > stages || (has(work.open, axis) && !spreads)))
         inner = llvm::divideCeilSigned(size, llvm::divideCeilSigned(size, stages));
     } else if (space.loop == MainLoop::Direct && !has(work.stored, axis)) {
@@ -220,7 +220,7 @@ private:
     llvm::append_range(r, t);
     schedule.halo = !piped && space.columnStream && stepEvenly(r) && stepEvenly(j) ? 1 : 0;
     return schedule.columns <= 256 &&
-           (!piped || work.target.warpgroups || schedule.columns % 16 == 0);
+           (!piped || schedule.columns % work.target.instruction.pipedColumns == 0);
   }
 
   bool addBand(Digits &grid) {

@@ -5,7 +5,7 @@
 
 #include "Tiling/Search.h"
 
-#include "Loops/Legality.h"
+#include "Loops/KernelPlan.h"
 #include "Tiling/Space.h"
 
 #include <map>

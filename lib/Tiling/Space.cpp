@@ -243,7 +243,7 @@ SmallVector<Point, 0> Space::seeds() const {
       const int64_t warpgroups = 1 + shape % 2, parts = 1 + shape / 2;
       point.at(rows.front(), Slot::Warp) = warpgroups;
       point.at(rows.front(), Slot::Outer) = parts;
-      point.ahead = warpgroups == 1 && work.target.warpgroups ? 1 : 0;
+      point.ahead = warpgroups == 1 && work.target.hasCopyEngine ? 1 : 0;
     });
     vary({1, 2, 4, 8, 12, 16, 24, 32},
          [&](Point &point, int64_t size) { point.at(columnAxes.front(), Slot::Wide) = size; });
@@ -262,7 +262,7 @@ SmallVector<Point, 0> Space::seeds() const {
       point.at(columnAxes.front(), Slot::Wide) *= wide / (wide & -wide);
       trim(point);
     });
-    if (work.target.warpgroups)
+    if (work.target.hasCopyEngine)
       vary({0, 1}, [&](Point &point, int64_t clustered) { point.clustered = clustered; });
     if (mayStoreBoxes())
       vary({0, 1}, [&](Point &point, int64_t boxes) { point.boxes = boxes; });
@@ -279,7 +279,7 @@ SmallVector<Point, 0> Space::seeds() const {
   if (maySplit())
     vary({0, 1}, [&](Point &point, int64_t split) { point.split = split; });
   // Each warp reads its columns from shared memory, so it should have many rows to use them on.
-  if (loop != MainLoop::Direct && !work.target.warpgroups)
+  if (loop != MainLoop::Direct && !work.target.instruction.readsShared)
     vary({1, 2, 4},
          [&](Point &point, int64_t size) { fill(point, chains[0].axes, Slot::Outer, size); });
   if (loop == MainLoop::Staged) {
@@ -338,7 +338,7 @@ bool Space::mayPad() const {
 }
 
 bool Space::maySplit() const {
-  return loop == MainLoop::Piped && work.target.warpgroups && isSplit(work.form);
+  return loop == MainLoop::Piped && work.target.hasCopyEngine && isSplit(work.form);
 }
 
 bool Space::mayStoreBoxes() const {
@@ -362,9 +362,9 @@ void Space::toggle(Point &point, std::mt19937 &random) const {
       point.split ^= 1;
     else if (choice == 4 && mayStoreBoxes())
       point.boxes ^= 1;
-    else if (choice == 5 && work.target.warpgroups)
+    else if (choice == 5 && work.target.hasCopyEngine)
       point.ahead ^= 1;
-    else if (work.target.warpgroups)
+    else if (work.target.hasCopyEngine)
       point.clustered ^= 1;
   } else if (choice == 1) {
     point.pack = static_cast<int64_t>(random() % 3);

@@ -27,7 +27,7 @@ bool Estimator::isFlushed(const Step &product) const {
 
 double Estimator::instructionCycles() const {
   auto columns = static_cast<double>(schedule.columns);
-  return work.target.warpgroups
+  return work.target.instruction.readsShared
              ? std::max(columns / 2 * rates.tensorScale, rates.narrowestInstruction)
              : columns * 0.85;
 }
@@ -223,9 +223,11 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   // With mma.sync a warp reads its columns for itself, once for all its rows.
   const AxisMask columnAxes = work.steps[product.operands[schedule.swap != 0 ? 0 : 1]].axes;
   const double reuse = size(product.axes & ~columnAxes, kThread) / 2;
-  wavefronts += loops[liveLoop].trips * batch * columns / (work.target.warpgroups ? 16 : 4 * reuse);
-  issue(liveLoop, 6 + batch * (work.target.warpgroups ? 3 : columns / 8 * (1 + 2 / reuse)) +
-                      (flushes ? sums * (live.unrolled < 1 ? 2 : 1) : 0) + (terms > 1 ? sums : 0));
+  wavefronts += loops[liveLoop].trips * batch * columns /
+                (work.target.instruction.readsShared ? 16 : 4 * reuse);
+  issue(liveLoop,
+        6 + batch * (work.target.instruction.readsShared ? 3 : columns / 8 * (1 + 2 / reuse)) +
+            (flushes ? sums * (live.unrolled < 1 ? 2 : 1) : 0) + (terms > 1 ? sums : 0));
   // Holes in the depth are zeros, but those of other summed axes are skipped.
   bool branches = live.branches;
   for (const Digit &digit : digits)

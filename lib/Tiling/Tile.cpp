@@ -5,6 +5,7 @@
 #include "Fuse/Elements.h"
 #include "Fuse/Groups.h"
 #include "Loops/ChainCost.h"
+#include "Loops/KernelPlan.h"
 #include "Loops/Legality.h"
 #include "Tiling/Gather.h"
 #include "Tiling/Operands.h"

@@ -25,7 +25,7 @@ static double cacheBeside(double sharedBytes) {
 double Estimator::fitRing(double registers) {
   constexpr double kBarrierBytes = 512;
   const double most =
-      work.target.warpgroups ? static_cast<double>(consumerRegisters(schedule.residency)) : 250;
+      work.target.hasCopyEngine ? static_cast<double>(consumerRegisters(schedule.residency)) : 250;
   const double room = static_cast<double>(work.target.sharedBytesOfEach(schedule.residency)) -
                       scratchBytes - boxBytes - kBarrierBytes;
   schedule.stages = static_cast<int64_t>(std::min(8.0, room / stageBytes));
@@ -90,7 +90,6 @@ Estimate Estimator::total(double registers) {
   if (schedule.loop == MainLoop::Staged || holdsRows)
     schedule.residency = static_cast<int64_t>(std::min(resident, std::floor(1024 / threads)));
   result.registers = static_cast<int64_t>(registers);
-  result.sharedBytes = static_cast<int64_t>(shared);
   result.blocks = size(work.all, levels(Level::Rank, Level::Grid));
   result.partials = work.summaries.empty() ? size(~work.stored, levels(Level::Grid))
                                            : size(work.summarised, ~kBlock) / carriedTrips;

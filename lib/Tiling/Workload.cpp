@@ -129,7 +129,7 @@ static SmallVector<Move, 0> movesOf(const LoopGraph &graph, const Node &operand)
 }
 
 Workload::Workload(const LoopGraph &graph)
-    : graph(graph), target(Target::of(graph.program().getArch())), stored(maskOf(graph.storeAxes)),
+    : graph(graph), target(graph.target()), stored(maskOf(graph.storeAxes)),
       spreadable(maskOf(spreadableAxes(graph))), prologue(maskOf(prologueAxes(graph))),
       broadcast(maskOf(broadcastAxes(graph))) {
   for (auto [number, axis] : llvm::enumerate(graph.axes)) {

@@ -113,7 +113,7 @@ struct Workload {
   /// If the piped loop can take the operands, their `rowAlignmentOf`.
   int64_t rowAlignment = kTileRowBytes;
 
-  RowFeed feed(int64_t pack) const { return {rowAlignment, pack, target.warpgroups}; }
+  RowFeed feed(int64_t pack) const { return {rowAlignment, pack, target.hasCopyEngine}; }
 };
 
 } // namespace fusec::tiling
