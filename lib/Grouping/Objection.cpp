@@ -307,6 +307,9 @@ private:
     LoopGraph::walk(*operand.node, [&](const Node &node) {
       loads += node.kind == Node::Kind::Load && node.axes == operand.node->axes ? 1 : 0;
     });
+    // A padded window has each element once for every tap.
+    while (operand.node->kind == Node::Kind::Pad)
+      operand = operand.node->operands.front();
     if (!isHinted && loads > kMaxPrologueLoads)
       return Objection{valueOf(operand),
                        "a product's tiles would each gather it from many tensors"};
@@ -320,8 +323,6 @@ private:
     });
     if (objection)
       return objection;
-    while (operand.node->kind == Node::Kind::Pad)
-      operand = operand.node->operands.front();
     bool small = !repeats(*operand.node, operand.node->axes);
     LoopGraph::walk(*operand.node, [&](const Node &node) {
       small &= graph.points(setOf(node.folded)) <= kMaxPrologueWindow &&
