@@ -135,6 +135,16 @@ def test_resampling(runner):
     replace(runner, share=1).compare(sample(", ".join(codes), x=[2, 3, 5, 6], grid=[2, 4, 7, 2]))
 
 
+def test_blends_by_whole_factors(runner):
+    x = torch.randn(2, 3, 5, 6)
+    x[0, 0, 1, 1], x[0, 1, 4, 5], x[1, 2, 2, 0] = inf, -inf, inf
+    codes = [f"F.interpolate(x, None, {k}, 'bilinear')" for k in ([2, 2], [4, 2], [1.5, 8])]
+    codes += ["F.interpolate(x[1, :2], None, 3, 'linear')"]
+    codes += ["F.interpolate(x[:, :, :1], [2, 12], None, 'bilinear')"]
+    codes += ["F.interpolate(x[None], None, 2, 'trilinear')"]
+    replace(runner, share=1).compare(sample(", ".join(codes), x=x))
+
+
 def test_einsum(agree):
     codes = ["'bij,bjk->bik', x, y", "'bij,bjk', x, y", "'...ij,...jk', x, y", "'bij->', x"]
     codes += ["'bij,bjk,kl->lb', x, y, z", "'ii', z", "'ii->i', z", "'ij,kl->jk', z, x[0]"]

@@ -108,6 +108,7 @@ def test_refusals(runner, tmp_path, body, message):
         "x.gather(0, j) * v[:, :4]",
         "F.embedding(j, x[:, 0], padding_idx=2) * v[0, 0]",
         "F.interpolate(x[None], size=[9, 4], mode='bilinear') * v[0, 0, 0]",
+        "F.interpolate(x[None], scale_factor=[2, 3], mode='bilinear') * v[0, 0, 0]",
         "F.grid_sample(x[None], v[None, :, :, :2], align_corners=False)",
         "x.index_add(0, i, v * v)",
         "x.index_copy(0, i[:1], v[:1])",
