@@ -64,9 +64,10 @@ Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &la
     step.issue += 40 + 5 * length / 2;
     step.special += length / 2;
   }
+  step.issue += static_cast<double>(layout.strips.values.size()) * length / 8;
   for (const Node *node : chain.inside) {
     if (!node->axes.test(chain.stream) || node->folds() || node == chain.exponential ||
-        masks.isOnlyTested(*node) || masks.maskOf(*node))
+        masks.isOnlyTested(*node) || masks.maskOf(*node) || layout.strips.covered.contains(node))
       continue;
     const double elements = node->axes.test(chain.row) ? length / 2 : length / 4;
     const bool loads = node->kind == Kind::Load || node->kind == Kind::Gather;

@@ -121,7 +121,8 @@ void addTiles(ChainLayout &layout, const LoopGraph &graph, const Chain &chain) {
 bool fitSharedMemory(ChainLayout &layout, const LoopGraph &graph, const Chain &chain) {
   const ChainShape &shape = layout.shape;
   auto bytesWith = [&](int64_t keptStages) {
-    int64_t bytes = 4 * kSharedAlignment + 16 * std::ssize(layout.tiles) * shape.stages;
+    int64_t bytes = 4 * kSharedAlignment + 16 * layout.rings() * shape.stages +
+                    shape.stages * ChainStrips::lengthFor(shape.step) * layout.strips.bytes();
     for (ChainLayout::Tile &tile : layout.tiles) {
       tile.stages = tile.stays ? keptStages : shape.stages;
       bytes += tile.stages * chain.planes * tile.elements() * 2;
@@ -173,11 +174,12 @@ bool fitRegisters(ChainLayout &layout, const Chain &chain) {
   int64_t loaded = 0;
   for (const Node *node : chain.inside)
     if ((node->kind == Node::Kind::Load || node->kind == Node::Kind::Gather) &&
-        node->axes.test(chain.stream))
+        node->axes.test(chain.stream) && !layout.strips.covered.contains(node))
       loaded += node->axes.test(chain.row) ? step / 2 : step / 4;
   const bool hasPositions =
       llvm::any_of(chain.inside, [](const Node *node) { return node->kind == Node::Kind::Iota; });
   const int64_t spare = kSpareRegisters + (chain.top ? 8 : 0) +
+                        2 * std::ssize(layout.strips.values) +
                         (hasPositions && chain.top ? 12 : 0) +
                         (!layout.hasProducer            ? 24
                          : layout.shape.warpgroups == 2 ? 0
@@ -212,6 +214,8 @@ llvm::Expected<ChainLayout> ChainLayout::of(const LoopGraph &graph, const Chain 
     return llvm::createStringError("a setting is out of range");
   ChainLayout layout{shape, scheduleOf(graph, chain, shape), hasProducer};
   addTiles(layout, graph, chain);
+  if (layout.producerRegisters())
+    layout.strips = ChainStrips(graph, chain);
   if (!fitSharedMemory(layout, graph, chain))
     return llvm::createStringError("it takes more shared memory than a block has");
   if (!fitRegisters(layout, chain))

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "Loops/BoxStore.h"
-#include "Loops/Chain.h"
+#include "Loops/ChainStrips.h"
 
 #include <map>
 
@@ -61,7 +61,9 @@ struct ChainLayout {
   llvm::SmallVector<Tile, 4> tiles;
   /// By load.
   std::map<const Node *, Operand> operands;
-  /// The shared memory of the tiles and their barriers, and what is left for boxes of results.
+  /// Empty without spare warps. They have as many stages as the streamed tiles.
+  ChainStrips strips;
+  /// The shared memory of the tiles, strips and barriers, and what is left for boxes of results.
   int64_t bytes = 0, room = 0;
   std::optional<BoxStore> boxes;
   int64_t registers = 0;
@@ -69,6 +71,8 @@ struct ChainLayout {
   /// and to load what its maps need while its inner products run.
   bool overlaps = false, loadsEarly = false;
 
+  /// Each tile has a ring of stages, and the strips share one more.
+  int64_t rings() const { return std::ssize(tiles) + (strips.values.empty() ? 0 : 1); }
   int64_t rows() const { return 64 * shape.warpgroups; }
   /// What a consumer thread may have, and a producer. Without the second, they trade none.
   int64_t consumerRegisters() const;

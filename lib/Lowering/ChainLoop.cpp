@@ -97,6 +97,7 @@ private:
     ring.await([](const Tile &tile) { return tile.feedsInner; });
     multiply(products, false);
     ring.giveTurn();
+    ring.awaitStrips(terms.evaluator);
     if (layout.loadsEarly)
       terms.load();
     thread.call("wgmmaWait", {}, 0);
@@ -108,8 +109,10 @@ private:
   void multiplyOuter() {
     const bool isSplit = chain.planes > 1;
     SmallVector<Product> products;
-    for (const Chain::Outer &outer : chain.products()) {
+    for (const Chain::Outer &outer : chain.products())
       terms.makeWords(outer);
+    ring.releaseStrips();
+    for (const Chain::Outer &outer : chain.products()) {
       thread.call("pinRegisters", terms.wordsOf(outer));
       const Value array =
           isSplit ? thread.array(nameOf(*outer.fold) + "_part", layout.schedule.columns / 2)

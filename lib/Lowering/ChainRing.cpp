@@ -10,6 +10,12 @@ using arith::CmpIPredicate;
 using fuse::Level;
 
 static constexpr int64_t kLineUnits = kTileRowBytes / kUnitBytes;
+/// What a producing warpgroup has beside the warp that drives the copy engine.
+static constexpr int64_t kSpareWarps = 3;
+
+Value ChainRing::stripBarrierOf(Value barriers) {
+  return thread.slice(barriers, {variables.constant(layout.rings() - 1), streamed.stage});
+}
 
 Value ChainRing::barrierOf(Value barriers, const Tile &tile, AffineExpr stage) {
   return thread.slice(barriers, {variables.constant(&tile - layout.tiles.begin()), stage});
@@ -17,7 +23,7 @@ Value ChainRing::barrierOf(Value barriers, const Tile &tile, AffineExpr stage) {
 
 void ChainRing::initBarriers() {
   const Type barrier = thread.builder.getIntegerType(64, false);
-  const int64_t shape[] = {std::ssize(layout.tiles), layout.shape.stages};
+  const int64_t shape[] = {layout.rings(), layout.shape.stages};
   full = thread.shared("full", shape, barrier);
   empty = thread.shared("empty", shape, barrier);
   if (layout.shape.turns != 0)
@@ -41,28 +47,44 @@ void ChainRing::initBarriers() {
   thread.call("__syncthreads");
 }
 
+void ChainRing::produce() {
+  const std::optional<int64_t> given = layout.producerRegisters();
+  if (given)
+    thread.call("releaseRegisters", {}, *given);
+  const AffineExpr warp = thread.warp - thread.workers / 32, one = variables.constant(1);
+  auto drive = [&] {
+    thread.comment("One warp drives the copy engine.");
+    forEachTile([&] {
+      fetch([](const Tile &tile) { return tile.stays; });
+      forEachStep([&] { fetch([](const Tile &tile) { return !tile.stays; }); });
+    });
+  };
+  auto prepare = [&] {
+    thread.comment("The others prepare what all rows of a step share, each in stages of its own.");
+    forEachTile([&] {
+      forEachStep([&] {
+        thread.when(thread.compare(CmpIPredicate::eq, streamed.stage % kSpareWarps, warp - 1),
+                    [&] { fillStrips(); });
+      });
+    });
+  };
+  thread.when(given ? thread.holds(Bound{warp, one}) : Value(), drive,
+              strips.empty() ? Thread::Body() : prepare);
+}
+
 void ChainRing::run(Thread::Body consume) {
+  for (const Node *node : layout.strips.values)
+    strips.push_back(thread.shared(nameOf(*node) + "_strip",
+                                   {layout.shape.stages, ChainStrips::lengthFor(layout.shape.step)},
+                                   typeOf(*node)));
   initBarriers();
   for (const Tile &tile : layout.tiles)
     (tile.stays ? kept : streamed).stages = tile.stages;
   const Type word = thread.builder.getI32Type();
   kept.next = thread.array("next_place", {}, true, word);
   streamed.next = thread.array("next_turn", {}, true, word);
-  const std::optional<int64_t> given = layout.producerRegisters();
-  auto producer = [&] {
-    if (given)
-      thread.call("releaseRegisters", {}, *given);
-    const Bound isFirst{thread.warp - thread.workers / 32, variables.constant(1)};
-    thread.when(given ? thread.holds(isFirst) : Value(), [&] {
-      thread.comment("One warp drives the copy engine.");
-      forEachTile([&] {
-        fetch([](const Tile &tile) { return tile.stays; });
-        forEachStep([&] { fetch([](const Tile &tile) { return !tile.stays; }); });
-      });
-    });
-  };
   auto consumer = [&] {
-    if (given)
+    if (layout.producerRegisters())
       thread.call("claimRegisters", {}, layout.consumerRegisters());
     thread.bindThreads();
     if (turns)
@@ -73,7 +95,7 @@ void ChainRing::run(Thread::Body consume) {
   };
   thread.when(
       thread.compare(CmpIPredicate::sge, thread.warp, variables.constant(thread.workers / 32)),
-      producer, consumer);
+      [&] { produce(); }, consumer);
 }
 
 void ChainRing::advance(Counter &counter, StringRef name) {
@@ -157,6 +179,45 @@ void ChainRing::fetch(Filter tiles) {
       }
     });
   }
+}
+
+void ChainRing::fillStrips() {
+  thread.seal();
+  thread.call("barrierWait", {stripBarrierOf(empty), thread.index(1 - streamed.round)});
+  const unsigned lane = thread.define("lane", variables.constant(32), thread.index(thread.lane()));
+  const unsigned part =
+      variables.add("part", ChainStrips::lengthFor(layout.shape.step) / 32, Level::Register);
+  const AffineExpr place = variables.simplify(variables.count({lane, part}));
+  Placement placement = variables.scheduled;
+  placement[chain.stream] = firstPlace() + place;
+  Evaluator evaluator(thread, inputs, placement);
+  for (const Node *node : layout.strips.values)
+    evaluator.prepare(*node, part);
+  thread.loop(part, [&] {
+    for (auto [node, strip] : llvm::zip_equal(layout.strips.values, strips))
+      thread.store(evaluator.element({node}), strip, {streamed.stage, place});
+  });
+  arriveAsWarp(stripBarrierOf(full));
+}
+
+void ChainRing::arriveAsWarp(Value barrier) {
+  thread.call("__syncwarp");
+  thread.when(thread.holds(Bound{thread.lane(), variables.constant(1)}),
+              [&] { thread.call("barrierArrive", barrier); });
+}
+
+void ChainRing::awaitStrips(Evaluator &evaluator) {
+  if (strips.empty())
+    return;
+  thread.call("barrierWait", {stripBarrierOf(full), thread.index(streamed.round)});
+  const AffineExpr place = variables.simplify(evaluator.placement[chain.stream] - firstPlace());
+  for (auto [node, strip] : llvm::zip_equal(layout.strips.values, strips))
+    evaluator.assume(*node, {{strip}, {streamed.stage, place}});
+}
+
+void ChainRing::releaseStrips() {
+  if (!strips.empty())
+    arriveAsWarp(stripBarrierOf(empty));
 }
 
 void ChainRing::await(Filter tiles) {

@@ -1,4 +1,4 @@
-// A chain's tiles in shared memory, each in a ring of its own, and the warp that fills them.
+// A chain's tiles in shared memory, each in a ring of its own, and the warps that fill them.
 #pragma once
 
 #include "Lowering/ChainWalk.h"
@@ -18,6 +18,9 @@ public:
   void await(Filter tiles);
   /// Frees the current stage of those tiles, or the one that lies `back` before the next.
   void release(Filter tiles, int64_t back = 0);
+  /// Waits for the step's strips, and has `evaluator` read them until they are released.
+  void awaitStrips(Evaluator &evaluator);
+  void releaseStrips();
   /// Describes the operand of one instruction: at this multiple of 16 in the depth, and with the
   /// rows of this warpgroup if it stays.
   mlir::Value describe(const Node &load, int64_t plane, mlir::AffineExpr depth);
@@ -39,11 +42,17 @@ private:
   void advance(Counter &counter, llvm::StringRef name);
   const Counter &counterOf(const Tile &tile) const { return tile.stays ? kept : streamed; }
   mlir::Value barrierOf(mlir::Value barriers, const Tile &tile, mlir::AffineExpr stage);
+  mlir::Value stripBarrierOf(mlir::Value barriers);
   void forEachTile(Thread::Body body);
   void fetch(Filter tiles);
+  void fillStrips();
+  void arriveAsWarp(mlir::Value barrier);
+  void produce();
 
-  /// `[tile][stage]`, and for the turns `[warpgroup]`.
+  /// `[ring][stage]`, and for the turns `[warpgroup]`.
   mlir::Value full, empty, turns, turnsTaken;
+  /// Each as `[stage][place]`.
+  llvm::SmallVector<mlir::Value> strips;
   Counter kept, streamed;
 };
 

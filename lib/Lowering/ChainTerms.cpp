@@ -141,7 +141,7 @@ void ChainTerms::load() {
   bool loads = false;
   for (const Node *node : chain.inside)
     if (node->kind == Node::Kind::Load && node->axes.test(chain.stream) &&
-        !walk.masks.isOnlyTested(*node)) {
+        !walk.masks.isOnlyTested(*node) && !walk.layout.strips.covered.contains(node)) {
       evaluator.hold(*node);
       loads = true;
     }

@@ -267,6 +267,22 @@ def test_masked_steps_are_skipped(fusec, tmp_path, name):
     assert "masked steps are skipped" in call(fusec, *spec, "--explain")
 
 
+@pytest.mark.parametrize(
+    ("shift", "strips"),
+    [
+        ("sigmoid(c[:, None]) * 3", 1),
+        ("table[kinds % 7]", 1),
+        ("(kinds - arange(L)[:, None]) % 3 * c[:, None]", 2),
+    ],
+)
+def test_what_all_rows_share_is_prepared_once(fusec, request, tmp_path, shift, strips):
+    parameters = OPEN + ", c: T[B, S], table: T[7], kinds: i64[S]"
+    code = f"return softmax({SCORES} + {shift}, -1).to(v.dtype) @ v"
+    spec = write_kernel(tmp_path, parameters, code, "bf16")
+    assert len(set(re.findall(r"\w+_strip\b", call(fusec, *spec, "-o", "-")))) == strips
+    check(fusec, request, spec, "B=2 L=200 S=1100")
+
+
 WIDE = "(q @ k.mT).float()"
 FEW = f"exp({WIDE} * 9 - amax({WIDE} * 9, -1, true)) * (arange(S) < 4)"
 
