@@ -29,13 +29,37 @@ double stateBytesOf(Operation *reduction) {
          reduction->getNumResults();
 }
 
+/// Whether both sides of the cut would compute a reduction, each with its own rounding, so that an
+/// extreme from one side could lie below an element on the other.
+static bool partsExtremeFromElements(const Workload &work, unsigned cut) {
+  const LoopGraph &graph = work.graph;
+  auto isExtreme = [](const Node &node) {
+    return llvm::any_of(node.op()->getResults(), isExtremum);
+  };
+  bool meetsElements = false, isRepeated = false;
+  for (const Node &node : graph.nodes)
+    if (node.broadcastsBack && isExtreme(node))
+      LoopGraph::walk(node,
+                      [&](const Node &below) { meetsElements |= &below == &graph.nodes[cut]; });
+  DenseSet<const Workload::Step *> rest;
+  for (const auto &store : work.stores)
+    work.walk(store.first, [&](const Workload::Step &step) { rest.insert(&step); }, cut);
+  work.walk(cut, [&](const Workload::Step &step) {
+    const auto number = static_cast<unsigned>(&step - work.steps.data());
+    isRepeated |=
+        number != cut && step.folds() && !isExtreme(graph.nodes[number]) && rest.contains(&step);
+  });
+  return meetsElements && isRepeated;
+}
+
 SmallVector<Cut> findCuts(const Workload &work) {
   SmallVector<std::pair<double, Cut>> cuts;
   for (auto [number, node] : llvm::enumerate(work.graph.nodes)) {
     const Workload::Step &step = work.steps[number];
     const double terms = work.points(step.folded), results = work.points(step.axes);
     if (!node.folds() || terms < kMinTerms ||
-        results > (node.kind == Node::Kind::Contract ? kMaxProductResults : kMaxResults))
+        results > (node.kind == Node::Kind::Contract ? kMaxProductResults : kMaxResults) ||
+        partsExtremeFromElements(work, number))
       continue;
     double bytes = 0, instructions = 0;
     for (const auto &[source, stream] : work.stores) {
