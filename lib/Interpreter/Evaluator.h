@@ -60,10 +60,11 @@ private:
   LazyTensor reduceIntegers(fuse::ReduceOp op) const;
 
   llvm::SmallVector<LazyTensor> operandsOf(mlir::Operation *op) const;
-  /// Rounds as the arithmetic does.
+  /// Rounds as the arithmetic does. As in PyTorch, a result of 16 bits is a float32 first.
   double narrow(double value, ElementType element = ElementType::F32) const {
-    return arithmetic == Arithmetic::Float64 || isInteger(element) ? value
-                                                                   : roundTo(element, value);
+    if (arithmetic == Arithmetic::Float64 || isInteger(element))
+      return value;
+    return roundTo(element, bytesOf(element) == 2 ? roundToF32(value) : value);
   }
 
   const HostCall &call;
