@@ -240,6 +240,7 @@ void KernelPrinter::printStatements(Region &region, const NameScope &outer) {
 
 void KernelPrinter::print(const KernelLaunch &launch, const PlanNames::Kernel &names) {
   NameScope scope;
+  scope.reserve("awaitEarlierKernels");
   bool hasWgmma = false;
   func.walk([&](Operation *op) {
     hasWgmma |= isa<kernel::WgmmaOp>(op);
@@ -275,6 +276,8 @@ void KernelPrinter::print(const KernelLaunch &launch, const PlanNames::Kernel &n
     needs.names.insert("requireWgmma");
     out.line("requireWgmma();");
   }
+  needs.names.insert("awaitEarlierKernels");
+  out.line("awaitEarlierKernels();");
   printStatements(func.getRegion(), scope);
   out.close();
   out.blank();

@@ -110,5 +110,16 @@ cudaError_t launchKernel(void (*kernel)(Parameters...), int64_t blocks, int thre
   config.blockDim = dim3(threads);
   config.dynamicSmemBytes = sharedBytes;
   config.stream = stream;
+#if defined(__CUDA_ARCH_LIST__) && CUDART_VERSION >= 12030
+  // It may start early if each of its builds waits, and the driver can capture that in a graph.
+  constexpr int kArchitectures[] = {__CUDA_ARCH_LIST__};
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  cudaLaunchAttribute early = {};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  config.attrs = &early;
+  config.numAttrs = kArchitectures[0] >= 900 && driver >= 12030 ? 1 : 0;
+#endif
   return cudaLaunchKernelEx(&config, kernel, arguments...);
 }

@@ -158,7 +158,10 @@ Error Executable::launchKernel(size_t index, const DeviceCall &call) const {
   Expected<const LoadedKernel &> loaded = variant(index, allAligned);
   if (!loaded)
     return loaded.takeError();
-  return loaded->launch(kernel.cappedGrid(*blocks), kernel.threads, pointers.data(), call.stream);
+  // Older drivers cannot capture an early start in a graph.
+  const bool startsEarly = gpu.capability >= 90 && gpu.driver.version >= 12030;
+  return loaded->launch(kernel.cappedGrid(*blocks), kernel.threads, pointers.data(), call.stream,
+                        startsEarly);
 }
 
 Error Executable::launch(const DeviceCall &call) const {

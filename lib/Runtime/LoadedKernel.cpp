@@ -90,11 +90,15 @@ Error LoadedKernel::checkCluster(const Gpu &gpu, int64_t blocks, int64_t threads
   return driver.check(result, "query the clusters of " + Twine(name));
 }
 
-Error LoadedKernel::launch(int64_t blocks, int64_t threads, void **arguments,
-                           CUstream stream) const {
+Error LoadedKernel::launch(int64_t blocks, int64_t threads, void **arguments, CUstream stream,
+                           bool startsEarly) const {
   if (blocks > INT32_MAX)
     return fail(Fault::Input, "the sizes are too large: {0} would need {1} blocks", name, blocks);
-  const CUlaunchConfig config = configure(blocks, threads, stream);
+  CUlaunchConfig config = configure(blocks, threads, stream);
+  CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  early.value.programmaticStreamSerializationAllowed = 1;
+  config.attrs = &early;
+  config.numAttrs = startsEarly ? 1 : 0;
   return driver.check(
       driver.cuLaunchKernelEx(&config, reinterpret_cast<CUfunction>(kernel), arguments, nullptr),
       "launch " + Twine(name));

@@ -31,8 +31,10 @@ public:
   /// Asks the driver whether a cluster of `blocks` such blocks can run.
   llvm::Error checkCluster(const Gpu &gpu, int64_t blocks, int64_t threads) const;
 
-  /// `arguments` point to the values. A context of the GPU must be current.
-  llvm::Error launch(int64_t blocks, int64_t threads, void **arguments, CUstream stream) const;
+  /// `arguments` point to the values. A context of the GPU must be current. Only a kernel that
+  /// waits for those before it on the stream may start early.
+  llvm::Error launch(int64_t blocks, int64_t threads, void **arguments, CUstream stream,
+                     bool startsEarly = false) const;
 
 private:
   LoadedKernel(const CudaDriver &driver, llvm::StringRef name, int64_t sharedBytes)

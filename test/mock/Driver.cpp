@@ -276,6 +276,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   if (config->gridDimX == 0 || config->blockDimX == 0 || config->blockDimX > 1024 ||
       std::cmp_greater(config->sharedMemBytes, kernel->sharedBytes))
     return CUDA_ERROR_INVALID_VALUE;
+  if (config->numAttrs > 0 && kernel->capability < 90)
+    return CUDA_ERROR_NOT_SUPPORTED;
   int number = launches.fetch_add(1, std::memory_order_relaxed) + 1;
   if (number == kInterrupt)
     std::raise(SIGINT);

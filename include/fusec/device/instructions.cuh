@@ -198,6 +198,18 @@ __device__ inline void writeVectorIf(T *to, Vector<T, Count> vector, bool wanted
 // assembler may else put each load next to its use; it moves nothing across a profiler event.
 __device__ inline void startLoads() { asm volatile("pmevent 0;" ::: "memory"); }
 
+// From sm_90 on, a kernel may be started before those ahead of it on its stream have finished, and
+// waits for them here. The compiler may move a load of read-only memory across the wait, but not
+// across a trap. This one depends on a time after the wait, and is never taken.
+__device__ inline void awaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  long long time;
+  asm volatile("griddepcontrol.wait; mov.u64 %0, %%clock64;" : "=l"(time)::"memory");
+  if (time == -1)
+    __trap();
+#endif
+}
+
 // The start of the block's shared memory.
 __device__ inline unsigned char *sharedMemory() {
   extern __shared__ __align__(1024) unsigned char bytes[];

@@ -150,6 +150,7 @@ inline void failIndex(const char *place, long long index, long long element, lon
 }
 
 FUSEC_INLINE void startLoads() {}
+FUSEC_INLINE void awaitEarlierKernels() {}
 
 FUSEC_INLINE unsigned char *sharedMemory() { return fusec::emulator::bridge.shared; }
 

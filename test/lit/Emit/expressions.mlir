@@ -18,6 +18,7 @@ kernel.program "expressions" f32 #fuse.signature<
   ^bb0(%a: f32 loc("a"), %b: f32 loc("b"), %out: memref<?xf32> loc("out")):
     %c0 = arith.constant 0 : i32
     // Floats do not associate, so only the parentheses on the left go.
+    // CHECK-NEXT: awaitEarlierKernels();
     // CHECK-NEXT: out[0] = a + b + (a + a * b);
     %0 = arith.addf %a, %b : f32
     %1 = arith.mulf %a, %b : f32
@@ -53,6 +54,7 @@ kernel.program "expressions" f32 #fuse.signature<
                                     blocks = #kernel.size<1>, threads = 1} {
   ^bb0(%N: i64 loc("N"), %out: memref<?xf32> loc("out")):
     %one = arith.constant 1.0 : f32
+    // CHECK-NEXT: awaitEarlierKernels();
     // CHECK-NEXT: const int t = threadIdx.x;
     %t = kernel.builtin "threadIdx.x" loc("t")
     %block = kernel.builtin "blockIdx.x"

@@ -21,6 +21,7 @@ kernel.program "statements" f32 #fuse.signature<
     %c4 = arith.constant 4 : i32
     %first = arith.constant 2 : i64
     %step = arith.constant 3 : i64
+    // CHECK-NEXT: awaitEarlierKernels();
     // CHECK-NEXT: float sums[4] = {};
     %sums = kernel.array zeroed : memref<4xf32> loc("sums")
     // CHECK-EMPTY:
@@ -87,6 +88,7 @@ kernel.program "statements" f32 #fuse.signature<
     %c1 = arith.constant 1 : i32
     %c4 = arith.constant 4 : i32
     // A load does not pass a store.
+    // CHECK-NEXT: awaitEarlierKernels();
     // CHECK-NEXT: const float value = out[0];
     // CHECK-NEXT: out[0] = out[1];
     // CHECK-NEXT: out[1] = value;
@@ -130,6 +132,7 @@ kernel.program "statements" f32 #fuse.signature<
   }
 
   // CHECK-LABEL: unused(const float * /*x*/, const float *x2, float *__restrict__ out) {
+  // CHECK-NEXT: awaitEarlierKernels();
   // CHECK-NEXT: out[0] = x2[0];
   // CHECK-NEXT: }
   kernel.func "unused" attributes {summary = "", bindings = [#x, #x, #out],

@@ -90,6 +90,15 @@ TEST_F(ExecutableTest, PassesEachKindOfArgument) {
   EXPECT_EQ(seen[0].config.hStream, CU_STREAM_PER_THREAD);
 }
 
+TEST_F(ExecutableTest, StartsEarlyOnlyWhereKernelsWait) {
+  program.plan.arch = "sm_80";
+  program.plan.kernels[0].sharedBytes = 0;
+  ASSERT_EQ(launch(1, 0x1004, 0), "");
+  ASSERT_EQ(launch(1, 0x1004, 1), "");
+  EXPECT_EQ(seen[0].config.numAttrs, 1U);
+  EXPECT_EQ(seen[1].config.numAttrs, 0U);
+}
+
 TEST_F(ExecutableTest, AnUnalignedPointerTakesTheOtherVariantAndNoMap) {
   ASSERT_EQ(launch(1, 0x1010), "");
   ASSERT_EQ(launch(1, 0x1004), "");
