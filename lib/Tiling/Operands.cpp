@@ -1,6 +1,7 @@
 #include "Tiling/Operands.h"
 
 #include "Fuse/Berth.h"
+#include "Fuse/Elements.h"
 #include "Fuse/Groups.h"
 #include "Loops/Budgets.h"
 #include "Loops/Prune.h"
@@ -182,7 +183,11 @@ std::optional<Operands::Copy> Operands::prepare(unsigned operand, Layout layout)
   auto mapOf = [&](size_t rank, ArrayRef<AffineExpr> results) {
     return AffineMap::get(rank, symbols, results, builder.getContext());
   };
-  FloatAttr fill = view.getFillAttr();
+  // A window's padding is its reader's. With it, the copy would differ from another product's.
+  const bool staysInside = llvm::all_of(llvm::zip(inSource, reading.sizes), [&](auto axis) {
+    return isWithin(std::get<0>(axis), std::get<1>(axis), shape);
+  });
+  FloatAttr fill = staysInside ? FloatAttr() : view.getFillAttr();
   if (!fill && shape.back() != length)
     fill = builder.getF64FloatAttr(0);
   const TensorType type = TensorType::get(shape, element);
@@ -224,6 +229,62 @@ std::optional<unsigned> Operands::findReordered(ViewOp operand, unsigned last) c
   return place;
 }
 
+ContractOp productToLayOut(GroupOp group) {
+  auto products = group.getOps<ContractOp>();
+  if (group.getSchedule() || isChain(group) || !llvm::hasSingleElement(products) ||
+      !suitsTensorCores(*products.begin()))
+    return nullptr;
+  return *products.begin();
+}
+
+/// The same for values of different groups that are computed alike from the same tensors.
+static llvm::hash_code recipeOf(Value value, DenseMap<Value, llvm::hash_code> &known) {
+  if (auto argument = dyn_cast<BlockArgument>(value))
+    return hash_value(argument.getOwner()->getParentOp()->getOperand(argument.getArgNumber()));
+  if (!known.contains(value)) {
+    const llvm::hash_code hash = OperationEquivalence::computeHash(
+        value.getDefiningOp(), [&](Value operand) { return recipeOf(operand, known); },
+        OperationEquivalence::ignoreHashValue, OperationEquivalence::IgnoreLocations);
+    known[value] = llvm::hash_combine(hash, cast<OpResult>(value).getResultNumber());
+  }
+  return known[value];
+}
+
+SmallVector<Operands::Copy *> Operands::offered() {
+  SmallVector<Copy *> all;
+  for (std::optional<Copy> &copy : llvm::concat<std::optional<Copy>>(copies[0], copies[1]))
+    if (copy)
+      all.push_back(&*copy);
+  return all;
+}
+
+void Operands::consult(ArrayRef<GroupOp> undecided) {
+  SetVector<Operation *> readers;
+  for (Value input : group.getInputs())
+    readers.insert_range(input.getUsers());
+  auto recipe = [](Value value) {
+    DenseMap<Value, llvm::hash_code> known;
+    return recipeOf(value, known);
+  };
+  SmallVector<llvm::hash_code> made, wanted;
+  for (Operation *other : llvm::make_filter_range(readers, llvm::IsaPred<GroupOp>)) {
+    auto reader = cast<GroupOp>(other);
+    if (reader.getDeclined() == kCopyReason)
+      made.push_back(recipe(reader.getBody()->getTerminator()->getOperand(0)));
+    else if (llvm::is_contained(undecided, reader))
+      if (ContractOp its = productToLayOut(reader))
+        for (Operands theirs(reader, its, settled); const Copy *copy : theirs.offered())
+          wanted.push_back(recipe(ViewOp(copy->tensor)));
+  }
+  for (Copy *copy : offered()) {
+    const llvm::hash_code own = recipe(copy->tensor);
+    // A product that only has to read its operand may well do without the copy.
+    const bool isComputed = !isa<BlockArgument>(skipViews(copy->tensor));
+    const auto sharers = static_cast<double>(1 + (isComputed ? llvm::count(wanted, own) : 0));
+    copy->share = llvm::is_contained(made, own) ? 0 : 1 / sharers;
+  }
+}
+
 bool Operands::offers(Layouts layouts) const {
   return llvm::all_of(llvm::zip(copies, layouts), [](auto pair) {
     auto [all, layout] = pair;
@@ -243,7 +304,7 @@ double Operands::cost(Layouts layouts) const {
       const LoopGraph graph(copy->tensor.getResult(), [](Value) { return false; });
       for (const Node &node : graph.nodes)
         bytes += node.kind == Node::Kind::Load ? graph.bytesReached(node.value, node.axes) : 0;
-      cycles += kLaunchCycles + kCopyScale * bytes / kMemoryBytesPerCycle;
+      cycles += copy->share * (kLaunchCycles + kCopyScale * bytes / kMemoryBytesPerCycle);
     }
   return cycles;
 }

@@ -24,6 +24,9 @@ using Layouts = std::array<Layout, 2>;
 std::string textOf(Layouts layouts);
 std::optional<Layouts> parseLayouts(llvm::StringRef text);
 
+/// The product whose operands may be laid out, or null.
+fuse::ContractOp productToLayOut(fuse::GroupOp group);
+
 /// Where several products have had the same copy made, keeps only the first.
 void shareCopies(fuse::ProgramOp program);
 
@@ -35,6 +38,9 @@ public:
   Operands(const Operands &) = delete;
   ~Operands();
 
+  /// Has `cost` count on the copies that were made for later products, and on those that the
+  /// `undecided` ones could share.
+  void consult(llvm::ArrayRef<fuse::GroupOp> undecided);
   bool offers(Layouts layouts) const;
   /// What laying them out adds, in cycles.
   double cost(Layouts layouts) const;
@@ -52,9 +58,12 @@ private:
     /// If the source is an earlier group's result that can be stored so instead, its axis that goes
     /// last.
     std::optional<unsigned> reordered;
+    /// The share of its cost that this product bears.
+    double share = 1;
   };
 
   std::optional<Copy> prepare(unsigned operand, Layout layout);
+  llvm::SmallVector<Copy *> offered();
   std::optional<unsigned> findReordered(fuse::ViewOp operand, unsigned last) const;
   void outline(const Copy &copy, unsigned operand);
 

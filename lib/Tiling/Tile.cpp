@@ -287,12 +287,13 @@ SmallVector<Layouts> rankLayouts(GroupOp group, Operands &operands, bool needsAl
 
 /// Chooses the layouts of the group's operands. To `options`, that is the schedule of a group of
 /// its own.
-void layOutOperands(GroupOp group, const TileOptions &options, DenseSet<Value> &settled,
-                    Memo &memo) {
-  auto products = group.getOps<fuse::ContractOp>();
-  if (!llvm::hasSingleElement(products) || !fuse::suitsTensorCores(*products.begin()))
+void layOutOperands(GroupOp group, ArrayRef<GroupOp> earlier, const TileOptions &options,
+                    DenseSet<Value> &settled, Memo &memo) {
+  const fuse::ContractOp product = productToLayOut(group);
+  if (!product)
     return;
-  Operands operands(group, *products.begin(), settled);
+  Operands operands(group, product, settled);
+  operands.consult(earlier);
   const std::string name = (group.getName() + ".operands").str();
   std::optional<Layouts> chosen;
   if (const std::string text = options.stored ? options.stored(name) : ""; !text.empty()) {
@@ -339,9 +340,8 @@ struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
         settled.insert_range(group.getInputs());
         settled.insert_range(group.getResults());
       }
-      for (GroupOp group : llvm::reverse(groups))
-        if (!group.getSchedule() && !isChain(group))
-          layOutOperands(group, options, settled, memo);
+      for (size_t place = groups.size(); place-- > 0;)
+        layOutOperands(groups[place], ArrayRef(groups).take_front(place), options, settled, memo);
       shareCopies(program);
       for (GroupOp group : llvm::to_vector(program.getOps<GroupOp>()))
         if (!group.getSchedule() && failed(tile(group, memo)))
