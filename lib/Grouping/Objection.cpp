@@ -45,6 +45,10 @@ constexpr double kMinWidthAfterNorm = 192, kMinDepthAfterNorm = 384;
 /// What lies at or below a node.
 struct Below {
   bool fold = false, contraction = false;
+  /// Whether a fold there is needed at several indices.
+  bool repeated = false;
+  /// Whether a fold there has axes of its own, and is not broadcast back.
+  bool shrinks = false;
   /// The axes over which reductions there are broadcast back.
   IndexSet shared;
   /// The most terms of nested reductions.
@@ -56,12 +60,18 @@ public:
   Review(const LoopGraph &graph, function_ref<bool(Value)> isStored,
          function_ref<bool()> mayEconomise, bool allowsRepeats)
       : graph(graph), isStored(isStored), mayEconomise(mayEconomise), allowsRepeats(allowsRepeats) {
+    DenseMap<Value, int> instances;
+    for (const Node &node : graph.nodes)
+      instances[node.value] += node.folds() ? 1 : 0;
     for (const Node &node : graph.nodes) {
-      Below below{node.folds(), node.kind == Node::Kind::Contract, {}};
+      Below below{node.folds(), node.kind == Node::Kind::Contract, instances[node.value] > 1,
+                  node.folds() && !node.broadcastsBack};
       for (Ref operand : node.operands) {
         const Below &other = summary[operand.node];
         below.fold |= other.fold;
         below.contraction |= other.contraction;
+        below.repeated |= other.repeated;
+        below.shrinks |= other.shrinks;
         below.shared |= other.shared;
         below.terms = std::max(below.terms, other.terms);
       }
@@ -160,7 +170,7 @@ private:
 
   /// Reviews `node` beside those that were reviewed before it.
   std::optional<Objection> reviewNode(const Node &node) {
-    if (isDear(node) && !seen.insert(node.value).second)
+    if (isDear(node) && summary[&node].repeated && !seen.insert(node.value).second)
       for (Value result : node.op()->getResults())
         if (!result.use_empty() && !isStored(result))
           return Objection{result, "it is needed at several indices, and is dear to compute"};
@@ -212,7 +222,10 @@ private:
       return std::nullopt;
     IndexSet spread = (below.shared & axes) - node.axes;
     const bool isHeld = graph.points(axes - spread - node.axes) <= kMaxHeldUses;
-    if ((isDear(node) || !isHeld) && repeats(node, (axes - spread) | node.axes))
+    // Parts of a row may be computed at all its places, which repeats none of its statistics.
+    const bool isInRow =
+        !node.folds() && !below.shrinks && node.axes == axes && axes.contains(below.shared);
+    if (!isInRow && (isDear(node) || !isHeld) && repeats(node, (axes - spread) | node.axes))
       return Objection{valueOf(operand), "its users overlap or broadcast it, and would each "
                                          "repeat its reduction"};
     if (!spread.empty() && !fitsBlock(spread, below.contraction))

@@ -389,6 +389,23 @@ private:
     return {intern(std::move(pad))};
   }
 
+  /// A user that moves elements within a row, as a rotation does, still runs over all of the row.
+  /// Returns the plain count through those axes if they are `size` long, and else `hint`.
+  AffineExpr unshuffled(AffineExpr hint, AffineExpr size, const IndexSet &taken) const {
+    const IndexSet moved = setOf(hint);
+    if (moved.empty() || countsThrough(hint, size))
+      return hint;
+    AffineExpr count = constant(0), covered = constant(1);
+    for (unsigned axis = 0; axis < extents.size(); ++axis)
+      if (origins[axis].first == origins[moved.find_first()].first && !taken.test(axis)) {
+        count = count * extents[axis] + getAffineDimExpr(axis, context);
+        covered = covered * extents[axis];
+      }
+    return asConstant(size) && covered == size && setOf(count).contains(moved)
+               ? simplify(count, extents)
+               : hint;
+  }
+
   Ref instantiateFold(Operation *op, const Index &hinted) {
     auto contract = dyn_cast<ContractOp>(op);
     ArrayRef<int64_t> axes = contract ? contract.getAxes() : cast<ReduceOp>(op).getAxes();
@@ -402,7 +419,7 @@ private:
     IndexSet taken = setOf(index);
     Index key = index;
     for (int64_t axis : axes) {
-      AffineExpr hint = hinted[axis];
+      const AffineExpr hint = unshuffled(hinted[axis], shape[axis], taken);
       if (!contract && !chain && countsThrough(hint, shape[axis]) &&
           !taken.intersects(setOf(hint))) {
         key[axis] = hint;

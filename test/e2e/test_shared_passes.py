@@ -39,6 +39,25 @@ BLOCKS = {
         77,
         1,
     ),
+    "a norm, and a rotation of its halves": (
+        "x: T[N, 4, 128], c: T[128]",
+        "y = rms_norm(x, [128])\na, b = chunk(y, 2, -1)\nreturn y * c + cat([-b, a], -1)",
+        9,
+        1,
+    ),
+    "and one of its pairs": (
+        "x: T[N, 384], c: T[48]",
+        "y = layer_norm(x.view(-1, 4, 96), [96])\na, b = y[..., ::2], y[..., 1::2]\n"
+        "return stack([a * c - b, a + b * c], -1).flatten(1)",
+        9,
+        1,
+    ),
+    "a softmax, less its neighbour": (
+        "x: T[N, 300]",
+        "y = softmax(x, 1)\nreturn y - pad(y, [1, -1]) + y.flip(1)",
+        9,
+        1,
+    ),
     "the ends of a range": ("x: T[N, 768]", "return amin(x), amax(x) - amin(x)", 77, 1),
     "and those of rows": ("x: T[N, 768]", "return amax(x, 1), amin(x, 1)", 77, 1),
     "a batch norm's gradients": (
