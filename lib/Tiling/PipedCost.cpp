@@ -29,7 +29,8 @@ Estimator::Stage Estimator::warpgroupStage(const Step &rows, double batch, doubl
   const double feed =
       (batch * (columns / 4 + rowLines / terms) + written / (threads / kWarpgroup)) *
       rates.feedCycles;
-  const double busy = std::max(batch * columns / 2 * rates.pipedTensorScale, feed);
+  const double busy = std::max(batch * columns / 2 * rates.pipedTensorScale, feed) *
+                      (schedule.split != 0 ? 1 + rates.landingShare : 1);
   const bool isAcross = work.asRows[schedule.swap] == Major::Across && work.form != WordForm::Exact;
   if (planes == 1 && !from.isRagged() && !isAcross)
     return {busy, 0, 0};
