@@ -177,17 +177,18 @@ void ChainTerms::applyMask(const Held &values, const ChainMasks::Mask &mask) {
   });
 }
 
-void ChainTerms::fillHoles(const Held &values, double fill) {
+void ChainTerms::fillHoles(ArrayRef<Held> arrays, double fill) {
   const SmallVector<Bound> holes = variables.holes(setOf(chain.stream), evaluator.placement);
-  if (holes.empty())
+  if (holes.empty() || arrays.empty())
     return;
   thread.comment("The last step may pass the end.");
   thread.when(thread.compare(arith::CmpIPredicate::sgt, walk.firstPlace() + walk.layout.shape.step,
                              holes.front().size),
               [&] {
                 thread.loop(nest(), [&] {
-                  write(thread, values,
-                        thread.orElse(thread.holds(holes), read(thread, values), fill));
+                  for (const Held &values : arrays)
+                    write(thread, values,
+                          thread.orElse(thread.holds(holes), read(thread, values), fill));
                 });
               });
 }
@@ -277,18 +278,40 @@ void ChainTerms::addUp(const Held &sum, const Held &terms) {
   });
 }
 
-Held ChainTerms::holdTerms(const Chain::Outer &outer) {
+Ref ChainTerms::sourceOf(const Chain::Outer &outer) const {
   // Words are rounded as they are made.
   const StringRef rounding = fuse::roundingTo(chain.element);
   Ref source = outer.terms;
   while (outer.values && chain.planes == 1 &&
          (functionOf(*source.node) == rounding || functionOf(*source.node) == "convert"))
     source = source.node->operands.front();
-  if (source.node == chain.exponential)
-    return evaluator.hold(*chain.exponential);
-  const Held terms = copyOf(source, "terms");
-  fillHoles(terms, 0);
-  return terms;
+  return source;
+}
+
+// One loop makes the terms of all folds, so that nothing that they share stays in registers.
+void ChainTerms::makeTerms() {
+  SmallVector<Ref> sources;
+  SmallVector<Held> arrays;
+  for (const Chain::Outer &outer : chain.outer) {
+    const Ref source = sourceOf(outer);
+    if (source.node == chain.exponential) {
+      termsOf[outer.fold] = evaluator.hold(*chain.exponential);
+      continue;
+    }
+    if (!llvm::is_contained(sources, source)) {
+      evaluator.prepare(*source.node, nest());
+      sources.push_back(source);
+      arrays.push_back(declareScores("terms"));
+    }
+    termsOf[outer.fold] = arrays[llvm::find(sources, source) - sources.begin()];
+  }
+  if (sources.empty())
+    return;
+  thread.loop(nest(), [&] {
+    for (auto [source, array] : llvm::zip_equal(sources, arrays))
+      write(thread, array, evaluator.element(source, thread.builder.getF32Type()));
+  });
+  fillHoles(arrays, 0);
 }
 
 void ChainTerms::reduce() {
@@ -312,15 +335,16 @@ void ChainTerms::reduce() {
   if (chain.top)
     moveTop();
   maskAll(true);
+  makeTerms();
   for (const Chain::Outer &outer : chain.outer)
     if (!outer.values)
-      addUp(sums[outer.fold], holdTerms(outer));
+      addUp(sums[outer.fold], termsOf[outer.fold]);
   if (chain.storesTerms())
     store(evaluator);
 }
 
 void ChainTerms::makeWords(const Chain::Outer &product) {
-  const Held terms = holdTerms(product);
+  const Held &terms = termsOf.at(product.fold);
   const AffineExpr group = variables[digits.group];
   auto member = [&](int64_t number) {
     return thread.load(

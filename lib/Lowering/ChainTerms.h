@@ -26,7 +26,7 @@ public:
   void load();
   /// Moves the products' sums to memory now and then, if the stream is long. None may be running.
   void setSumsAside();
-  /// Masks, and takes the step into the reductions, or stores it.
+  /// Masks, makes the terms, and takes the step into the reductions, or stores it.
   void reduce();
   /// The results of one instruction lie in a thread as the rows of the next one have to.
   void makeWords(const Chain::Outer &product);
@@ -40,8 +40,9 @@ private:
   llvm::SmallVector<unsigned> nest() const { return {digits.group, digits.row, digits.member}; }
   Held copyOf(Ref ref, const llvm::Twine &name);
   void applyMask(const Held &values, const ChainMasks::Mask &mask);
-  void fillHoles(const Held &values, double fill);
-  Held holdTerms(const Chain::Outer &outer);
+  void fillHoles(llvm::ArrayRef<Held> arrays, double fill);
+  Ref sourceOf(const Chain::Outer &outer) const;
+  void makeTerms();
   Held declareRows(const llvm::Twine &name, double start);
   void update(const Held &state, llvm::StringRef function, mlir::Value other);
   void scaleRepaired(llvm::function_ref<mlir::Value()> factor);
@@ -65,7 +66,7 @@ private:
   /// The running maximum of `raw`, and the sum of the exponentials.
   Held top, total;
   /// Of each outer fold.
-  llvm::DenseMap<const Node *, Held> sums;
+  llvm::DenseMap<const Node *, Held> sums, termsOf;
   llvm::DenseMap<const Node *, mlir::Value> words;
   /// Where each outer product's sums go after every `run` steps, and the count of steps.
   llvm::DenseMap<const Node *, mlir::Value> aside;
