@@ -40,17 +40,18 @@ static bool foldAlike(ReduceOp first, ReduceOp second) {
          registerTypeOf(first.getResult(0)) == registerTypeOf(second.getResult(0));
 }
 
-/// The long sums of one kernel with few results. Apart, each would get only some of its threads.
+/// The long sums of one kernel. Apart, each would get only some of its threads, and read for
+/// itself.
 static void findWithin(const Part &part, DenseSet<Operation *> &seen,
                        SmallVector<Siblings> &families) {
-  if (usualElementsOf(part.stored.front()) > kMaxSpanningResults ||
-      llvm::any_of(part.ops, llvm::IsaPred<ContractOp>))
+  if (llvm::any_of(part.ops, llvm::IsaPred<ContractOp>))
     return;
   SmallVector<Siblings> own;
   for (Operation *op : part.ops) {
     auto sum = dyn_cast<ReduceOp>(op);
     if (!sum || sum.getMonoid() != "sum" || fuse::isInteger(sum.getResult(0)) ||
-        usualElementsOf(sum.getResult(0)) > kMaxSpanningResults ||
+        usualElementsOf(part.stored.front()) >
+            std::max(usualElementsOf(sum.getResult(0)), kMaxSpanningResults) ||
         usualElementsOf(sum.getOperand(0)) <
             kMinSpanningTerms * usualElementsOf(sum.getResult(0)) ||
         seen.contains(op))
@@ -93,6 +94,9 @@ SmallVector<Siblings> findSiblings(ArrayRef<Part> parts) {
     families[joined.value_or(families.size() - 1)].push_back(sum);
   }
   llvm::erase_if(families, [](const Siblings &family) { return family.size() < 2; });
+  seen.clear();
+  for (const Siblings &family : families)
+    seen.insert_range(family);
   for (const Part &part : parts)
     findWithin(part, seen, families);
   return families;

@@ -52,14 +52,39 @@ static bool partsExtremeFromElements(const Workload &work, unsigned cut) {
   return meetsElements && isRepeated;
 }
 
+/// Of reductions side by side, the longest comes first. A cut takes the rest to fill the GPU, so
+/// cuts at a shorter one could leave it to a single block.
+static bool liesBesideLonger(const Workload &work, unsigned fold, ArrayRef<unsigned> others) {
+  auto isBelow = [&](unsigned lower, unsigned upper) {
+    bool found = false;
+    work.walk(upper, [&](const Workload::Step &step) { found |= &step == &work.steps[lower]; });
+    return found;
+  };
+  auto lengthOf = [&](unsigned root) {
+    double length = 0;
+    work.walk(root, [&](const Workload::Step &step) {
+      length += work.points(step.axes | step.folded) * (1 + step.cost);
+    });
+    return length;
+  };
+  return llvm::any_of(others, [&](unsigned other) {
+    return !isBelow(other, fold) && !isBelow(fold, other) && lengthOf(other) > lengthOf(fold);
+  });
+}
+
 SmallVector<Cut> findCuts(const Workload &work) {
-  SmallVector<std::pair<double, Cut>> cuts;
+  SmallVector<unsigned> folds;
   for (auto [number, node] : llvm::enumerate(work.graph.nodes)) {
     const Workload::Step &step = work.steps[number];
     const double terms = work.points(step.folded), results = work.points(step.axes);
-    if (!node.folds() || terms < kMinTerms ||
-        results > (node.kind == Node::Kind::Contract ? kMaxProductResults : kMaxResults) ||
-        partsExtremeFromElements(work, number))
+    if (node.folds() && terms >= kMinTerms &&
+        results <= (node.kind == Node::Kind::Contract ? kMaxProductResults : kMaxResults) &&
+        !partsExtremeFromElements(work, number))
+      folds.push_back(number);
+  }
+  SmallVector<std::pair<double, Cut>> cuts;
+  for (unsigned number : folds) {
+    if (liesBesideLonger(work, number, folds))
       continue;
     double bytes = 0, instructions = 0;
     for (const auto &[source, stream] : work.stores) {
@@ -74,7 +99,8 @@ SmallVector<Cut> findCuts(const Workload &work) {
     }
     const double rest = kLaunchCycles * 1.5 + 1.3 * bytes / kMemoryBytesPerCycle +
                         instructions / 100 / static_cast<double>(work.target.multiprocessors);
-    cuts.emplace_back(terms, Cut{node.op(), rest, stateBytesOf(node.op())});
+    Operation *op = work.graph.nodes[number].op();
+    cuts.emplace_back(work.points(work.steps[number].folded), Cut{op, rest, stateBytesOf(op)});
   }
   llvm::stable_sort(cuts, [](const auto &a, const auto &b) { return a.first > b.first; });
   cuts.truncate(std::min(cuts.size(), kMaxCuts));
