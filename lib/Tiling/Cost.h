@@ -19,7 +19,7 @@ struct Estimate {
   double blocks = 0;
   /// How many partial states each result has.
   double partials = 1;
-  int64_t registers = 0;
+  int64_t registers = 0, sharedBytes = 0;
 };
 
 /// Also fills in what follows from the digits: the residency, and the piped loop's stages.

@@ -34,6 +34,9 @@ constexpr int kMaxShortRounds = 5;
 /// best.
 constexpr double kHopelessSeed = 2.5, kHopeless = 1.12, kRoomy = 2;
 
+/// What the estimate of a block's shared memory may be off by.
+constexpr double kPatchSlack = 1.25;
+
 /// The descent's tries from each start, and the share of the time to which a step has to get.
 constexpr int kDescentTries = 100;
 constexpr double kClearStep = 0.995;
@@ -178,14 +181,36 @@ private:
     const Estimate estimated = estimate(work, schedule);
     if (estimated.isOversized)
       return HUGE_VAL;
-    const double cycles = estimated.cycles + (cut ? cut->cyclesAfter(estimated) : 0);
+    double cycles = estimated.cycles + (cut ? cut->cyclesAfter(estimated) : 0);
     if (cycles >= limit || !mayBeLegal(cycles < record))
       return HUGE_VAL;
+    if (cycles < record && schedule.loop == MainLoop::Staged && schedule.halo != 0)
+      cycles *= patchExcess(estimated);
     record = std::min(record, cycles);
     const auto [place, isNew] = found.try_emplace(kindOf(schedule));
     if (isNew || cycles < place->second.candidate.cycles)
       place->second = {{schedule, cycles}, &space, point};
     return cycles;
+  }
+
+  /// Where a window's taps lie in the depth, the plan may keep apart what the estimate takes to
+  /// overlap in a patch. Staging then takes as much longer as the patch is larger.
+  double patchExcess(const Estimate &estimated) const {
+    const auto &moves = work.moves[schedule.swap != 0 ? 0 : 1];
+    if (llvm::none_of(schedule.digits, [&](const fuse::Digit &digit) {
+          return digit.level == Level::Depth &&
+                 llvm::count_if(moves, [&](const Move &move) {
+                   return move.direction == moves[digit.axis].direction;
+                 }) > 1;
+        }))
+      return 1;
+    const std::optional<KernelPlan> plan =
+        llvm::expectedToOptional(KernelPlan::of(work.graph, schedule));
+    if (!plan)
+      return HUGE_VAL;
+    const double excess =
+        static_cast<double>(plan->sharedBytes) / static_cast<double>(estimated.sharedBytes);
+    return excess > kPatchSlack ? excess : 1;
   }
 
   /// The exact check is slow, so it runs only for a new best, and once for digits that lie alike.

@@ -90,6 +90,7 @@ Estimate Estimator::total(double registers) {
   if (schedule.loop == MainLoop::Staged || holdsRows)
     schedule.residency = static_cast<int64_t>(std::min(resident, std::floor(1024 / threads)));
   result.registers = static_cast<int64_t>(registers);
+  result.sharedBytes = static_cast<int64_t>(shared);
   result.blocks = size(work.all, levels(Level::Rank, Level::Grid));
   result.partials = work.summaries.empty() ? size(~work.stored, levels(Level::Grid))
                                            : size(work.summarised, ~kBlock) / carriedTrips;
