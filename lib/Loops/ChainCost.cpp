@@ -22,6 +22,8 @@ constexpr double kOddStepScale = 1.04;
 constexpr double kWarpScale = 2, kWarpIssueShare = 0.5;
 /// What a multiprocessor gets from L2.
 constexpr double kLevel2BytesPerCycle = 64;
+/// What three warpgroups lose if they wait for their products, and the tensor cores are the limit.
+constexpr double kCrowdedShare = 0.05;
 /// Resources that are nearly as busy as the busiest still get in its way.
 constexpr double kOverlap = 4, kSharingShare = 0.08;
 
@@ -152,8 +154,13 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
                         return tile.feedsInner && tile.feedsOuter;
                       });
   const double shallow = (isLate ? 0.3 : 0.01) / std::pow(static_cast<double>(shape.stages - 1), 2);
-  // Turns pay where a warpgroup has one long batch of products, and as long a time without.
-  const bool paysTurns = shape.warpgroups > 1 && layout.overlaps && chain.top && steps > 2;
+  // Turns pay where a warpgroup has one long batch of products, and as long a time without. They
+  // also keep three warpgroups from falling into step.
+  const bool paysTurns = shape.warpgroups > 1 && steps > 2 &&
+                         (chain.top ? layout.overlaps || shape.warpgroups > 2
+                                    : llvm::range_size(chain.products()) > 1);
+  if (shape.warpgroups > 2 && !layout.overlaps && estimate.tensor > estimate.issue)
+    sum *= std::pow(1 + kCrowdedShare, kOverlap);
   // Blocks that share a multiprocessor each fetch and wait for themselves.
   sum *= std::pow(1 + kSharingShare * static_cast<double>(shape.residency - 1), kOverlap);
   estimate.cycles = extra + std::pow(sum, 1 / kOverlap) * (1 + shallow) *
