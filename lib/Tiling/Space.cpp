@@ -112,6 +112,12 @@ void Space::addMatrixPlaces() {
     // Taps go into the depth only where the channels do not fill it.
     if (!depth.empty() && (work.extents[depth[0]] % 8 == 0 || work.extents[depth[0]] > 32))
       depth.truncate(1);
+    // Values that are unpacked from one element lie side by side in the other operand.
+    for (unsigned axis : work.byStride(product.folded & ~work.live, columnStream))
+      if (pairs && rowStream && columnStream && rowStream->strides[axis] == 0 &&
+          columnStream->strides[axis] == 1 && llvm::is_contained({2, 4, 8}, work.extents[axis]) &&
+          axis != depth.front())
+        depth.insert(depth.begin(), axis);
   }
   chains = {
       {leading(work, work.byStride(kept & inRows & ~inColumns, rowStream), piped ? INT64_MAX : 512),
@@ -125,8 +131,9 @@ void Space::addMatrixPlaces() {
     if (llvm::is_contained(columnAxes, axis))
       places.emplace_back(axis, Slot::Wide);
     // Steps below the depth let a thread load its rows in vectors.
-    if (!piped && summed && work.extents[axis] >= 32 && work.steps[rows].kind == Node::Kind::Load &&
-        work.steps[rows].stream.strides[axis] == 1)
+    if (!piped && summed && work.extents[axis] >= 32 && rowStream &&
+        rowStream->strides[axis] == 1 &&
+        (work.steps[rows].kind == Node::Kind::Load || rowStream->elementBytes == 1))
       places.emplace_back(axis, Slot::Inner);
     if (!summed && !has(work.live, axis))
       places.emplace_back(axis, Slot::Warp);
@@ -269,6 +276,9 @@ SmallVector<Point, 0> Space::seeds() const {
   } else {
     for (const Chain &chain : chains)
       fill(points.front(), chain.axes, Slot::Fixed, chain.size);
+    if (chains[2].axes.size() > 1)
+      vary({1, 8},
+           [&](Point &point, int64_t size) { fill(point, chains[2].axes, Slot::Inner, size); });
     vary({4, 8, 16, 32},
          [&](Point &point, int64_t size) { fill(point, columnAxes, Slot::Wide, size); });
     vary({1, 2}, [&](Point &point, int64_t size) { fill(point, kept, Slot::Outer, size); });
