@@ -165,7 +165,7 @@ double Estimator::fetch(const Step &step, const Spread &spread, double times, bo
   memoryBytes +=
       stream.bytes * (runShare(isStaged ? rates.readRunBytes : rates.directRunBytes, run) +
                       again * lost * (isStaged || !first ? rates.lostScale : 0));
-  if (first && streams && schedule.loop == MainLoop::Staged)
+  if (first && schedule.loop == MainLoop::Staged)
     memoryBytes += stream.bytes * rates.rereadShare * (size(~step.axes, levels(Level::Grid)) - 1);
   return rates.memoryWait;
 }
@@ -200,7 +200,15 @@ Estimator::Need Estimator::load(const Step &step, unsigned loop) {
   if (stream.bytes > rates.level2Bytes && elements == size(step.axes, kThread) && !stream.padded &&
       width * stream.elementBytes == kUnitBytes && run > width && run / width % 2 != 0)
     memoryBytes += stream.bytes * rates.splitSectorShare;
+  const auto warpRun = spread.run(kThread | levels(Level::Lane)) * stream.elementBytes;
+  if (!work.product && stream.bytes > rates.level2Bytes &&
+      static_cast<double>(warpRun) < kLineBytes &&
+      spread.run(kBlock) * stream.elementBytes > warpRun)
+    memoryBytes += stream.bytes * rates.splitLineShare;
   loops[loop].wait = std::max(loops[loop].wait, fetch(step, spread, loops[loop].trips));
+  // Bytes stay packed until they are used.
+  if (stream.elementBytes == 1)
+    elements /= static_cast<double>(std::min<int64_t>(width, 4));
   // Beside held rows, registers are bounded, so the assembler streams what no reduction awaits.
   return holdsRows && !step.isEarly ? Need() : Need{elements, elements};
 }
