@@ -52,13 +52,18 @@ static FixedWork workOf(ScatterOp op, ProgramOp program) {
 
 static FixedWork workOf(ScanOp op, ProgramOp program) {
   const ScanLayout layout(op);
-  const bool isSplit = layout.partLength > 0;
+  const bool isSplit = layout.partLength > 0 && !layout.looksBack;
   return {"scans",
           formatv("{0} terms for their running {1}, {2} at a time{3}",
                   program.getUsual(layout.length),
                   op.getWeights() ? "weighted sum" : op.getMonoid(), layout.tile(),
-                  isSplit ? ", in parts whose totals are taken first" : ""),
-          isSplit ? 3 : 1, isSplit ? bytesIn(op.getTerms()) : 0, bytesIn(op)};
+                  isSplit            ? ", in parts whose totals are taken first"
+                  : layout.looksBack ? ", in blocks that hand on their totals"
+                                     : ""),
+          isSplit            ? 3
+          : layout.looksBack ? 2
+                             : 1,
+          isSplit ? bytesIn(op.getTerms()) : 0, bytesIn(op)};
 }
 
 FixedWork describeWork(Operation *fixed) {

@@ -11,6 +11,7 @@ namespace fusec {
 using namespace fuse;
 
 static constexpr int64_t kWarp = 32, kMaxWarps = 16, kVectorBytes = 16, kMaxVector = 8;
+static constexpr int64_t kTilesForLongParts = 1024;
 /// The elements that a thread has in flight, and the most loads for them.
 static constexpr int64_t kHeld = 16, kMaxLoads = 8;
 /// So many lanes cover a cache line.
@@ -41,9 +42,22 @@ ScanLayout::ScanLayout(ScanOp op) {
   }
   const double busy = spread(program, vector);
   const int64_t tiles = llvm::divideCeilSigned(program.getUsual(length), tile());
-  if (2 * busy < kEnoughThreads && tiles > 4)
-    partLength = tile() * static_cast<int64_t>(std::ceil(static_cast<double>(tiles) *
-                                                         std::max(busy, 1.0) / 4 / kEnoughThreads));
+  if (2 * busy >= kEnoughThreads || tiles <= 4)
+    return;
+  looksBack = vectors == 1 && width == 1 && warps > 1 &&
+              (op.getMonoid() == "sum" || op.getMonoid() == "product");
+  if (looksBack) {
+    // A block waits once for those before it, so it takes more where enough blocks remain.
+    warps = kMaxWarps;
+    if (program.getUsual(rows) * tiles >= kTilesForLongParts)
+      turns *= 2;
+    else
+      warps /= 2;
+    partLength = tile();
+    return;
+  }
+  partLength = tile() * static_cast<int64_t>(std::ceil(static_cast<double>(tiles) *
+                                                       std::max(busy, 1.0) / 4 / kEnoughThreads));
 }
 
 double ScanLayout::spread(ProgramOp program, int64_t vector) {

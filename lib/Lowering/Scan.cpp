@@ -19,6 +19,11 @@ using Subscripts = SmallVector<AffineExpr>;
 /// A running sum of more tiles than this is carried in float64.
 constexpr int64_t kMaxNarrowTrips = 64;
 
+/// Of one row: two for each tile of a band, and two for the band's end.
+AffineExpr slotWordsOf(const ScanLayout &layout) {
+  return fuse::simplify(layout.parts().ceilDiv(layout.threads()) * (2 * layout.threads() + 2));
+}
+
 class ScanKernel {
 public:
   ScanKernel(FixedGroup &group, fuse::ScanOp op, const ScanLayout &layout, const Twine &name,
@@ -42,6 +47,10 @@ public:
              store(scanned[which], [&] { return element()[which]; });
          });
   }
+
+  /// Has each block find the fold of the tiles before it through `zeroed`, which holds their slots
+  /// and then a counter.
+  void lookBackThrough(const Memory &zeroed) { slots = thread.argument(zeroed, true); }
 
   /// `scanned` has the fold up to the end of each part, if there are parts.
   void scanTerms(ArrayRef<Memory> scanned) {
@@ -72,7 +81,10 @@ private:
     part = variables.add("part", layout.parts(), Level::Grid);
     const unsigned rows = variables.add(
         "row_block", fuse::simplify(layout.rows.ceilDiv(layout.teams())), Level::Grid);
-    thread.bindGrid({columns, part, rows});
+    if (slots)
+      bindByTicket({columns, part, rows});
+    else
+      thread.bindGrid({columns, part, rows});
     thread.bindDigits({columnLane, lane, warp, team}, variables[thread.number]);
     exists = {{variables[rows] * layout.teams() + variables[team], layout.rows},
               {variables[columns] * layout.columnLanes + variables[columnLane], layout.vectors}};
@@ -97,6 +109,36 @@ private:
                         fuse::rangeOf(variables.extents[trip], {}).high > kMaxNarrowTrips;
     carry = folder.declare("carry", layout.width, isLong ? thread.builder.getF64Type() : Type());
     thread.loop(column, [&] { folder.write(folder.identity(), carry, {variables[column]}); });
+  }
+
+  void bindByTicket(ArrayRef<unsigned> digits) {
+    thread.func.setBlocksAttr(thread.builder.getAttr<kernel::SizeAttr>(variables.total(digits)));
+    const Type word = thread.builder.getI32Type();
+    Value ticket = thread
+                       .call("takeTicket",
+                             {thread.address(slots, layout.rows * slotWordsOf(layout)),
+                              thread.shared("ticket", 1, word)},
+                             {}, word)
+                       .getResult();
+    ticket.setLoc(thread.named("block"));
+    thread.bindDigits(digits,
+                      variables[thread.define("block", variables.constant(INT32_MAX), ticket)]);
+  }
+
+  /// `start` takes in the tiles before this one, whose fold is `total`.
+  void lookBack(const State &start, const State &total) {
+    const Subscripts own{variables.constant(0)};
+    const Type wide = folder.type.isInteger() ? Type(thread.builder.getIntegerType(64, false))
+                                              : thread.builder.getF64Type();
+    Value earlier =
+        thread
+            .call("foldEarlierTiles",
+                  {thread.address(slots, row * slotWordsOf(layout)), thread.index(variables[part]),
+                   folder.read(total, own).front(), thread.shared("folds", layout.warps, wide)},
+                  {folder.monoid == "product" ? 1 : 0, layout.threads()}, folder.type)
+            .getResult();
+    earlier.setLoc(thread.named("earlier_tiles"));
+    folder.write(folder.join({earlier}, folder.read(start, own)), start, own);
   }
 
   AffineExpr inOrder(unsigned digit) const {
@@ -281,6 +323,8 @@ private:
       });
       if (layout.warps > 1)
         scanWarps(start, total);
+      if (slots)
+        lookBack(start, total);
       thread.loop(column, [&] {
         if (carry.size() == 1 && cast<MemRefType>(carry[0].getType()).getElementType().isF64()) {
           const Value sum = thread.load(carry[0], own);
@@ -317,7 +361,26 @@ private:
   SmallVector<Bound> exists;
   /// The fold of the tiles so far.
   State carry;
+  Value slots;
 };
+
+Memory clearSlots(FixedGroup &group, const ScanLayout &layout) {
+  constexpr int64_t kThreads = 256;
+  const AffineExpr words = fuse::simplify(layout.rows * slotWordsOf(layout) + 1);
+  const Memory slots = group.memories.allocateForGroup(
+      "slots", fuse::TensorType::get(words, IntegerType::get(words.getContext(), 64)));
+  Variables variables(group.graph, {});
+  Thread thread(group.program, group.op.getName() + "_clear",
+                "Empties the slots through which the next kernel's blocks hand on their totals.",
+                variables, kThreads);
+  const unsigned block = variables.add("run", fuse::simplify(words.ceilDiv(kThreads)), Level::Grid);
+  thread.bindGrid(block);
+  const Bound word{variables.count({thread.number, block}), words};
+  thread.when(thread.holds(word), [&] {
+    thread.store(thread.integer(0, 64), thread.argument(slots, true), word.index);
+  });
+  return slots;
+}
 
 } // namespace
 
@@ -325,7 +388,10 @@ void lowerScan(FixedGroup &group, fuse::ScanOp op) {
   const ScanLayout layout(op);
   const StringRef name = group.op.getName();
   SmallVector<Memory, 2> totals, scanned;
-  if (layout.partLength > 0) {
+  std::optional<Memory> slots;
+  if (layout.looksBack) {
+    slots = clearSlots(group, layout);
+  } else if (layout.partLength > 0) {
     const auto type = fuse::TensorType::get(
         {layout.rows, layout.parts(), fuse::simplify(layout.vectors * layout.width)},
         fuse::registerTypeOf(op));
@@ -340,11 +406,14 @@ void lowerScan(FixedGroup &group, fuse::ScanOp op) {
     ScanKernel(group, op, ofTotals, name + "_ends", "Finds the result at the end of each part.")
         .scanTotals(totals, scanned);
   }
-  ScanKernel(group, op, layout, name,
-             llvm::formatv("Takes the running {0} along each row{1}, {2} elements at a time.",
-                           op.getWeights() ? "weighted sum" : op.getMonoid(),
-                           op.getReversed() ? " from its end" : "", layout.tile()))
-      .scanTerms(scanned);
+  ScanKernel kernel(
+      group, op, layout, name,
+      llvm::formatv("Takes the running {0} along each row{1}, {2} elements at a time.",
+                    op.getWeights() ? "weighted sum" : op.getMonoid(),
+                    op.getReversed() ? " from its end" : "", layout.tile()));
+  if (slots)
+    kernel.lookBackThrough(*slots);
+  kernel.scanTerms(scanned);
 }
 
 } // namespace fusec::lowering

@@ -65,6 +65,21 @@ def test_second_derivatives(runner, name):
     replace(runner, share=1).compare(replace(sample(code, x=near_one(3, 40)), python=python))
 
 
+def test_blocks_hand_on_their_totals_through_several_bands(runner):
+    length = 1_100_001
+    x, i = torch.randn(2, length), torch.randint(-(2**62), 2**62, (length,))
+    code = "x.cumsum(1), i.cumsum(0), (x > 0).cumsum(1), (i | 1).cumprod(0)"
+    replace(runner, share=1).compare(sample(code, x=x, i=i))
+
+
+def test_one_long_row_is_read_once(runner):
+    spec = runner.folder / "k.fuse"
+    spec.write_text("kernel k(x: f32[25000000]) { return cumsum(exp(x), 0) }")
+    assert "reads 100.0 MB, writes 100.0 MB" in runner.call(
+        sample(""), spec, "--explain", "-o", "k.cu"
+    )
+
+
 def test_many_rows_are_read_once(runner):
     spec = runner.folder / "k.fuse"
     spec.write_text("kernel k(x: f32[1000, 25000]) { return cumsum(exp(x), 1) }")

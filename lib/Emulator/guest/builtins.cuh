@@ -85,8 +85,9 @@ inline unsigned __ballot_sync(unsigned mask, int vote, FUSEC_LINE) {
   return votes;
 }
 
-// Only for shared memory: a block's threads take turns, but blocks may run at one time.
-FUSEC_INLINE int atomicAdd(int *to, int value) { return (*to += value) - value; }
+FUSEC_INLINE int atomicAdd(int *to, int value) {
+  return __atomic_fetch_add(to, value, __ATOMIC_RELAXED);
+}
 FUSEC_INLINE int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 template <class T>
