@@ -135,7 +135,7 @@ class Runner:
 
     def quantised(self) -> Iterator[Row]:
         size = 8192 if self.is_full else 128
-        kernel = fusec.load(ROOT / "examples/linear_4bit.fuse", device=self.device, I=size, O=size)
+        path = ROOT / "examples/linear_4bit.fuse"
         packed = torch.randint(256, (size, size // 2), dtype=torch.uint8)
         scales = (torch.rand(size, size // 128) / 100).bfloat16()
         dense = _unpacked(packed, scales)
@@ -143,7 +143,7 @@ class Runner:
             x = torch.randn(rows, size).bfloat16()
             row = self.measure(
                 f"linear_4bit, {rows} x {size} x {size}",
-                kernel,
+                fusec.load(path, device=self.device, N=rows, I=size, O=size),
                 [x, packed, scales],
                 lambda x, packed, scales: F.linear(x, _unpacked(packed, scales)),
             )

@@ -56,7 +56,10 @@ def work(job: Job, turn: Turn) -> Row:
         Trial(job, turn).run()
     torch.compiler.reset()
     gc.collect()
-    torch.cuda.empty_cache()
+    if job.settings.device == "cuda":
+        # Giving gigabytes back to the driver would disturb another worker's timing.
+        with turn():
+            torch.cuda.empty_cache()
     return job.row
 
 
