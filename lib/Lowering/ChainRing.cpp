@@ -30,13 +30,17 @@ void ChainRing::initBarriers() {
     turns = thread.shared("turns", layout.shape.warpgroups, barrier);
   thread.comment("A tile is full when its bytes are in, and empty when each warp is done with it.");
   thread.when(thread.holds(Bound{variables[thread.number], variables.constant(1)}), [&] {
-    const unsigned tile = variables.add("ring", shape[0], Level::Register);
+    const unsigned tile = variables.add("ring", std::ssize(layout.tiles), Level::Register);
     const unsigned stage = variables.add("stage", shape[1], Level::Register);
-    thread.loop({tile, stage}, [&] {
-      for (auto [barriers, count] : {std::pair(full, int64_t{1}), {empty, thread.workers / 32}})
-        thread.call("barrierInit", {thread.slice(barriers, {variables[tile], variables[stage]}),
-                                    thread.integer(count)});
-    });
+    auto init = [&](AffineExpr ring, int64_t arrivals) {
+      for (auto [barriers, warps] : {std::pair(full, int64_t{1}), {empty, thread.workers / 32}})
+        thread.call("barrierInit", {thread.slice(barriers, {ring, variables[stage]}),
+                                    thread.integer(warps * arrivals)});
+    };
+    thread.loop({tile, stage}, [&] { init(variables[tile], 1); });
+    // Threads write and read the strips themselves, so each lane arrives.
+    if (!strips.empty())
+      thread.loop(stage, [&] { init(variables.constant(layout.rings() - 1), 32); });
     const unsigned group = variables.add("group", layout.shape.warpgroups, Level::Register);
     if (turns)
       thread.loop(group, [&] {
@@ -197,13 +201,7 @@ void ChainRing::fillStrips() {
     for (auto [node, strip] : llvm::zip_equal(layout.strips.values, strips))
       thread.store(evaluator.element({node}), strip, {streamed.stage, place});
   });
-  arriveAsWarp(stripBarrierOf(full));
-}
-
-void ChainRing::arriveAsWarp(Value barrier) {
-  thread.call("__syncwarp");
-  thread.when(thread.holds(Bound{thread.lane(), variables.constant(1)}),
-              [&] { thread.call("barrierArrive", barrier); });
+  thread.call("barrierArrive", stripBarrierOf(full));
 }
 
 void ChainRing::awaitStrips(Evaluator &evaluator) {
@@ -217,7 +215,7 @@ void ChainRing::awaitStrips(Evaluator &evaluator) {
 
 void ChainRing::releaseStrips() {
   if (!strips.empty())
-    arriveAsWarp(stripBarrierOf(empty));
+    thread.call("barrierArrive", stripBarrierOf(empty));
 }
 
 void ChainRing::await(Filter tiles) {

@@ -46,7 +46,6 @@ private:
   void forEachTile(Thread::Body body);
   void fetch(Filter tiles);
   void fillStrips();
-  void arriveAsWarp(mlir::Value barrier);
   void produce();
 
   /// `[ring][stage]`, and for the turns `[warpgroup]`.
