@@ -43,7 +43,9 @@ def with_replays(
     function: Callable[..., Any], graph: Graph, steps: Sequence[Node | Group], options: Options
 ) -> Callable[..., Any]:
     """`function` runs the `steps` of `graph`."""
-    devices = {tensor.device for tensor in tensors_of(*graph.nodes)}
+    # Dynamo passes a module's floats as CPU tensors, even where the graph holds their values.
+    read = (node for node in graph.nodes if node.users or node.op != "placeholder")
+    devices = {tensor.device for tensor in tensors_of(*read)}
     if not any(device.type in RECORDERS for device in devices):
         return function
     reason = "its tensors are on several devices" if len(devices) > 1 else _obstacle(graph, steps)
