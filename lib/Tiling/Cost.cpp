@@ -166,7 +166,8 @@ double Estimator::fetch(const Step &step, const Spread &spread, double times, bo
       stream.bytes * (runShare(isStaged ? rates.readRunBytes : rates.directRunBytes, run) +
                       again * lost * (isStaged || !first ? rates.lostScale : 0));
   if (first && schedule.loop == MainLoop::Staged)
-    memoryBytes += stream.bytes * rates.rereadShare * (size(~step.axes, levels(Level::Grid)) - 1);
+    memoryBytes += (stream.bytes - rates.level2Bytes) * rates.rereadShare *
+                   (size(~step.axes, levels(Level::Grid)) - 1);
   return rates.memoryWait;
 }
 
