@@ -117,6 +117,15 @@ def test_an_integer_that_changes_needs_no_new_spec(compare, target, specs, funct
     assert specs == before
 
 
+@pytest.mark.parametrize("shift", ["T", "-T"])
+def test_a_roll_by_an_open_size(target, shift):
+    text = f"dim T = 4\nkernel k(x: f32[3, 5], steps: f32[T, 0]) {{ return roll(x, {shift}, 1) }}"
+    kernel, x = fusec.compile(text, device=target.device), target.randn(3, 5)
+    for count in 0, 2, 5, 13:
+        expected = x.roll(count if shift == "T" else -count, 1)
+        assert torch.equal(kernel(x, target.randn(count, 0)), expected)
+
+
 class Tokens(nn.Module):
     def __init__(self):
         super().__init__()
