@@ -95,6 +95,7 @@ def test_products_of_integers_are_exact(on_device):
         ("x.byte() + x.char()", "int16"),
         ("x[x > 0]", "size that depends on data"),
         ("x.argsort(0)", "stays with PyTorch"),
+        ("x.byte().masked_fill(x > 0, 300)", "300 does not fit"),
     ],
 )
 def test_what_is_refused(runner, code, reason):
