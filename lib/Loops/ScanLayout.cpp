@@ -44,8 +44,7 @@ ScanLayout::ScanLayout(ScanOp op) {
   const int64_t tiles = llvm::divideCeilSigned(program.getUsual(length), tile());
   if (2 * busy >= kEnoughThreads || tiles <= 4)
     return;
-  looksBack = vectors == 1 && width == 1 && warps > 1 &&
-              (op.getMonoid() == "sum" || op.getMonoid() == "product");
+  looksBack = vectors == 1 && width == 1 && warps > 1 && op.getMonoid() == "sum";
   if (looksBack) {
     // A block waits once for those before it, so it takes more where enough blocks remain.
     warps = kMaxWarps;

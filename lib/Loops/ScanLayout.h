@@ -3,8 +3,8 @@
 // The tensor is rows x length x columns. A team of threads walks along one row, a tile at a time,
 // and carries the fold of the tiles before. A tile is, fastest first, steps x lanes x turns x warps
 // long. With too few rows and columns to fill the GPU, a team walks only a part of its row: one
-// kernel takes each part's total, and another scans those. A sum or product along memory is read
-// only once: each block takes one tile, and looks back at the totals of those before it.
+// kernel takes each part's total, and another scans those. A sum along memory is read only once:
+// each block takes one tile, and looks back at the totals of those before it.
 #pragma once
 
 #include "Fuse/ScatterOps.h"

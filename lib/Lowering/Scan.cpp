@@ -135,7 +135,7 @@ private:
             .call("foldEarlierTiles",
                   {thread.address(slots, row * slotWordsOf(layout)), thread.index(variables[part]),
                    folder.read(total, own).front(), thread.shared("folds", layout.warps, wide)},
-                  {folder.monoid == "product" ? 1 : 0, layout.threads()}, folder.type)
+                  layout.threads(), folder.type)
             .getResult();
     earlier.setLoc(thread.named("earlier_tiles"));
     folder.write(folder.join({earlier}, folder.read(start, own)), start, own);
@@ -206,8 +206,7 @@ private:
       State state;
       for (const Store &operand : llvm::reverse(group.graph.stores))
         state.push_back(evaluator.element(operand.source, folder.type));
-      if (folder.monoid == "logsumexp")
-        state.push_back(thread.real(1));
+      state = folder.single(state);
       const Value inside = thread.holds(evaluator.wanted);
       for (auto [value, empty] : llvm::zip_equal(state, folder.empty()))
         value = thread.orElse(inside, value, empty);
@@ -395,7 +394,7 @@ void lowerScan(FixedGroup &group, fuse::ScanOp op) {
     const auto type = fuse::TensorType::get(
         {layout.rows, layout.parts(), fuse::simplify(layout.vectors * layout.width)},
         fuse::registerTypeOf(op));
-    if (op.getMonoid() != "sum" && op.getMonoid() != "product") {
+    if (op.getMonoid() != "sum" && Folder::monoidOf(op) != "product") {
       totals.push_back(group.memories.allocateForGroup("part_weights", type));
       scanned.push_back(group.memories.allocateForGroup("end_weights", type));
     }

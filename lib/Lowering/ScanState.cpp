@@ -4,6 +4,11 @@ using namespace mlir;
 
 namespace fusec::lowering {
 
+StringRef Folder::monoidOf(fuse::ScanOp op) {
+  return op.getMonoid() == "product" && fuse::registerTypeOf(op).isF32() ? "scaled_product"
+                                                                         : op.getMonoid();
+}
+
 SmallVector<double, 2> Folder::empty() const {
   return monoid == "linear" ? SmallVector<double, 2>{1, 0}
                             : SmallVector<double, 2>(
@@ -12,6 +17,16 @@ SmallVector<double, 2> Folder::empty() const {
 
 State Folder::identity() {
   return llvm::map_to_vector<2>(empty(), [&](double value) { return thread.real(value, type); });
+}
+
+State Folder::single(State operands) {
+  if (monoid == "logsumexp")
+    operands.push_back(thread.real(1));
+  if (monoid != "scaled_product")
+    return operands;
+  const State split = declare("split", {});
+  thread.call("startScaledProduct", {split[0], split[1], operands[0]});
+  return read(split, {});
 }
 
 State Folder::declare(const Twine &name, ArrayRef<int64_t> shape, Type held) {
@@ -48,12 +63,16 @@ State Folder::join(const State &earlier, const State &later) {
   }
   const State joined = declare("joined", {});
   write(earlier, joined, {});
-  thread.call(monoid == "linear" ? "mergeLinear" : "mergeLogSumExp",
+  thread.call(monoid == "linear"           ? "mergeLinear"
+              : monoid == "scaled_product" ? "mergeScaledProduct"
+                                           : "mergeLogSumExp",
               {joined[0], joined[1], later[0], later[1]});
   return read(joined, {});
 }
 
 Value Folder::finish(const State &state) {
+  if (monoid == "scaled_product")
+    return thread.apply("unscaled", state);
   return monoid == "logsumexp" ? thread.apply("+", {state[0], thread.apply("logf", state[1])})
                                : state.back();
 }

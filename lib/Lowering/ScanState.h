@@ -13,11 +13,16 @@ using State = llvm::SmallVector<mlir::Value, 2>;
 class Folder {
 public:
   Folder(Thread &thread, fuse::ScanOp op)
-      : thread(thread), monoid(op.getMonoid()), type(fuse::registerTypeOf(op)) {}
+      : thread(thread), monoid(monoidOf(op)), type(fuse::registerTypeOf(op)) {}
+
+  /// That of `op`, but a product of floats counts its powers of two apart.
+  static llvm::StringRef monoidOf(fuse::ScanOp op);
 
   /// The state of no terms.
   llvm::SmallVector<double, 2> empty() const;
   State identity();
+  /// The state of one term. `operands` has its weight first, if it has one.
+  State single(State operands);
 
   /// Arrays of `type`, unless `held` is given.
   State declare(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, mlir::Type held = {});

@@ -11,6 +11,10 @@ void tidy(mlir::Operation *op, Rewriter &rewriter);
 /// A scan with its monoid's identity put before it is the scan of terms that start with that.
 void padBeforeScan(fuse::MapOp op, Rewriter &rewriter);
 
+/// Counts a product's powers of two apart, since some of its factors may overflow or vanish
+/// together where all of them do not. Scaling by a power of two changes no rounding.
+void keepExponentApart(fuse::ReduceOp op, Rewriter &rewriter);
+
 /// Moves a gather before the maps whose result would be stored only for it to read. `takesFew` says
 /// that the gathers of that result take no more elements than it has. With `maySum`, a gather may
 /// become a sum, which turns -0 into 0.

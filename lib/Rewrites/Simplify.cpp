@@ -135,6 +135,10 @@ public:
         });
       if (rewrites)
         rewriteAll(program);
+      sweep<ReduceOp>(program, [](ReduceOp op) {
+        Rewriter rewriter(op);
+        keepExponentApart(op, rewriter);
+      });
       llvm::for_each(program.getOps<MapOp>(), keepApart);
       // Last, so that a map before a gather rounds as its other copies do.
       moveAllGathers(program, rewrites);

@@ -156,6 +156,14 @@ constexpr ScalarFunction kFunctions[] = {
      .evaluate = [](Operands x) { return std::hypot(x[0], x[1]); },
      .device = "hypotf",
      .cost = 25},
+    {.name = "unscaled",
+     .arity = 2,
+     .evaluate =
+         [](Operands x) {
+           return std::ldexp(x[1], static_cast<int>(std::fmin(std::fmax(x[0], -4096), 4096)));
+         },
+     .device = "unscaled",
+     .cost = 10},
     {.name = "copysign",
      .arity = 2,
      .evaluate = [](Operands x) { return std::copysign(x[0], x[1]); },

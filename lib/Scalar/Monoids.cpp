@@ -79,6 +79,19 @@ void addExtremes(double *state, double element) {
   mergeExtremes(state, single);
 }
 
+/// A state stands for `fraction * 2^exponent`.
+void mergeScaledProduct(double *state, const double *other) {
+  int shift = 0;
+  state[1] = std::frexp(state[1] * other[1], &shift);
+  state[0] += other[0] + (std::isfinite(state[1]) ? shift : 0);
+}
+
+void addScaledProduct(double *state, double element) {
+  const double single[] = {0, element};
+  mergeScaledProduct(state, single);
+}
+
+constexpr llvm::StringLiteral kScaledProduct[] = {"exponent", "fraction"};
 constexpr llvm::StringLiteral kMax[] = {"max"}, kMin[] = {"min"};
 constexpr llvm::StringLiteral kMoments[] = {"count", "mean", "m2"}, kLogSumExp[] = {"max", "sum"};
 constexpr llvm::StringLiteral kExtremes[] = {"max", "min"}, kProduct[] = {"product"};
@@ -86,6 +99,7 @@ constexpr llvm::StringLiteral kWithSum[] = {"max", "sum", "beside"};
 constexpr llvm::StringLiteral kWithGaps[] = {"max", "sum", "count", "gaps"};
 
 constexpr double kEmptyWithSum[] = {-kInfinity, 0, 0}, kEmptyWithGaps[] = {-kInfinity, 0, 0, 0};
+constexpr double kEmptyScaledProduct[] = {0, 1};
 constexpr double kEmptyMax[] = {-kInfinity}, kEmptyMin[] = {kInfinity};
 constexpr double kEmptyMoments[] = {0, 0, 0}, kEmptyLogSumExp[] = {-kInfinity, 0};
 constexpr double kEmptyExtremes[] = {-kInfinity, kInfinity}, kEmptyProduct[] = {1};
@@ -132,6 +146,15 @@ constexpr Monoid kMonoids[] = {
      .add = [](double *state, double element) { *state *= element; },
      .merge = [](double *state, const double *other) { *state *= *other; },
      .join = "mul"},
+    {.name = "scaled_product",
+     .components = kScaledProduct,
+     .identity = kEmptyScaledProduct,
+     .add = addScaledProduct,
+     .merge = mergeScaledProduct,
+     .join = "",
+     .deviceAdd = "addScaledProduct",
+     .deviceMerge = "mergeScaledProduct",
+     .cost = 12},
     {.name = "max",
      .components = kMax,
      .identity = kEmptyMax,

@@ -7,6 +7,8 @@ import pytest
 import torch
 from samples import sample
 
+import fusec
+
 SCANS = ["cumsum", "cumprod", "logcumsumexp"]
 
 
@@ -63,6 +65,20 @@ def test_second_derivatives(runner, name):
 
     code = f"grad(grad(x.{name}(1).sin().sum(), x).square().sum(), x)"
     replace(runner, share=1).compare(replace(sample(code, x=near_one(3, 40)), python=python))
+
+
+@pytest.mark.parametrize("length", [12, 100, 50_000])
+def test_no_part_of_a_product_overflows_or_vanishes_alone(length):
+    x = torch.ones(4, length)
+    x[0], x[0, 0] = 1e20, 0
+    x[1, 0], x[1, -4:-2] = 1e-30, 1e30
+    x[2, 0], x[2, -4:-2] = 1e30, -1e-30
+    x[3, 0], x[3, 4:9] = 1e-42, 1e9
+    text = f"kernel k(x: f32[4, {length}]) {{ return x.cumprod(1), x.prod(1) }}"
+    running, whole = fusec.compile(text, device="emulator")(x)
+    exact = x.double().cumprod(1).float()
+    torch.testing.assert_close(running, exact, rtol=1e-6, atol=0)
+    torch.testing.assert_close(whole, exact[:, -1], rtol=1e-6, atol=0)
 
 
 def test_blocks_hand_on_their_totals_through_several_bands(runner):

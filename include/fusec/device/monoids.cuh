@@ -12,6 +12,34 @@ __device__ inline void addExtremes(float &top, float &bottom, float x) {
   mergeExtremes(top, bottom, x, x);
 }
 
+// A state stands for fraction * 2^exponent. A finite fraction is 0, or from 0.5 to 1 in size.
+__device__ inline void mergeScaledProduct(float &exponent, float &fraction, float otherExponent,
+                                          float otherFraction) {
+  const float product = fraction * otherFraction;
+  const bool isLow = fabsf(product) < 0.5f;
+  exponent += isLow ? otherExponent - 1.f : otherExponent;
+  fraction = isLow ? 2.f * product : product;
+}
+
+__device__ inline void startScaledProduct(float &exponent, float &fraction, float x) {
+  int power = 0;
+  fraction = frexpf(x, &power);
+  exponent = static_cast<float>(power);
+}
+
+__device__ inline void addScaledProduct(float &exponent, float &fraction, float x) {
+  float power, rest;
+  startScaledProduct(power, rest, x);
+  mergeScaledProduct(exponent, fraction, power, rest);
+}
+
+// Two powers of two, of at most 2^100 each, reach past both ends of the range.
+__device__ inline float unscaled(float exponent, float fraction) {
+  const int power = static_cast<int>(fminf(fmaxf(exponent, -200.f), 200.f)), half = power >> 1;
+  return fraction * __uint_as_float((127 + half) << 23) *
+         __uint_as_float((127 + power - half) << 23);
+}
+
 // x if it is finite, else 0.
 __device__ inline float finiteOrZero(float x) { return fabsf(x) <= 0x1.fffffep127f ? x : 0.f; }
 

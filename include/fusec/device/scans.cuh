@@ -37,32 +37,31 @@ __device__ inline T awaitSlot(const volatile long long *slot) {
   return value;
 }
 
-// Posts this tile's `total`, and returns the sum or product of the row's earlier tiles. `Threads`
+// Posts this tile's `total`, and returns the sum of the row's earlier tiles. `Threads`
 // tiles make a band, whose last also posts the fold up to its end. So every fold has a fixed order,
 // whichever block is ready first.
-template <int Multiplies, int Threads, class T, class Wide>
+template <int Threads, class T, class Wide>
 __device__ inline T foldEarlierTiles(long long *slots, long long tile, T total, Wide *shared) {
-  auto join = [](Wide a, Wide b) { return Multiplies ? a * b : a + b; };
   const int thread = threadIdx.x, place = tile % Threads;
   long long *band = slots + tile / Threads * 2 * (Threads + 1);
   if (thread == 0)
     postToSlot(band + 2 * place, static_cast<Wide>(total));
-  Wide fold = Multiplies;
+  Wide fold = 0;
   if (thread < place)
     fold = awaitSlot<Wide>(band + 2 * thread);
   else if (thread == Threads - 1 && tile >= Threads)
     fold = awaitSlot<Wide>(band - 2);
 #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2)
-    fold = join(fold, __shfl_xor_sync(~0u, fold, distance));
+    fold += __shfl_xor_sync(~0u, fold, distance);
   if (thread % 32 == 0)
     shared[thread / 32] = fold;
   __syncthreads();
   fold = shared[0];
 #pragma unroll
   for (int warp = 1; warp < Threads / 32; ++warp)
-    fold = join(fold, shared[warp]);
+    fold += shared[warp];
   if (thread == 0 && place == Threads - 1)
-    postToSlot(band + 2 * Threads, join(fold, static_cast<Wide>(total)));
+    postToSlot(band + 2 * Threads, fold + static_cast<Wide>(total));
   return static_cast<T>(fold);
 }

@@ -100,7 +100,7 @@ float acosf(float), acoshf(float), asinf(float), asinhf(float), atanf(float), at
 float atan2f(float, float), cbrtf(float), ceilf(float), copysignf(float, float), cosf(float);
 float coshf(float), erfcf(float), erff(float), exp10f(float), exp2f(float), expf(float);
 float expm1f(float), fabsf(float), floorf(float), fmaf(float, float, float), fmaxf(float, float);
-float fminf(float, float), fmodf(float, float), hypotf(float, float), ldexpf(float, int);
+float fminf(float, float), fmodf(float, float), hypotf(float, float), frexpf(float, int *);
 float lgammaf(float), log10f(float), log1pf(float), log2f(float), logf(float), nearbyintf(float);
 float powf(float, float), remainderf(float, float), rintf(float), roundf(float), sinf(float);
 float sinhf(float), sqrtf(float), tanf(float), tanhf(float), truncf(float);
