@@ -143,6 +143,7 @@ constexpr Derivative kDerivatives[] = {
     {"hypot", {[](At s) { return s.g * (s.a / s.y); }, [](At s) { return s.g * (s.b / s.y); }}},
     {"copysign",
      {[](At s) { return s.g * where(equal(s.a, 0), 0, call("sign", s.y) * call("sign", s.a)); }}},
+    {"unscaled", {nullptr, [](At s) { return call("unscaled", {s.a, s.g}); }}},
     {"infinity_to_nan", {same}},
     {"store", {same}},
     {"recompute", {same}},

@@ -160,7 +160,7 @@ constexpr ScalarFunction kFunctions[] = {
      .arity = 2,
      .evaluate =
          [](Operands x) {
-           return std::ldexp(x[1], static_cast<int>(std::fmin(std::fmax(x[0], -4096), 4096)));
+           return std::ldexp(x[1], static_cast<int>(std::fmin(std::fmax(x[0], -200), 200)));
          },
      .device = "unscaled",
      .cost = 10},

@@ -50,7 +50,7 @@ USES = {
 # A difference cannot show these: they pass a gradient on, or stop it, whatever their value does.
 NOT_SLOPES = {"detach", "round_f16", "round_bf16"}
 # No operator is one of these.
-INTERNAL = {"unrounded", "convert", "infinity_to_nan", "quotient", "single"}
+INTERNAL = {"unrounded", "convert", "infinity_to_nan", "quotient", "single", "unscaled"}
 
 # The slope along (u, v, w), by `grad` and by a difference; and then the slope of that slope.
 SPEC = """f(a, b, c, u, v, w)

@@ -49,7 +49,7 @@ const llvm::StringMap<DeviceForm> &deviceForms() {
       {"-", [](const float *x) { return x[0] - x[1]; }},
       {"*", [](const float *x) { return x[0] * x[1]; }},
       {"/", [](const float *x) { return x[0] / x[1]; }},
-      FORM(__fadd_rn), FORM(__fsub_rn), FORM(infinityToNaN), FORM(quotient),
+      FORM(__fadd_rn), FORM(__fsub_rn), FORM(infinityToNaN), FORM(quotient), FORM(unscaled),
       FORM(divide), FORM(negate), FORM(fabsf), FORM(signOf), FORM(square), FORM(reciprocal),
       FORM(reciprocalExact), FORM(sqrtf), FORM(rsqrtf), FORM(rsqrtExact), FORM(powf),
       FORM(floorDivide), FORM(flooredRemainder), FORM(fmodf), FORM(hypotf), FORM(copysignf),
