@@ -23,6 +23,14 @@ struct Span {
   Value first, count;
 };
 
+/// A product of several floats counts its powers of two apart, in one 64-bit word.
+Type stateTypeOf(fuse::ScatterOp op) {
+  const Type type = fuse::registerTypeOf(op);
+  return op.getMonoid() == "product" && type.isF32() && !op.getDistinct()
+             ? IntegerType::get(op.getContext(), 64)
+             : type;
+}
+
 /// One kernel, each of whose teams takes one of `slots`.
 class ScatterKernel {
 public:
@@ -31,7 +39,8 @@ public:
                 ArrayRef<Memory> runs, const Twine &name, const Twine &summary)
       : group(group), op(op), layout(layout), runs(runs), variables(group.graph, {}),
         thread(group.program, name, summary, variables, ScatterLayout::kThreads),
-        type(fuse::registerTypeOf(op)), word(thread.builder.getI32Type()),
+        type(fuse::registerTypeOf(op)), stateType(stateTypeOf(op)),
+        word(thread.builder.getI32Type()),
         term(variables.add("term", op.countTerms(), Level::Lane)) {}
 
   /// Folds each run of the last of `runs` that lies within one segment.
@@ -183,19 +192,29 @@ private:
     return {{run, memory.type.getShape()[0]}, {column, memory.type.getShape()[1]}};
   }
 
+  Value toState(Value element) {
+    return stateType == type ? element : thread.apply("packScaled", element, {}, stateType);
+  }
+
+  Value toElement(Value fold) {
+    return stateType == type ? fold : thread.apply("unpackScaled", fold, {}, type);
+  }
+
   Value identity() {
     const double empty = findMonoid(op.getMonoid())->identity.front();
     return type.isInteger() ? thread.integer(saturateTo(fuse::elementTypeOf(op.getType()), empty),
                                              type.getIntOrFloatBitWidth())
-                            : thread.real(empty, type);
+                            : toState(thread.real(empty, type));
   }
 
   Value join(Value left, Value right) {
+    if (stateType != type)
+      return thread.apply("multiplyScaled", {left, right}, {}, stateType);
     return evaluator->apply(*findScalarFunction(findMonoid(op.getMonoid())->join), {left, right});
   }
 
   void start() {
-    state = thread.array(op.getMonoid() + "_so_far", layout.width, false, type);
+    state = thread.array(op.getMonoid() + "_so_far", layout.width, false, stateType);
     thread.loop(registers, [&] { thread.store(identity(), state, subscript); });
   }
 
@@ -279,7 +298,7 @@ private:
     }
     forEachTurn([&] {
       evaluator->prepare(*terms().node, registers);
-      takeEach([&] { return evaluator->element(terms(), type); });
+      takeEach([&] { return toState(evaluator->element(terms(), type)); });
     });
   }
 
@@ -292,7 +311,7 @@ private:
                                   .call("__shfl_xor_sync",
                                         {thread.integer(-1), thread.load(state, subscript),
                                          thread.integer(distance * layout.lanes)},
-                                        {}, type)
+                                        {}, stateType)
                                   .getResult()));
       });
   }
@@ -309,11 +328,13 @@ private:
     thread.comment("Store " + result.name + ".");
     thread.when(thread.holds(exists), [&] {
       if (!op.getBase() || op.getMonoid() == "last")
-        return storeEach(thread, result, position, {}, registers, element);
+        return storeEach(thread, result, position, {}, registers,
+                         [&] { return toElement(element()); });
       const Held old =
           loadHeld(thread, result, {{position, fuse::simplify(op.getType().getNumElements())}}, 0);
-      storeEach(thread, result, position, {}, registers,
-                [&] { return join(thread.load(old.parts.front(), old.subscripts), element()); });
+      storeEach(thread, result, position, {}, registers, [&] {
+        return toElement(join(toState(thread.load(old.parts.front(), old.subscripts)), element()));
+      });
     });
   }
 
@@ -324,8 +345,8 @@ private:
   Variables variables;
   Thread thread;
   std::optional<Evaluator> evaluator;
-  /// In registers: an element, and a key.
-  const Type type, word;
+  /// In registers: an element, a fold of elements, and a key.
+  const Type type, stateType, word;
   const unsigned term;
   unsigned sharer = 0;
   /// The thread stores only where these hold.
@@ -357,7 +378,7 @@ void lowerScatter(FixedGroup &group, fuse::ScatterOp op) {
     runs.push_back(group.memories.allocateForGroup(
         own + "_folded",
         fuse::TensorType::get({count, fuse::simplify(layout.vectors * layout.width)},
-                              fuse::registerTypeOf(op))));
+                              stateTypeOf(op))));
     ScatterKernel(group, op, layout, runs, own,
                   llvm::formatv("Takes the {0} of each run of {1} {2} that all have one key.",
                                 op.getMonoid(), layout.run, level == 1 ? "sorted terms" : "runs"))

@@ -67,18 +67,25 @@ def test_second_derivatives(runner, name):
     replace(runner, share=1).compare(replace(sample(code, x=near_one(3, 40)), python=python))
 
 
+@pytest.mark.parametrize("is_open", [False, True])
 @pytest.mark.parametrize("length", [12, 100, 50_000])
-def test_no_part_of_a_product_overflows_or_vanishes_alone(length):
+def test_no_part_of_a_product_overflows_or_vanishes_alone(length, is_open):
     x = torch.ones(4, length)
     x[0], x[0, 0] = 1e20, 0
     x[1, 0], x[1, -4:-2] = 1e-30, 1e30
     x[2, 0], x[2, -4:-2] = 1e30, -1e-30
     x[3, 0], x[3, 4:9] = 1e-42, 1e9
-    text = f"kernel k(x: f32[4, {length}]) {{ return x.cumprod(1), x.prod(1) }}"
-    running, whole = fusec.compile(text, device="emulator")(x)
+    text = f"""{"dim" if is_open else "const"} L = {length}
+    kernel k(x: f32[4, L], i: i64[4, L]) {{
+      return x.cumprod(1), x.prod(1), scatter_reduce(ones([4, 1]), 1, i, x, "prod")
+    }}"""
+    running, whole, scattered = fusec.compile(text, device="emulator")(
+        x, torch.zeros_like(x).long()
+    )
     exact = x.double().cumprod(1).float()
     torch.testing.assert_close(running, exact, rtol=1e-6, atol=0)
     torch.testing.assert_close(whole, exact[:, -1], rtol=1e-6, atol=0)
+    torch.testing.assert_close(scattered, exact[:, -1:], rtol=1e-6, atol=0)
 
 
 def test_blocks_hand_on_their_totals_through_several_bands(runner):

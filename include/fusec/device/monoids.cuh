@@ -13,10 +13,11 @@ __device__ inline void addExtremes(float &top, float &bottom, float x) {
 }
 
 // A state stands for fraction * 2^exponent. A finite fraction is 0, or from 0.5 to 1 in size.
-__device__ inline void mergeScaledProduct(float &exponent, float &fraction, float otherExponent,
-                                          float otherFraction) {
-  const float product = fraction * otherFraction;
-  const bool isLow = fabsf(product) < 0.5f;
+template <class T>
+__device__ inline void mergeScaledProduct(T &exponent, T &fraction, T otherExponent,
+                                          T otherFraction) {
+  const T product = fraction * otherFraction;
+  const bool isLow = fabsf(static_cast<float>(product)) < 0.5f;
   exponent += isLow ? otherExponent - 1.f : otherExponent;
   fraction = isLow ? 2.f * product : product;
 }
@@ -38,6 +39,30 @@ __device__ inline float unscaled(float exponent, float fraction) {
   const int power = static_cast<int>(fminf(fmaxf(exponent, -200.f), 200.f)), half = power >> 1;
   return fraction * __uint_as_float((127 + half) << 23) *
          __uint_as_float((127 + power - half) << 23);
+}
+
+// The same state in one word: the exponent, and then the fraction.
+__device__ inline long long packScaled(float x) {
+  float state[2];
+  startScaledProduct(state[0], state[1], x);
+  long long word;
+  memcpy(&word, state, sizeof(word));
+  return word;
+}
+
+__device__ inline long long multiplyScaled(long long word, long long otherWord) {
+  float state[2], other[2];
+  memcpy(state, &word, sizeof(word));
+  memcpy(other, &otherWord, sizeof(word));
+  mergeScaledProduct(state[0], state[1], other[0], other[1]);
+  memcpy(&word, state, sizeof(word));
+  return word;
+}
+
+__device__ inline float unpackScaled(long long word) {
+  float state[2];
+  memcpy(state, &word, sizeof(word));
+  return unscaled(state[0], state[1]);
 }
 
 // x if it is finite, else 0.
