@@ -47,11 +47,9 @@ ScanLayout::ScanLayout(ScanOp op) {
   looksBack = vectors == 1 && width == 1 && warps > 1 && op.getMonoid() == "sum";
   if (looksBack) {
     // A block waits once for those before it, so it takes more where enough blocks remain.
-    warps = kMaxWarps;
-    if (program.getUsual(rows) * tiles >= kTilesForLongParts)
-      turns *= 2;
-    else
-      warps /= 2;
+    const bool takesMore = program.getUsual(rows) * tiles >= kTilesForLongParts;
+    warps = takesMore ? kMaxWarps : kMaxWarps / 2;
+    turns *= takesMore ? 2 : 1;
     partLength = tile();
     return;
   }

@@ -10,8 +10,6 @@ using arith::CmpIPredicate;
 using fuse::Level;
 
 static constexpr int64_t kLineUnits = kTileRowBytes / kUnitBytes;
-/// What a producing warpgroup has beside the warp that drives the copy engine.
-static constexpr int64_t kSpareWarps = 3;
 
 Value ChainRing::stripBarrierOf(Value barriers) {
   return thread.slice(barriers, {variables.constant(layout.rings() - 1), streamed.stage});

@@ -11,8 +11,7 @@ using fuse::Level;
 
 /// A row of a tile in the descriptor's units.
 static constexpr int64_t kRowUnits = kTileRowBytes / kUnitBytes;
-/// What a producing warpgroup has beside the warp that drives the copy engine.
-static constexpr int64_t kSpareWarps = 3, kSplitters = 32 * kSpareWarps;
+static constexpr int64_t kSplitters = 32 * kSpareWarps;
 /// The stages whose high parts the tensor cores sum, before those go on in registers.
 static constexpr int64_t kStagesOfRun = 2;
 

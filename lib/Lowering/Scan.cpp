@@ -394,7 +394,7 @@ void lowerScan(FixedGroup &group, fuse::ScanOp op) {
     const auto type = fuse::TensorType::get(
         {layout.rows, layout.parts(), fuse::simplify(layout.vectors * layout.width)},
         fuse::registerTypeOf(op));
-    if (op.getMonoid() != "sum" && Folder::monoidOf(op) != "product") {
+    if (Folder::hasWeight(op)) {
       totals.push_back(group.memories.allocateForGroup("part_weights", type));
       scanned.push_back(group.memories.allocateForGroup("end_weights", type));
     }

@@ -4,16 +4,28 @@ using namespace mlir;
 
 namespace fusec::lowering {
 
-StringRef Folder::monoidOf(fuse::ScanOp op) {
+/// That of `op`, but a product of floats counts its powers of two apart.
+static StringRef monoidOf(fuse::ScanOp op) {
   return op.getMonoid() == "product" && fuse::registerTypeOf(op).isF32() ? "scaled_product"
                                                                          : op.getMonoid();
 }
 
-SmallVector<double, 2> Folder::empty() const {
-  return monoid == "linear" ? SmallVector<double, 2>{1, 0}
-                            : SmallVector<double, 2>(
-                                  findMonoid(monoid == "decayed" ? "logsumexp" : monoid)->identity);
+/// The monoid of the table whose states it joins, unless it is "linear".
+static const Monoid &rowOf(StringRef monoid) {
+  return *findMonoid(monoid == "decayed" ? "logsumexp" : monoid);
 }
+
+static SmallVector<double, 2> emptyOf(StringRef monoid) {
+  return monoid == "linear" ? SmallVector<double, 2>{1, 0}
+                            : SmallVector<double, 2>(rowOf(monoid).identity);
+}
+
+Folder::Folder(Thread &thread, fuse::ScanOp op)
+    : thread(thread), monoid(monoidOf(op)), type(fuse::registerTypeOf(op)) {}
+
+bool Folder::hasWeight(fuse::ScanOp op) { return emptyOf(monoidOf(op)).size() > 1; }
+
+SmallVector<double, 2> Folder::empty() const { return emptyOf(monoid); }
 
 State Folder::identity() {
   return llvm::map_to_vector<2>(empty(), [&](double value) { return thread.real(value, type); });
@@ -63,9 +75,7 @@ State Folder::join(const State &earlier, const State &later) {
   }
   const State joined = declare("joined", {});
   write(earlier, joined, {});
-  thread.call(monoid == "linear"           ? "mergeLinear"
-              : monoid == "scaled_product" ? "mergeScaledProduct"
-                                           : "mergeLogSumExp",
+  thread.call(monoid == "linear" ? "mergeLinear" : StringRef(rowOf(monoid).deviceMerge),
               {joined[0], joined[1], later[0], later[1]});
   return read(joined, {});
 }

@@ -12,11 +12,10 @@ using State = llvm::SmallVector<mlir::Value, 2>;
 
 class Folder {
 public:
-  Folder(Thread &thread, fuse::ScanOp op)
-      : thread(thread), monoid(monoidOf(op)), type(fuse::registerTypeOf(op)) {}
+  Folder(Thread &thread, fuse::ScanOp op);
 
-  /// That of `op`, but a product of floats counts its powers of two apart.
-  static llvm::StringRef monoidOf(fuse::ScanOp op);
+  /// Whether its states have two components.
+  static bool hasWeight(fuse::ScanOp op);
 
   /// The state of no terms.
   llvm::SmallVector<double, 2> empty() const;
