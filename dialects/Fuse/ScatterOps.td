@@ -68,7 +68,7 @@ def Fuse_ScanOp : Op<Fuse_Dialect, "scan", [Pure]> {
 
     | monoid | `y[i]` |
     |---|---|
-    | `linear` | `terms[i] + y[i - 1] * weights[i]` |
+    | `linear` | `terms[i] + y[i - 1] * weights[i]`, or `terms[i]` if the weight is 0 |
     | `decayed` | `terms[i] + y[i - 1] * exp(weights[i - 1] - weights[i])`, for weights that never fall |
 
     ```mlir

@@ -105,8 +105,9 @@ Term otherFactors(At s) {
   Builder &builder = *s.a.builder;
   const Term zero = equal(s.a, 0), safe = where(zero, 1, s.a), own = where(zero, s.a, 0);
   const Term zeros = sumLike(zero, s.y, s.a) - zero;
-  return Term(builder, builder.reduce("product", safe.value, axes)) / safe *
-         where(equal(zeros, 0), 1, where(equal(zeros, 1), sumLike(own, s.y, s.a) - own, 0));
+  return timesZeros(
+      Term(builder, builder.reduce("product", safe.value, axes)) / safe,
+      where(equal(zeros, 0), 1, where(equal(zeros, 1), sumLike(own, s.y, s.a) - own, 0)), s.y);
 }
 
 Term same(At s) { return s.g; }
@@ -315,6 +316,11 @@ constexpr Derivative kDerivatives[] = {
 };
 
 } // namespace
+
+Term timesZeros(const Term &factors, const Term &zeros, const Term &whole) {
+  const Term absorbed = equal(zeros, 0) & equal(whole, 0);
+  return where(absorbed, where(call("isfinite", factors), factors, 0), factors) * zeros;
+}
 
 const Derivative *findDerivative(StringRef name) {
   static const auto kByName = [] {

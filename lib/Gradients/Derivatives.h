@@ -26,6 +26,10 @@ struct Derivative {
   Term (*by[3])(const Site &site) = {};
 };
 
+/// A product in two parts: that of its `zeros`, which is 0 or 1, and that of its other `factors`.
+/// If the `whole` product that these come from is 0, then `factors` can only have overflowed.
+Term timesZeros(const Term &factors, const Term &zeros, const Term &whole);
+
 /// Null if there is none of that name.
 const Derivative *findDerivative(llvm::StringRef name);
 

@@ -1,6 +1,7 @@
 #include "Gradients/Scatter.h"
 
 #include "Fuse/IndexedWrite.h"
+#include "Gradients/Derivatives.h"
 
 using namespace mlir;
 
@@ -83,7 +84,9 @@ private:
     const Value single = builder.map(
         "where", {equals(zeros, 1), ofOthers("sum", "sub", zero), numberLike(0, zeros)});
     const Value scale = builder.map("where", {isZero(zeros), numberLike(1, zeros), single});
-    return builder.map("mul", {ofOthers("product", "div", safe), scale});
+    return timesZeros({builder, ofOthers("product", "div", safe)}, {builder, scale},
+                      {builder, atOwn(op)})
+        .value;
   }
 
   fuse::ScatterOp op;
@@ -98,6 +101,33 @@ Value neighbourOf(fuse::ScanOp op, Value value, int64_t step, double fill, Build
   window.index[op.getAxis()] = window.index[op.getAxis()] - (op.getReversed() ? -step : step);
   window.fill = fill;
   return builder.view(window);
+}
+
+/// A scan along the axis of `op`, in its order or `against` it. `terms` may broadcast.
+Value scanLike(fuse::ScanOp op, StringRef monoid, Value terms, Value weights, bool against,
+               Builder &builder) {
+  terms = builder.broadcast(terms, shapeOf(op));
+  Cursor cursor(builder);
+  return fuse::ScanOp::create(cursor.builder, cursor.location,
+                              fuse::TensorType::get(shapeOf(op), cursor.builder.getF32Type()),
+                              monoid, terms, weights, op.getAxis(), op.getReversed() != against);
+}
+
+/// Each factor is split into one that is never 0, which can be divided out of the later results,
+/// and one that is 0 or 1. A product of the later factors alone could overflow where no result
+/// does.
+Value transposeProducts(fuse::ScanOp op, Value cotangent, Builder &builder) {
+  const Value x = op.getTerms(), one = builder.number(1, shapeOf(op).size());
+  const Value isZero = builder.map("eq", {x, builder.number(0, shapeOf(op).size())});
+  const Value safe = builder.map("where", {isZero, one, x});
+  const Value zero = builder.map("where", {isZero, x, one});
+  const Value terms =
+      builder.map("mul", {cotangent, scanLike(op, "product", safe, {}, false, builder)});
+  const Value later =
+      scanLike(op, "linear", terms, neighbourOf(op, zero, -1, 0, builder), true, builder);
+  const Term zeros(
+      builder, neighbourOf(op, scanLike(op, "product", zero, {}, false, builder), 1, 1, builder));
+  return timesZeros({builder, builder.map("div", {later, safe})}, zeros, zeros).value;
 }
 
 } // namespace
@@ -120,21 +150,15 @@ Value transposeScatter(fuse::ScatterOp scatter, bool byTerms, Value cotangent, B
 }
 
 SmallVector<Value, 2> transposeScan(fuse::ScanOp op, Value cotangent, Builder &builder) {
-  auto backward = [&](StringRef monoid, Value weights) -> Value {
-    const Value terms = builder.broadcast(cotangent, shapeOf(op));
-    Cursor cursor(builder);
-    return fuse::ScanOp::create(cursor.builder, cursor.location,
-                                fuse::TensorType::get(shapeOf(op), cursor.builder.getF32Type()),
-                                monoid, terms, weights, op.getAxis(), !op.getReversed());
+  auto backward = [&](StringRef monoid, Value weights) {
+    return scanLike(op, monoid, cotangent, weights, true, builder);
   };
   auto times = [&](Value a, Value b) { return builder.map("mul", {a, b}); };
   const Value terms = op.getTerms(), weights = op.getWeights();
   if (op.getMonoid() == "sum")
     return {backward("sum", {})};
-  // Nothing is divided, so a factor of 0 needs no care.
   if (op.getMonoid() == "product")
-    return {times(backward("linear", neighbourOf(op, terms, -1, 0, builder)),
-                  neighbourOf(op, op, 1, 1, builder))};
+    return {transposeProducts(op, cotangent, builder)};
   if (op.getMonoid() == "logsumexp")
     return {times(backward("decayed", builder.map("neg", op.getResult())),
                   builder.map("exp", builder.map("sub", {terms, op})))};

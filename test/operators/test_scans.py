@@ -88,6 +88,25 @@ def test_no_part_of_a_product_overflows_or_vanishes_alone(length, is_open):
     torch.testing.assert_close(scattered, exact[:, -1:], rtol=1e-6, atol=0)
 
 
+@pytest.mark.parametrize("length", [12, 200, 50_000])
+@pytest.mark.parametrize(
+    "code", ["x.cumprod(1)", "x.prod(1)", 'torch.scatter_reduce(x[:, :1] ** 0, 1, i, x, "prod")']
+)
+def test_no_gradient_of_a_product_overflows_for_the_factors_after_it(code, length):
+    x = torch.ones(5, length)
+    x[0, :12] = torch.arange(12) * 1e5
+    x[1, 0], x[1, 6:8] = 1e-30, 1e25
+    x[2, 2], x[2, 3], x[2, 6:8] = 0, 1e-30, 1e25
+    x[3, 1], x[3, 4], x[3, 5:9] = 0, 0, 1e20
+    x[4, :3] = torch.tensor([1e30, 0, 1e30])
+    i = torch.zeros_like(x).long()
+    text = f"kernel k(x: f32[5, {length}], i: i64[5, {length}]) {{ return grad(sum({code}), x) }}"
+    wide = x.double().requires_grad_()
+    (exact,) = torch.autograd.grad(eval(code, {"torch": torch, "x": wide, "i": i}).sum(), wide)
+    found = fusec.compile(text, device="emulator")(x, i)
+    torch.testing.assert_close(found, exact.float(), rtol=1e-5, atol=0)
+
+
 def test_blocks_hand_on_their_totals_through_several_bands(runner):
     length = 1_100_001
     x, i = torch.randn(2, length), torch.randint(-(2**62), 2**62, (length,))

@@ -1,9 +1,10 @@
 // The monoids that only scans have, and how the blocks of one scan hand on their totals.
 
-// A state stands for `y -> factor * y + sum`. The other one is applied second.
+// A state stands for `y -> factor * y + sum`. The other one is applied second. A factor of 0
+// drops even an infinite `y`.
 __device__ inline void mergeLinear(float &factor, float &sum, float otherFactor, float otherSum) {
   factor *= otherFactor;
-  sum = fmaf(otherFactor, sum, otherSum);
+  sum = otherFactor == 0 ? otherSum : fmaf(otherFactor, sum, otherSum);
 }
 
 // Numbers the blocks as they start. One that waits only for lower numbers waits for none that has
