@@ -12,7 +12,7 @@ namespace fusec {
 using namespace fuse;
 
 /// A smaller tensor is still in L2 for the second sum, and a shorter sum is about as dear to store.
-static constexpr double kMinElements = 1 << 21, kMinTerms = 32;
+static constexpr double kMinElements = 1 << 21, kMinTerms = 8;
 
 /// The one sum that the part spends its time on, if that is all it does.
 static ReduceOp soleSumOf(const Part &part) {
