@@ -6,6 +6,7 @@ from math import inf, nan
 import pytest
 import torch
 from samples import sample
+from torch.utils._pytree import tree_map
 
 import fusec
 
@@ -14,6 +15,16 @@ SCANS = ["cumsum", "cumprod", "logcumsumexp"]
 
 def near_one(*shape):
     return 1 + torch.randn(shape, generator=torch.Generator().manual_seed(0)) / 50
+
+
+@pytest.fixture
+def compiled(request):
+    """Compiles for the GPU if that is the tests' device, and else for the emulator."""
+    if request.config.getoption("device") != "cuda":
+        return lambda text: fusec.compile(text, device="emulator")
+    return lambda text: (
+        lambda *inputs: tree_map(torch.Tensor.cpu, fusec.compile(text)(*(x.cuda() for x in inputs)))
+    )
 
 
 @pytest.mark.parametrize("name", SCANS)
@@ -69,7 +80,7 @@ def test_second_derivatives(runner, name):
 
 @pytest.mark.parametrize("is_open", [False, True])
 @pytest.mark.parametrize("length", [12, 100, 50_000])
-def test_no_part_of_a_product_overflows_or_vanishes_alone(length, is_open):
+def test_no_part_of_a_product_overflows_or_vanishes_alone(compiled, length, is_open):
     x = torch.ones(4, length)
     x[0], x[0, 0] = 1e20, 0
     x[1, 0], x[1, -4:-2] = 1e-30, 1e30
@@ -79,9 +90,7 @@ def test_no_part_of_a_product_overflows_or_vanishes_alone(length, is_open):
     kernel k(x: f32[4, L], i: i64[4, L]) {{
       return x.cumprod(1), x.prod(1), scatter_reduce(ones([4, 1]), 1, i, x, "prod")
     }}"""
-    running, whole, scattered = fusec.compile(text, device="emulator")(
-        x, torch.zeros_like(x).long()
-    )
+    running, whole, scattered = compiled(text)(x, torch.zeros_like(x).long())
     exact = x.double().cumprod(1).float()
     torch.testing.assert_close(running, exact, rtol=1e-6, atol=0)
     torch.testing.assert_close(whole, exact[:, -1], rtol=1e-6, atol=0)
@@ -92,7 +101,7 @@ def test_no_part_of_a_product_overflows_or_vanishes_alone(length, is_open):
 @pytest.mark.parametrize(
     "code", ["x.cumprod(1)", "x.prod(1)", 'torch.scatter_reduce(x[:, :1] ** 0, 1, i, x, "prod")']
 )
-def test_no_gradient_of_a_product_overflows_for_the_factors_after_it(code, length):
+def test_no_gradient_of_a_product_overflows_for_the_factors_after_it(compiled, code, length):
     x = torch.ones(5, length)
     x[0, :12] = torch.arange(12) * 1e5
     x[1, 0], x[1, 6:8] = 1e-30, 1e25
@@ -103,7 +112,7 @@ def test_no_gradient_of_a_product_overflows_for_the_factors_after_it(code, lengt
     text = f"kernel k(x: f32[5, {length}], i: i64[5, {length}]) {{ return grad(sum({code}), x) }}"
     wide = x.double().requires_grad_()
     (exact,) = torch.autograd.grad(eval(code, {"torch": torch, "x": wide, "i": i}).sum(), wide)
-    found = fusec.compile(text, device="emulator")(x, i)
+    found = compiled(text)(x, i)
     torch.testing.assert_close(found, exact.float(), rtol=1e-5, atol=0)
 
 
