@@ -16,16 +16,7 @@ Accumulators::Accumulators(Thread &thread, const MatrixLayout &matrix, const Twi
   shape.push_back(variables.schedule.columns / 2);
   held.subscripts.push_back(
       variables.count(llvm::to_vector(llvm::concat<const unsigned>(matrix.r, matrix.h, matrix.j))));
-  auto declare = [&](bool withZeros) {
-    held.parts = {thread.array(nameOf(*matrix.product) + suffix, shape, withZeros)};
-  };
-  // A piped loop tells only as it runs which instruction starts a sum. The assemblers of CUDA 12
-  // then run the instructions one at a time unless the registers have a value. Any value serves, so
-  // one for each tile is enough.
-  if (!zeroed && variables.schedule.loop == fuse::MainLoop::Piped)
-    thread.hoist(IndexSet(), [&] { declare(true); });
-  else
-    declare(zeroed);
+  held.parts = {thread.array(nameOf(*matrix.product) + suffix, shape, zeroed)};
 }
 
 Value Accumulators::operand() const {

@@ -295,6 +295,7 @@ Held PipedLoop::multiply() {
   columns = describe(ring.columnTiles, pipe.columns, "columns");
   rows = ring.loadsRows() ? Value() : describe(ring.rowTiles, pipe.rows, "rows");
   thread.comment("Multiply each stage as it comes in.");
+  // Without zeros to start from, the assemblers of CUDA 12 run the instructions one at a time.
   const Accumulators total(thread, matrix, "", true);
   if (matrix.flushes && ring.planes > 1)
     consumeSplit(total);
