@@ -132,6 +132,24 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
   return {leaves ? 0 : need.kept, leaves ? need.peak - need.kept : std::max(need.peak, need.kept)};
 }
 
+double Estimator::pageShareOf(const Spread &spread, LevelMask mask) const {
+  constexpr int64_t kPageBytes = 2 << 20;
+  return rates.pageShare *
+         std::log2(std::max(1.0, spread.blocks(mask, kPageBytes) / rates.keptPages));
+}
+
+void Estimator::refetch(const Spread &spread, double times, double once, double company) {
+  const double again = spread.blocks(kBlock, kSectorBytes) * kSectorBytes * times - once;
+  if (again <= 0)
+    return;
+  // A cache gives a whole line to each sector.
+  const double held = spread.blocks(kBlock, kLineBytes) * kLineBytes * company;
+  auto lostFrom = [&](double room) { return 1 / (1 + std::pow(room / held, 4)); };
+  level2Bytes += again * lostFrom(rates.tripLevel1Bytes);
+  memoryBytes += again * size(work.all, levels(Level::Grid)) * rates.refetchScale *
+                 lostFrom(rates.tripLevel2Bytes / static_cast<double>(work.target.multiprocessors));
+}
+
 double Estimator::fetch(const Step &step, const Spread &spread, double times, bool isStaged) {
   const Stream &stream = step.stream;
   const bool first = placed[&step - work.steps.begin()] < 0;
@@ -162,6 +180,9 @@ double Estimator::fetch(const Step &step, const Spread &spread, double times, bo
                : 1;
   const double again = first ? std::max(0.0, tile * tiles / once - 1) : 1;
   const auto run = static_cast<double>(spread.sectorRun(trip));
+  if (!isStaged)
+    refetch(spread, times, once, company);
+  memoryBytes += first ? stream.bytes * pageShareOf(spread, trip) : 0;
   memoryBytes +=
       stream.bytes * (runShare(isStaged ? rates.readRunBytes : rates.directRunBytes, run) +
                       again * lost * (isStaged || !first ? rates.lostScale : 0));
@@ -312,7 +333,8 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
                  (runShare(schedule.loop == MainLoop::Staged && !streams ? rates.writeRunBytes
                                                                          : rates.directRunBytes,
                            run) +
-                  rates.storeRunBytes / stored + (isDirect ? 0 : rates.raggedShare * ragged));
+                  pageShareOf(spread, kBlock) + rates.storeRunBytes / stored +
+                  (isDirect ? 0 : rates.raggedShare * ragged));
   // A sector that several blocks write in parts may reach memory in parts.
   const LevelMask life = kBlock | kRolled;
   const double shared =
@@ -360,7 +382,8 @@ Estimator::Need Estimator::relay(unsigned crossing, unsigned loop) {
       {static_cast<uint64_t>(std::min(16 / target.elementBytes, spread.alignment(kBlock))),
        run & -run, llvm::bit_floor(static_cast<uint64_t>(std::max(words / threads, 1.0)))}));
   const double share = std::ceil(words / threads) * turns;
-  double perElement = parts / width, perRound = rates.relayWait;
+  double perElement = parts / width, perRound = rates.relayWait, apart = 0;
+  const unsigned fastest = work.byStride(work.stored, &target).front();
   for (const auto &[source, stream] : work.stores) {
     perElement += rates.relaidInstructions / width;
     work.walk(
@@ -372,7 +395,11 @@ Estimator::Need Estimator::relay(unsigned crossing, unsigned loop) {
                                                                  ? rates.memoryWait
                                                                  : rates.relayLoadWait));
           if (step.kind == Kind::Load) {
-            fetch(step, Spread(step.stream, tile), loops[loop].trips);
+            const Spread own(step.stream, tile);
+            fetch(step, own, loops[loop].trips);
+            // In another order than the stores', each lane's element has a line of its own.
+            if (step.stream.strides[fastest] * step.stream.elementBytes >= kSectorBytes)
+              apart += std::min(32.0, static_cast<double>(run) / width);
             placed[&step - work.steps.begin()] = static_cast<int>(loop);
           }
         },
@@ -383,7 +410,7 @@ Estimator::Need Estimator::relay(unsigned crossing, unsigned loop) {
   instructions += loops[loop].trips * (share * perElement + 20 * turns);
   code += std::min(share, 16 * turns) * perElement;
   const double lines = spread.blocks(kBlock, kLineBytes) * turns / (threads / 32);
-  wavefronts += loops[loop].trips * (share * parts + lines * 1.3);
+  wavefronts += loops[loop].trips * (share * (parts + apart * rates.apartWavefronts) + lines * 1.3);
   synchronize(loop, 2 * turns);
   waits += loops[loop].trips *
            (turns * std::ceil(share / turns / 16) * perRound + share / width * rates.storeWait);

@@ -66,6 +66,10 @@ private:
   Need load(const Step &step, unsigned loop);
   /// Counts the bytes that a block gets from L2 and from memory, and returns the wait for them.
   double fetch(const Step &step, const Spread &spread, double times, bool isStaged = false);
+  /// Counts the sectors that several trips share, but that no cache keeps from one to the next.
+  void refetch(const Spread &spread, double times, double once, double company);
+  /// What it adds to a tensor's bytes that the levels in `mask` reach more pages than are at hand.
+  double pageShareOf(const Spread &spread, LevelMask mask) const;
   Need fold(const Step &step, unsigned loop, double maxHoisted);
   void joinThreads(const Step &step, unsigned loop, bool sharesSweeps);
   /// The loop in each of whose trips the summaries give a partial state, if their terms are at hand
