@@ -22,6 +22,9 @@ static constexpr StringLiteral kCopyReason =
 /// What a copy that transposes takes, over one that does not; and what storing in another order
 /// adds, as a share of the stores.
 static constexpr double kCopyScale = 1.15, kReorderShare = 0.1;
+/// That share where a product has to store an image's outermost axis last. Its tiles then span many
+/// images, and lose the overlap of their windows.
+static constexpr double kOutermostShare = 2.5;
 /// A depth that fills lines this much worse than another is given up for that.
 static constexpr double kPoorFill = 0.7;
 
@@ -201,11 +204,16 @@ std::optional<Operands::Copy> Operands::prepare(unsigned operand, Layout layout)
   return copy;
 }
 
+/// The input of its group that `view` shows, if it shows one.
+static Value storedBehind(ViewOp view) {
+  auto source = dyn_cast<BlockArgument>(view.getSource());
+  return source ? view->getParentOp()->getOperand(source.getArgNumber()) : Value();
+}
+
 std::optional<unsigned> Operands::findReordered(ViewOp operand, unsigned last) const {
-  auto source = dyn_cast<BlockArgument>(operand.getSource());
-  if (!source || llvm::is_contained(drafts, operand))
+  const Value stored = storedBehind(operand);
+  if (!stored || llvm::is_contained(drafts, operand))
     return std::nullopt;
-  const Value stored = GroupOp(group).getInputs()[source.getArgNumber()];
   auto producer = stored.getDefiningOp<GroupOp>();
   if (!producer || producer.getNumResults() != 1 ||
       llvm::any_of(partsWith(stored), [&](Value part) {
@@ -220,7 +228,7 @@ std::optional<unsigned> Operands::findReordered(ViewOp operand, unsigned last) c
   const AffineExpr shift = simplify(indices[place] - axis, operand.getType().getShape());
   if (llvm::count_if(indices, moves) != 1 || moves(shift) ||
       shift.getLargestKnownDivisor() % unit != 0 ||
-      typeOf(source).getShape()[place].getLargestKnownDivisor() % unit != 0 ||
+      typeOf(stored).getShape()[place].getLargestKnownDivisor() % unit != 0 ||
       !llvm::all_of(indices, [](AffineExpr index) {
         return llvm::all_of(LinearForm::of(index).terms,
                             [](LinearForm::Term term) { return isa<AffineDimExpr>(term.atom); });
@@ -298,7 +306,10 @@ double Operands::cost(Layouts layouts) const {
     if (std::optional<Copy> copy = all[static_cast<size_t>(layout)]) {
       double bytes = usualBytesOf(copy->tensor);
       if (copy->reordered) {
-        cycles += kReorderShare * bytes / kMemoryBytesPerCycle;
+        const Value stored = storedBehind(copy->tensor);
+        const bool isOutermost = copy->reordered == 0U && typeOf(stored).getRank() > 3 &&
+                                 !stored.getDefiningOp<GroupOp>().getOps<ContractOp>().empty();
+        cycles += (isOutermost ? kOutermostShare : kReorderShare) * bytes / kMemoryBytesPerCycle;
         continue;
       }
       const LoopGraph graph(copy->tensor.getResult(), [](Value) { return false; });
