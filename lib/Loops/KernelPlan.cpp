@@ -64,7 +64,9 @@ static int64_t scratchBytes(const Variables &variables) {
     return places * most + inboxes;
   Variables extended = variables;
   const RelayLayout relay(extended);
-  return std::max(most, relay.words * bytesOf(*relay.crossing));
+  for (const RelayLayout::Crossing &crossing : relay.crossings)
+    most = std::max(most, relay.words * bytesOf(*crossing.node));
+  return most;
 }
 
 static void addBoxes(KernelPlan &plan, const BoxStore &boxes) {

@@ -13,8 +13,13 @@ using fuse::LinearForm;
 static constexpr int64_t kBanks = 32, kVectorWords = 4;
 
 const Node *crossingOf(const LoopGraph &graph, int64_t relayout) {
+  const Store &first = graph.stores.front();
+  auto liesAlike = [&](const Store &store) {
+    return store.access == first.access && store.isPart == first.isPart &&
+           store.source.node->axes == first.source.node->axes;
+  };
   if (relayout == 2)
-    return graph.stores.size() == 1 ? graph.stores.front().source.node : nullptr;
+    return llvm::all_of(graph.stores, liesAlike) ? first.source.node : nullptr;
   return relayout == 1 ? graph.crossing() : nullptr;
 }
 
@@ -59,16 +64,20 @@ static int64_t spreadOverBanks(const Variables &variables, AffineExpr subscript,
   return stride;
 }
 
-RelayLayout::RelayLayout(Variables &variables)
-    : crossing(crossingOf(variables.graph, variables.schedule.relayout)),
-      written(variables.constant(0)), read(written) {
+RelayLayout::RelayLayout(Variables &variables) : written(variables.constant(0)), read(written) {
   const LoopGraph &graph = variables.graph;
   const Store &first = graph.stores.front();
+  if (variables.schedule.relayout == 1)
+    crossings.push_back({graph.crossing(), 0, graph.stores.size()});
+  else
+    for (auto [number, store] : llvm::enumerate(graph.stores))
+      crossings.push_back({store.source.node, number, 1});
   // Digits fold into one direction only if nothing that is left to do tells them apart.
   auto indicesAt = [&](const Placement &at) {
     SmallVector<AffineExpr> indices;
-    for (const Store &store : graph.stores)
-      llvm::append_range(indices, variables.indicesOf(*store.source.node, at, crossing));
+    for (const Crossing &crossing : crossings)
+      for (const Store &store : crossing.among(ArrayRef(graph.stores)))
+        llvm::append_range(indices, variables.indicesOf(*store.source.node, at, crossing.node));
     for (const Access &bounds : {boundsOf(variables, first), first.access})
       for (const Bound &bound : variables.place(bounds, at))
         indices.push_back(bound.index);

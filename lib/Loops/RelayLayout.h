@@ -6,8 +6,18 @@
 namespace fusec {
 
 struct RelayLayout {
-  /// The value that crosses.
-  const Node *crossing;
+  /// A value that crosses, and the stores that are finished from it.
+  struct Crossing {
+    const Node *node;
+    size_t first, count;
+
+    template <class T>
+    llvm::ArrayRef<T> among(llvm::ArrayRef<T> forEachStore) const {
+      return forEachStore.slice(first, count);
+    }
+  };
+  /// They cross one after another.
+  llvm::SmallVector<Crossing, 1> crossings;
   /// The register digits that cross together, and those that take turns; shortest steps first.
   llvm::SmallVector<unsigned> together, chunks;
   /// Variables that stand for `chunks` in `placement`.
@@ -23,7 +33,8 @@ struct RelayLayout {
   explicit RelayLayout(Variables &variables);
 };
 
-/// The value that crosses shared memory under this setting of `relayout`; null if there is none.
+/// The first value that crosses shared memory under this setting of `relayout`; null if there is
+/// none.
 const Node *crossingOf(const LoopGraph &graph, int64_t relayout);
 
 /// The conditions under which the store's element exists, in terms of axes.

@@ -17,13 +17,13 @@ static AffineExpr positionOf(const Variables &variables, const Store &store,
          variables.count(variables.partialDigits()) * fuse::typeOf(store.value).getNumElements();
 }
 
-static void storeAll(Evaluator &evaluator, ArrayRef<Memory> outputs, ArrayRef<unsigned> registers,
-                     ArrayRef<Bound> conditions) {
+static void storeAll(Evaluator &evaluator, ArrayRef<Store> stores, ArrayRef<Memory> outputs,
+                     ArrayRef<unsigned> registers, ArrayRef<Bound> conditions) {
   const Variables &variables = evaluator.thread.variables;
   // Every input is read before an update of a `mut` parameter overwrites it.
-  for (const Store &store : variables.graph.stores)
+  for (const Store &store : stores)
     evaluator.prepare(*store.source.node, registers);
-  for (auto [store, output] : llvm::zip(variables.graph.stores, outputs)) {
+  for (auto [store, output] : llvm::zip(stores, outputs)) {
     SmallVector<Bound> bounds = variables.place(boundsOf(variables, store), evaluator.placement);
     llvm::append_range(bounds, conditions);
     evaluator.thread.comment("Store " + output.name + ".");
@@ -34,19 +34,16 @@ static void storeAll(Evaluator &evaluator, ArrayRef<Memory> outputs, ArrayRef<un
 
 /// Passes a value through shared memory, a chunk at a time, and finishes the results there with
 /// adjacent threads on adjacent elements.
-static void storeRelaid(Evaluator &evaluator, ArrayRef<Memory> outputs, const IndexSet &digits) {
+static void storeRelaid(Evaluator &evaluator, const RelayLayout &relay, const Node &crossing,
+                        ArrayRef<Store> stores, ArrayRef<Memory> outputs) {
   Thread &thread = evaluator.thread;
   Variables &variables = thread.variables;
-  const LoopGraph &graph = variables.graph;
-  const RelayLayout relay(variables);
-  const Node &crossing = *relay.crossing;
-  evaluator.prepare(crossing, variables.select(digits, {Level::Register}));
   const unsigned components = crossing.folds() ? crossing.monoid().components.size() : 1;
 
   int64_t width = 1;
   if (!relay.directions.empty()) {
     int64_t length = variables.sizeOf(relay.directions.front());
-    AffineExpr position = positionOf(variables, graph.stores.front(), relay.placement);
+    AffineExpr position = positionOf(variables, stores.front(), relay.placement);
     width = vectorWidth(
         outputs.front(), variables.simplify(position - variables[relay.directions.front()]),
         std::min(length & -length, std::max<int64_t>(relay.words / thread.workers, 1)));
@@ -58,8 +55,7 @@ static void storeRelaid(Evaluator &evaluator, ArrayRef<Memory> outputs, const In
   auto finish = [&] {
     Placement swept = substitute(relay.placement, sweep.substitution);
     Evaluator relaid(thread, evaluator.inputs, swept, &crossing,
-                     setOf(positionOf(variables, graph.stores.front(), swept)) |
-                         setOf(sweep.unrolled));
+                     setOf(positionOf(variables, stores.front(), swept)) | setOf(sweep.unrolled));
     relaid.maxHoisted = 0;
     relaid.meaningful = sweep.bounds;
     auto names = llvm::map_to_vector(llvm::seq(components),
@@ -77,11 +73,11 @@ static void storeRelaid(Evaluator &evaluator, ArrayRef<Memory> outputs, const In
     });
     thread.seal();
     relaid.assume(crossing, taken);
-    storeAll(relaid, outputs, sweep.unrolled, sweep.bounds);
+    storeAll(relaid, stores, outputs, sweep.unrolled, sweep.bounds);
   };
   thread.loop(relay.chunks, [&] {
     thread.bindDigits(relay.turns, variables.count(relay.chunks));
-    thread.when(thread.holds(variables.firstCopy(digits)), [&] {
+    thread.when(thread.holds(variables.firstCopy(storeDigits(variables))), [&] {
       thread.loop(llvm::to_vector(llvm::reverse(relay.together)), [&] {
         for (unsigned component = 0; component < components; ++component)
           thread.store(evaluator.element({&crossing, component}), tile,
@@ -158,13 +154,19 @@ static void forEachTrip(Thread &thread, ArrayRef<unsigned> loops, ArrayRef<unsig
 }
 
 void storeTile(Evaluator &evaluator, ArrayRef<Memory> outputs) {
-  const Variables &variables = evaluator.thread.variables;
+  Variables &variables = evaluator.thread.variables;
   const IndexSet digits = storeDigits(variables);
-  if (variables.schedule.relayout)
-    storeRelaid(evaluator, outputs, digits);
-  else
-    storeAll(evaluator, outputs, variables.select(digits, {Level::Register}),
-             variables.firstCopy(digits));
+  const ArrayRef<Store> stores = variables.graph.stores;
+  const SmallVector<unsigned> registers = variables.select(digits, {Level::Register});
+  if (variables.schedule.relayout == 0) {
+    storeAll(evaluator, stores, outputs, registers, variables.firstCopy(digits));
+    return;
+  }
+  const RelayLayout relay(variables);
+  for (const RelayLayout::Crossing &crossing : relay.crossings)
+    evaluator.prepare(*crossing.node, registers);
+  for (const RelayLayout::Crossing &crossing : relay.crossings)
+    storeRelaid(evaluator, relay, *crossing.node, crossing.among(stores), crossing.among(outputs));
 }
 
 void storeResults(Evaluator &evaluator, ArrayRef<Memory> outputs) {

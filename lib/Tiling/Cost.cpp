@@ -357,10 +357,12 @@ void Estimator::store(const Stream &stream, unsigned loop) {
         loops[loop].trips * vectors * size(work.stored, levels(Level::Warp)));
 }
 
-Estimator::Need Estimator::relay(unsigned crossing, unsigned loop) {
+Estimator::Need Estimator::relay(unsigned crossing,
+                                 llvm::ArrayRef<std::pair<unsigned, Stream>> stores,
+                                 unsigned loop) {
   Need need = visit(crossing, loop, kMaxHoisted);
   // The register digits with the shortest steps cross together, and the others take turns.
-  const Stream &target = work.stores.front().second;
+  const Stream &target = stores.front().second;
   SmallVector<Digit, 24> tile(digits);
   llvm::stable_sort(tile, [&](const Digit &a, const Digit &b) {
     return target.strides[a.axis] * a.weight < target.strides[b.axis] * b.weight;
@@ -384,7 +386,7 @@ Estimator::Need Estimator::relay(unsigned crossing, unsigned loop) {
   const double share = std::ceil(words / threads) * turns;
   double perElement = parts / width, perRound = rates.relayWait, apart = 0;
   const unsigned fastest = work.byStride(work.stored, &target).front();
-  for (const auto &[source, stream] : work.stores) {
+  for (const auto &[source, stream] : stores) {
     perElement += rates.relaidInstructions / width;
     work.walk(
         source,
@@ -430,8 +432,12 @@ Estimate Estimator::run() {
     peak = std::max(peak, need.peak);
     carriedTrips = loops[loop].trips / loops[tileLoop(loop)].trips;
   }
-  if (std::optional<unsigned> crossing = work.crossings[schedule.relayout]) {
-    peak = std::max(peak, relay(*crossing, loop).peak);
+  const std::optional<unsigned> crossing = work.crossings[schedule.relayout];
+  if (crossing && schedule.relayout == 1) {
+    peak = std::max(peak, relay(*crossing, work.stores, loop).peak);
+  } else if (crossing) {
+    for (const auto &finished : work.stores)
+      peak = std::max(peak, relay(finished.first, finished, loop).peak);
   } else {
     for (const auto &[source, stream] : work.stores) {
       peak = std::max(peak, visit(source, loop, kMaxHoisted).peak);

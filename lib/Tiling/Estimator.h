@@ -79,7 +79,7 @@ private:
   void write(const Stream &stream, const Spread &spread, LevelMask mask, int64_t width,
              double times);
   void storeBoxes(const Stream &stream, unsigned loop);
-  Need relay(unsigned crossing, unsigned loop);
+  Need relay(unsigned crossing, llvm::ArrayRef<std::pair<unsigned, Stream>> stores, unsigned loop);
 
   /// Gives the piped loop as many stages as fit, and returns the registers that it then has.
   double fitRing(double registers);

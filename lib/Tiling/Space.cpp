@@ -303,7 +303,7 @@ SmallVector<Point, 0> Space::seeds() const {
       point.pairedRows = 1 - pack;
     });
     vary({0, 1}, [&](Point &point, int64_t relayout) {
-      point.relayout = work.crossings[1] ? relayout : 0;
+      point.relayout = relayout * (work.crossings[1] ? 1 : work.crossings[2] ? 2 : 0);
     });
   }
   // Several choices come to the same where axes are few.

@@ -177,7 +177,8 @@ Workload::Workload(const LoopGraph &graph)
     if (const Node *node = crossingOf(graph, static_cast<int64_t>(relayout));
         node && node->axes == graph.storeAxes)
       crossing = numbers[node];
-  if (crossings[2] == crossings[1])
+  // Each of several results would cross on its own.
+  if (crossings[2] == crossings[1] || (crossings[1] && stores.size() > 1))
     crossings[2].reset();
   if (const Node *node = graph.contraction()) {
     product = numbers[node];
