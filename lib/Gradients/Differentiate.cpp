@@ -3,6 +3,7 @@
 
 #include "Gradients/Derivatives.h"
 #include "Gradients/Extrema.h"
+#include "Gradients/Kinks.h"
 #include "Gradients/Passes.h"
 #include "Gradients/Scatter.h"
 #include "Gradients/Transpose.h"
@@ -326,6 +327,7 @@ Error fusec::differentiate(ProgramOp program) {
   using namespace gradients;
   Block &body = *program.getBody();
   const auto requests = llvm::to_vector(body.getOps<GradOp>());
+  const auto products = llvm::to_vector(body.getOps<ContractOp>());
   DenseSet<Value> pinned;
   // A softmax from a kept maximum and total adds up to 1 only on the very same scores.
   SmallVector<Value> scores, centred;
@@ -344,6 +346,8 @@ Error fusec::differentiate(ProgramOp program) {
   for (Value value : llvm::concat<Value>(scores, centred))
     pinUnrounded(value, pinned);
   llvm::for_each(scores, pinShift);
+  if (!requests.empty())
+    keepFloat32BeforeJumps(program, products);
   clearUp(body, !requests.empty());
   return Error::success();
 }

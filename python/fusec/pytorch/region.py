@@ -23,6 +23,7 @@ from fusec.pytorch.effects import is_dropout
 from fusec.pytorch.fallback import in_pytorch
 from fusec.pytorch.frames import Frame, Frames
 from fusec.pytorch.group import Group, switch_of
+from fusec.pytorch.kinks import trains_without_tf32
 from fusec.pytorch.naming import Open, hidden_sizes
 from fusec.pytorch.options import Options
 from fusec.pytorch.plans import describe, make_plan
@@ -95,6 +96,8 @@ class Region:
         if parent:
             self.symbols, self.magnitude = parent.symbols, parent.magnitude
         self.frames = Frames.of(group)
+        # In a backward pass, the compiler sees to this by itself.
+        self.keeps_float32 = tape is not None and not parent and trains_without_tf32(group)
         self.fixed_precision = None if any(map(switch_of, group.calls)) else self._precision()
         # The parameters that nothing needs after a call, unless that call may be repeated.
         self.scratch: tuple[int, ...] = ()
@@ -150,7 +153,8 @@ class Region:
         return launch
 
     def _precision(self) -> str:
-        return self.options.precision_for(self.group.device, self.group.product_kind)
+        precision = self.options.precision_for(self.group.device, self.group.product_kind)
+        return "f32" if precision == "tf32" and self.keeps_float32 else precision
 
     def _compile(
         self, bindings: Bindings, precision: str, scratch: tuple[int, ...]
