@@ -41,6 +41,8 @@ class Backward:
     """Where each parameter is found, among the saved values followed by the outputs' gradients."""
     targets: dict[Node, int]
     """For each of the forward pass's parameters, the result that is its gradient."""
+    origins: dict[Node, Node]
+    """For each input, the forward pass's value that it is, or is the gradient of."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,9 @@ def derive(tape: Tape, outputs: Sequence[Node | None], wanted: Sequence[Node]) -
     group = Group([node for node in calls if not is_constant(node)], [], list(found.values()))
     targets = {node: position for position, node in enumerate(found)}
     targets |= {node: targets[twin] for node, twin in twins.items() if twin in targets}
-    return Backward(group, [builder.sources[node] for node in group.parameters], targets)
+    return Backward(
+        group, [builder.sources[node] for node in group.parameters], targets, builder.origins
+    )
 
 
 def _twins(group: Group, parameters: Sequence[Node]) -> dict[Node, Node]:
@@ -123,6 +127,7 @@ class _Builder:
     def __init__(self, tape: Tape) -> None:
         self.tape, self.graph = tape, Graph()
         self.sources: dict[Node, int] = {}
+        self.origins: dict[Node, Node] = {}
         self.values: dict[Node, Node] = {}
         self.calls: dict[Node, Node] = {}
         tensors = [*tape.group.parameters, *tape.group.results]
@@ -150,7 +155,7 @@ class _Builder:
     def incoming(self, output: Node, position: int) -> Node:
         made = with_value(self.graph.placeholder("gradient"), value_of(output))
         made.meta |= {ROLE: "dy", NEEDS_GRADIENT: True}
-        self.sources[made] = len(self.tape.saved) + position
+        self.sources[made], self.origins[made] = len(self.tape.saved) + position, output
         return made
 
     def gradients(self, ends: Sequence[_End], leaves: Sequence[Node]) -> list[Node]:
@@ -167,6 +172,7 @@ class _Builder:
     def _input(self, node: Node) -> Node:
         made = self.graph.placeholder(str(node.target) if node.op == "placeholder" else "x")
         made.meta = {key: value for key, value in node.meta.items() if key != ATEN}
+        self.origins[made] = node
         return made
 
     def _variance(self, node: Node) -> Node:

@@ -45,8 +45,16 @@ def describe(
 
 
 def make_plan(kernel: Kernel, parameters: Sequence[Description]) -> Plan:
-    outlines = [_outline(*found) if found else 1.0 for found in parameters]
-    return Plan(kernel.handle, _native.view(outlines, None), instance(PyTorch))
+    return Plan(kernel.handle, _outlines(parameters), instance(PyTorch))
+
+
+def workspace_of(plan: Plan, parameters: Sequence[Description]) -> int:
+    results = [Outline.of(result.shape, result.dtype, plan.gpu) for result in plan.results]
+    return _native.workspace_bytes(plan.handle, _outlines(parameters), _native.view(results, None))
+
+
+def _outlines(parameters: Sequence[Description]) -> _native.Tensors:
+    return _native.view([_outline(*found) if found else 1.0 for found in parameters], None)
 
 
 def _outline(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Outline:

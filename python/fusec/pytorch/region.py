@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -21,12 +21,13 @@ from fusec.pytorch.backward import derive
 from fusec.pytorch.batch import find_batch, leading_size
 from fusec.pytorch.effects import is_dropout
 from fusec.pytorch.fallback import in_pytorch
-from fusec.pytorch.frames import Frame, Frames
+from fusec.pytorch.frames import NO_FRAMES, Frame, Frames
 from fusec.pytorch.group import Group, switch_of
 from fusec.pytorch.kinks import trains_without_tf32
 from fusec.pytorch.naming import Open, hidden_sizes
 from fusec.pytorch.options import Options
 from fusec.pytorch.plans import describe, make_plan
+from fusec.pytorch.slices import Samples, Slices
 from fusec.pytorch.support import first_error
 from fusec.pytorch.tape import Tape, keep_parameters
 from fusec.pytorch.values import (
@@ -67,6 +68,8 @@ class Launch:
     """They give the results the strides that PyTorch would."""
     blanks: tuple[Tensor, ...]
     """The last parameters, which have no elements and only show sizes."""
+    slices: Slices | None = None
+    """With these, the spec and the plan are those of one slice."""
 
 
 class Region:
@@ -101,6 +104,7 @@ class Region:
         self.fixed_precision = None if any(map(switch_of, group.calls)) else self._precision()
         # The parameters that nothing needs after a call, unless that call may be repeated.
         self.scratch: tuple[int, ...] = ()
+        self.samples: Samples | None = None
         self.launches: dict[tuple[object, ...], Launch | Exception] = {}
 
         self.tape, self.passed = tape, list(passed)
@@ -166,7 +170,7 @@ class Region:
             try:
                 device = self.options.device_for(self.group.device)
                 kernel = _kernel(spec, precision, device, self.magnitude, self.draws, scratch)
-                return self._launch_of(spec, kernel, bindings, which)
+                return self._in_slices(self._launch_of(spec, kernel, bindings, which), precision)
             except (SpecError, ArgumentError, InternalError) as error:
                 if which > Open.NONE:
                     self.open = Open(which - 1)
@@ -200,6 +204,23 @@ class Region:
         blanks = tuple(plan.library.allocator(layout, plan.gpu)() for layout in layouts)
         return Launch(spec, plan, allocators, blanks)
 
+    def _in_slices(self, whole: Launch, precision: str) -> Launch:
+        group, samples = self.group, self.samples
+        if not samples:
+            return whole
+        parameters, device = (
+            describe(group, {}, group.device),
+            self.options.device_for(group.device),
+        )
+        count = samples.count_slices(whole.plan, parameters)
+        if count == 1:
+            return whole
+        spec = write_spec(group, {}, Open.BATCH, batch=samples.batch)
+        magnitude = (samples.size // count - 1).bit_length()
+        kernel = _kernel(spec, precision, device, magnitude, self.draws, ())
+        plan = make_plan(kernel, samples.of_slice(parameters, count))
+        return replace(whole, spec=spec, plan=plan, slices=Slices(samples, count, device))
+
     def run(self, sizes: Sizes, *inputs: Any) -> Sequence[Tensor]:
         return self.call(_Pass(self, sizes, is_last=not autograd.is_transformed()), inputs)
 
@@ -232,6 +253,8 @@ class Region:
         backward = derive(self.tape, outputs, inputs)
         group = backward.group
         region = Region(group, self.options, keep_parameters(group), parent=self)
+        if self.batch and self.open == Open.BATCH and region.frames == NO_FRAMES:
+            region.samples = Samples.of(self.group, self.batch, backward)
         # What was made only to be saved has no reader after the last backward pass.
         own = range(len(parameters) + self.group.strided_count, self.first_passed)
         places = [place for place, _ in self.saved]
@@ -276,7 +299,10 @@ class _Pass(autograd.Step):
         results = [allocate() for allocate in launch.allocators]
         given = _framed(inputs, region.group.parameters, region.frames.parameters)
         out = _framed(results, region.group.results, region.frames.results)
-        plan.launch(_native.view((*given, *launch.blanks), plan.library.export), out, self.seed)
+        if launch.slices:
+            launch.slices.launch(plan, (*given, *launch.blanks), out, self.seed)
+        else:
+            plan.launch(_native.view((*given, *launch.blanks), plan.library.export), out, self.seed)
         if region.passed:
             results += [inputs[position].detach() for position in region.passed]
         return results

@@ -158,10 +158,10 @@ class _Writer:
             return f"{name}: {'i64' if BY_VALUE in node.meta else 'f32'}"
         tensor = value_of(node)
         sizes = list(map(self.sizes.spell, tensor.shape))
-        if node in self.group.blanks:
-            return f"{name}: {literal(tensor.dtype)}[{', '.join([*sizes, '0'])}]"
         if node in self.batch.parameters:
             sizes[0] = self.batch_name
+        if node in self.group.blanks:
+            return f"{name}: {literal(tensor.dtype)}[{', '.join([*sizes, '0'])}]"
         frame = self.frames.parameters.get(node)
         shape = ", ".join(map(str, frame.shape(sizes) if frame else sizes))
         is_weight = node in self.promises.weights
