@@ -167,3 +167,17 @@ def test_a_loss_reads_its_logits_once(fusec, request, tmp_path, logits, kind, sm
         assert monoid in call(fusec, spec, "--stop-after", "group", "--emit", "mlir")
     device = request.config.getoption("device")
     call(fusec, "run", spec, "N=5", f"x=random:{kind}", "--check", "--device", device)
+
+
+def test_a_product_and_its_softmax_both_leave_in_whole_lines(fusec, request, tmp_path):
+    spec = tmp_path / "block.fuse"
+    spec.write_text("""dim N = 128
+    kernel block(x: f32[N, 64, 33, 33], w: f32[64, 128, 4, 4], b: f32[128]) {
+      y = conv_transpose2d(x, w, b, stride=2, padding=1, output_padding=1)
+      return softmax(y, 1), y
+    }""")
+    explanation = call(fusec, spec, "--precision", "tf32", "--explain")
+    assert re.search(r"writes 588\.\d MB, laid out again", explanation), explanation
+    device = request.config.getoption("device")
+    report = call(fusec, "run", spec, "N=2", "--precision", "tf32", "--device", device, "--check")
+    assert "check passed" in report

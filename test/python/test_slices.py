@@ -82,3 +82,11 @@ def test_the_gradient_before_a_global_pool_is_never_whole(target):
     before = torch.cuda.memory_allocated()
     loss.backward()
     assert torch.cuda.max_memory_allocated() - before < 128 * 64 * 254 * 254 * 4 / 4
+
+
+@pytest.mark.parametrize(
+    ("size", "workspace", "count"), [(128, 2400, 8), (128, 700, 1), (90, 2400, 9), (127, 2400, 1)]
+)
+def test_only_a_large_workspace_is_cut_and_into_equal_slices(size, workspace, count):
+    image = (size, 8, 256, 256), torch.float32, torch.device("cpu")
+    assert Samples(size, None, [], []).count_slices(workspace << 20, [image]) == count

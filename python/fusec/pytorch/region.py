@@ -26,7 +26,7 @@ from fusec.pytorch.group import Group, switch_of
 from fusec.pytorch.kinks import trains_without_tf32
 from fusec.pytorch.naming import Open, hidden_sizes
 from fusec.pytorch.options import Options
-from fusec.pytorch.plans import describe, make_plan
+from fusec.pytorch.plans import describe, make_plan, workspace_of
 from fusec.pytorch.slices import Samples, Slices
 from fusec.pytorch.support import first_error
 from fusec.pytorch.tape import Tape, keep_parameters
@@ -208,17 +208,19 @@ class Region:
         group, samples = self.group, self.samples
         if not samples:
             return whole
-        parameters, device = (
-            describe(group, {}, group.device),
-            self.options.device_for(group.device),
-        )
-        count = samples.count_slices(whole.plan, parameters)
+        parameters = describe(group, {}, group.device)
+        workspace = workspace_of(whole.plan, parameters)
+        count = samples.count_slices(workspace, parameters)
         if count == 1:
             return whole
         spec = write_spec(group, {}, Open.BATCH, batch=samples.batch)
-        magnitude = (samples.size // count - 1).bit_length()
-        kernel = _kernel(spec, precision, device, magnitude, self.draws, ())
-        plan = make_plan(kernel, samples.of_slice(parameters, count))
+        device, magnitude = self.options.device_for(group.device), samples.size // count - 1
+        parameters = samples.of_slice(parameters, count)
+        kernel = _kernel(spec, precision, device, magnitude.bit_length(), self.draws, ())
+        plan = make_plan(kernel, parameters)
+        # A slice may be too small for a fusion that the whole has.
+        if workspace_of(plan, parameters) > 1.5 * workspace / count:
+            return whole
         return replace(whole, spec=spec, plan=plan, slices=Slices(samples, count, device))
 
     def run(self, sizes: Sizes, *inputs: Any) -> Sequence[Tensor]:

@@ -19,13 +19,14 @@ from fusec.kernel import Kernel, Plan
 from fusec.pytorch.backward import Backward
 from fusec.pytorch.batch import Batch, leading_size
 from fusec.pytorch.group import Group
-from fusec.pytorch.plans import Description, workspace_of
+from fusec.pytorch.plans import Description
 from fusec.pytorch.samples import find_samples
 from fusec.pytorch.values import ROLE, hint
 
 # Below this, a slice's kernels would be too short to fill the GPU.
 _LEAST_WORKSPACE = 256 << 20
 _LEAST_EXCESS = 3
+_USUALLY_ENOUGH = 8
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,14 @@ class Samples:
             [results[place] for place in range(len(results))],
         )
 
-    def count_slices(self, plan: Plan, parameters: Sequence[Description]) -> int:
+    def count_slices(self, workspace: int, parameters: Sequence[Description]) -> int:
         """The fewest equal ones that leave a workspace about as large as the parameters."""
         given = sum(
             math.prod(shape) * dtype.itemsize for shape, dtype, _ in filter(None, parameters)
         )
-        workspace = workspace_of(plan, parameters)
         if workspace <= _LEAST_EXCESS * max(given, _LEAST_WORKSPACE):
             return 1
-        enough = math.ceil(workspace / max(given * 4 / 3, _LEAST_WORKSPACE))
+        enough = min(math.ceil(workspace / max(given * 4 / 3, _LEAST_WORKSPACE)), _USUALLY_ENOUGH)
         return next((n for n in range(enough, 2 * enough + 1) if self.size % n == 0), 1)
 
     def of_slice(self, parameters: Sequence[Description], count: int) -> list[Description]:
