@@ -84,8 +84,8 @@ Term geluTanhSlope(In x) {
   return sigmoid(u) * (1 + x * sigmoidRest(u) * (kScale + 3 * kCubic * squared));
 }
 
-/// `x` where it is not positive, so that the branch of an ELU that is not taken cannot overflow.
-Term negativePart(In x) { return where(x <= 0, x, 0); }
+/// `x` where it is negative, so that the branch of an ELU that is not taken cannot overflow.
+Term negativePart(In x) { return where(x < 0, x, 0); }
 
 Term shareOfLarger(In g, In a, In b) { return where(a < b, 0, where(equal(a, b), g * 0.5, g)); }
 
@@ -93,6 +93,17 @@ Term shareOfLarger(In g, In a, In b) { return where(a < b, 0, where(equal(a, b),
 Term angleScale(At s) {
   const Term length = square(s.a) + square(s.b), origin = equal(length, 0);
   return where(origin, 0, call("reciprocal", where(origin, 1, length)));
+}
+
+/// `x`, but `stand` for an infinity or NaN where `condition` holds. It keeps the type of `x`.
+Term finiteWhere(In condition, In x, double stand) {
+  Builder &builder = *x.builder;
+  const Term isWild = call("logical_not", call("isfinite", x));
+  const Type element = elementOf(x.value).isF64() ? elementOf(x.value) : Type();
+  return {builder, builder.map("where",
+                               {(condition & isWild).value,
+                                builder.number(stand, shapeOf(x.value).size()), x.value},
+                               element)};
 }
 
 /// For each factor `a` of `y`, the product of the others. It divides by no zero, and keeps a single
@@ -105,9 +116,11 @@ Term otherFactors(At s) {
   Builder &builder = *s.a.builder;
   const Term zero = equal(s.a, 0), safe = where(zero, 1, s.a), own = where(zero, s.a, 0);
   const Term zeros = sumLike(zero, s.y, s.a) - zero;
-  return timesZeros(
-      Term(builder, builder.reduce("product", safe.value, axes)) / safe,
-      where(equal(zeros, 0), 1, where(equal(zeros, 1), sumLike(own, s.y, s.a) - own, 0)), s.y);
+  const Term wild = 1 - call("isfinite", s.a);
+  return withoutFactor(
+      Term(builder, builder.reduce("product", safe.value, axes)), safe,
+      where(equal(zeros, 0), 1, where(equal(zeros, 1), sumLike(own, s.y, s.a) - own, 0)),
+      equal(sumLike(wild, s.y, s.a), wild));
 }
 
 Term same(At s) { return s.g; }
@@ -317,9 +330,20 @@ constexpr Derivative kDerivatives[] = {
 
 } // namespace
 
-Term timesZeros(const Term &factors, const Term &zeros, const Term &whole) {
-  const Term absorbed = equal(zeros, 0) & equal(whole, 0);
-  return where(absorbed, where(call("isfinite", factors), factors, 0), factors) * zeros;
+Term withoutFactor(const Term &product, const Term &factor, const Term &zeros, const Term &isTame) {
+  const Term vanishes = equal(zeros, 0) & isTame;
+  return finiteWhere(vanishes, product, 0) * zeros / finiteWhere(vanishes, factor, 1);
+}
+
+Term runningProductSlope(const Term &factor, const Term &earlier, const Term &earlierZeros,
+                         const Term &later) {
+  const Term isCut = earlierZeros > 0, before = finiteWhere(isCut, earlier, 0);
+  Builder &builder = *later.builder;
+  const Value slope = builder.map(
+      "mul", {finiteWhere(equal(before, 0), later, 0).value, before.value}, elementOf(later.value));
+  // PyTorch divides by the factor, and at the first zero multiplies what follows by a mask.
+  const Term isNumber = where(equal(factor, 0), call("isfinite", later), call("isfinite", factor));
+  return where(isCut | isNumber, Term(builder, slope), NAN);
 }
 
 const Derivative *findDerivative(StringRef name) {

@@ -26,9 +26,15 @@ struct Derivative {
   Term (*by[3])(const Site &site) = {};
 };
 
-/// A product in two parts: that of its `zeros`, which is 0 or 1, and that of its other `factors`.
-/// If the `whole` product that these come from is 0, then `factors` can only have overflowed.
-Term timesZeros(const Term &factors, const Term &zeros, const Term &whole);
+/// The product of all factors but one. `product` and `factor` have 1 for each zero, and `zeros` is
+/// the product of the other zeros, or 1. `isTame` says that the other factors are finite, so that a
+/// zero among them gives 0 even if `product` has overflowed.
+Term withoutFactor(const Term &product, const Term &factor, const Term &zeros, const Term &isTame);
+
+/// The gradient of a running product by one `factor`: the product of the `earlier` ones, times
+/// what the `later` ones make of the cotangents. After a zero it is 0.
+Term runningProductSlope(const Term &factor, const Term &earlier, const Term &earlierZeros,
+                         const Term &later);
 
 /// Null if there is none of that name.
 const Derivative *findDerivative(llvm::StringRef name);

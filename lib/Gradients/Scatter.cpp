@@ -76,16 +76,18 @@ private:
     auto isZero = [&](Value x) { return equals(x, 0); };
     auto safe = [&](Value x) { return builder.map("where", {isZero(x), numberLike(1, x), x}); };
     auto zero = [&](Value x) { return builder.map("where", {isZero(x), x, numberLike(0, x)}); };
-    auto ofOthers = [&](StringRef monoid, StringRef inverse, function_ref<Value(Value)> part) {
+    auto sumOfOthers = [&](function_ref<Value(Value)> part) {
       const Value base = part(op.getBase()), terms = part(op.getTerms());
-      return builder.map(inverse, {atOwn(fold(monoid, base, terms)), byTerms ? terms : base});
+      return builder.map("sub", {atOwn(fold("sum", base, terms)), byTerms ? terms : base});
     };
-    const Value zeros = ofOthers("sum", "sub", isZero);
-    const Value single = builder.map(
-        "where", {equals(zeros, 1), ofOthers("sum", "sub", zero), numberLike(0, zeros)});
+    const Value zeros = sumOfOthers(isZero);
+    const Value single =
+        builder.map("where", {equals(zeros, 1), sumOfOthers(zero), numberLike(0, zeros)});
     const Value scale = builder.map("where", {isZero(zeros), numberLike(1, zeros), single});
-    return timesZeros({builder, ofOthers("product", "div", safe)}, {builder, scale},
-                      {builder, atOwn(op)})
+    const Value base = safe(op.getBase()), terms = safe(op.getTerms());
+    return withoutFactor({builder, atOwn(fold("product", base, terms))},
+                         {builder, byTerms ? terms : base}, {builder, scale},
+                         {builder, isZero(atOwn(op))})
         .value;
   }
 
@@ -103,31 +105,29 @@ Value neighbourOf(fuse::ScanOp op, Value value, int64_t step, double fill, Build
   return builder.view(window);
 }
 
-/// A scan along the axis of `op`, in its order or `against` it. `terms` may broadcast.
+/// A scan along the axis of `op`, in its order or `against` it. `terms` may broadcast. A product of
+/// weights alone may be far past the range of the results, so a linear scan is in float64.
 Value scanLike(fuse::ScanOp op, StringRef monoid, Value terms, Value weights, bool against,
                Builder &builder) {
   terms = builder.broadcast(terms, shapeOf(op));
   Cursor cursor(builder);
+  const Type element =
+      monoid == "linear" ? cursor.builder.getF64Type() : cursor.builder.getF32Type();
   return fuse::ScanOp::create(cursor.builder, cursor.location,
-                              fuse::TensorType::get(shapeOf(op), cursor.builder.getF32Type()),
-                              monoid, terms, weights, op.getAxis(), op.getReversed() != against);
+                              fuse::TensorType::get(shapeOf(op), element), monoid, terms, weights,
+                              op.getAxis(), op.getReversed() != against);
 }
 
-/// Each factor is split into one that is never 0, which can be divided out of the later results,
-/// and one that is 0 or 1. A product of the later factors alone could overflow where no result
-/// does.
+/// Nothing is divided, so all derivatives are exact at zeros and beside small factors.
 Value transposeProducts(fuse::ScanOp op, Value cotangent, Builder &builder) {
-  const Value x = op.getTerms(), one = builder.number(1, shapeOf(op).size());
+  const Value x = op.getTerms();
   const Value isZero = builder.map("eq", {x, builder.number(0, shapeOf(op).size())});
-  const Value safe = builder.map("where", {isZero, one, x});
-  const Value zero = builder.map("where", {isZero, x, one});
-  const Value terms =
-      builder.map("mul", {cotangent, scanLike(op, "product", safe, {}, false, builder)});
+  const Value zeros = scanLike(op, "sum", isZero, {}, false, builder);
   const Value later =
-      scanLike(op, "linear", terms, neighbourOf(op, zero, -1, 0, builder), true, builder);
-  const Term zeros(
-      builder, neighbourOf(op, scanLike(op, "product", zero, {}, false, builder), 1, 1, builder));
-  return timesZeros({builder, builder.map("div", {later, safe})}, zeros, zeros).value;
+      scanLike(op, "linear", cotangent, neighbourOf(op, x, -1, 0, builder), true, builder);
+  return runningProductSlope({builder, x}, {builder, neighbourOf(op, op, 1, 1, builder)},
+                             {builder, neighbourOf(op, zeros, 1, 0, builder)}, {builder, later})
+      .value;
 }
 
 } // namespace

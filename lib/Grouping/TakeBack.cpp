@@ -13,7 +13,16 @@ using namespace fuse;
 /// The most kernels that compute a value again in place of reading it.
 static constexpr size_t kMaxRepeaters = 4;
 
-/// Has `users` compute the values of `part` for themselves, if that is faster.
+/// Whether the kernel stores pairs of what it reads. Their memory grows with the square of the
+/// inputs', so they are worth computing again at any price.
+static bool storesPairs(const Part &part) {
+  constexpr double kLeastBytes = 16 << 20, kLeastGrowth = 256;
+  const double read = llvm::sum_of(llvm::map_range(part.inputs, usualBytesOf));
+  return llvm::none_of(part.ops, llvm::IsaPred<ContractOp>) &&
+         usualBytesOf(part.stored.front()) > std::max(kLeastBytes, kLeastGrowth * read);
+}
+
+/// Has `users` compute the values of `part` for themselves, if that is faster or spares pairs.
 static bool tryTakeBack(Stores &stores, const Part &part, ArrayRef<Part *> users) {
   auto isProduct = llvm::IsaPred<ContractOp>;
   auto isSettled = [](const Part *one) { return isFixed(*one) || hasChain(*one); };
@@ -35,7 +44,7 @@ static bool tryTakeBack(Stores &stores, const Part &part, ArrayRef<Part *> users
         return llvm::any_of(op->getResults(), isExtremum);
       }))
     return false;
-  double saved = roughCycles(stores.graphOf(part.stored));
+  double saved = storesPairs(part) ? HUGE_VAL : roughCycles(stores.graphOf(part.stored));
   for (const Part *user : users)
     saved += roughCycles(stores.graphOf(user->stored));
   const auto before = llvm::map_to_vector(part.stored, [&](Value value) {

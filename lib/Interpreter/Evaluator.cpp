@@ -290,7 +290,7 @@ LazyTensor Evaluator::compute(ScanOp op) const {
     } else if (monoid == "product") {
       cell = narrow(cell * earlier);
     } else if (monoid == "linear") {
-      cell = weights[at] == 0 ? cell : narrow(cell + earlier * weights[at]);
+      cell += weights[at] == 0 ? 0 : earlier * weights[at];
     } else if (monoid == "decayed") {
       cell += earlier * ratio(weights[before], weights[at]);
     } else {

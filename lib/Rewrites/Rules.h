@@ -15,6 +15,9 @@ void padBeforeScan(fuse::MapOp op, Rewriter &rewriter);
 /// together where all of them do not. Scaling by a power of two changes no rounding.
 void keepExponentApart(fuse::ReduceOp op, Rewriter &rewriter);
 
+/// Negates a product's result in place of an operand, which can then be copied as it is.
+void negateAfterProduct(fuse::ContractOp op, Rewriter &rewriter);
+
 /// Moves a gather before the maps whose result would be stored only for it to read. `takesFew` says
 /// that the gathers of that result take no more elements than it has. With `maySum`, a gather may
 /// become a sum, which turns -0 into 0.

@@ -105,6 +105,10 @@ void moveReduction(ReduceOp op, int movesLeft = 8) {
 }
 
 void rewriteAll(ProgramOp program) {
+  sweep<ContractOp>(program, [](ContractOp op) {
+    Rewriter rewriter(op);
+    negateAfterProduct(op, rewriter);
+  });
   sweep<ReduceOp>(program, [](ReduceOp op) { moveReduction(op); });
   tidyAll(program);
   foldAllArithmetic(program);

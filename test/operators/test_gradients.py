@@ -87,6 +87,13 @@ def test_kinks_and_infinities(agree):
     agree(gradient_of(sample(code, x=EDGES)) for code in KINKED.split())
 
 
+def test_second_derivatives_at_the_kink_of_an_elu(agree):
+    first = gradient_of(
+        sample("F.elu(x) + F.celu(x, 2.) + F.selu(x)", x=torch.tensor([-1.0, 0, 1]))
+    )
+    agree([gradient_of(first)])
+
+
 def test_ties_of_two_operands(agree):
     values = torch.tensor([-2.0, 0.0, 1.0, 2.0, NAN])
     names = "maximum minimum fmax fmin clamp_min clamp_max logaddexp xlogy pow atan2 hypot div"

@@ -116,6 +116,28 @@ def test_no_gradient_of_a_product_overflows_for_the_factors_after_it(compiled, c
     torch.testing.assert_close(found, exact.float(), rtol=1e-5, atol=0)
 
 
+@pytest.mark.parametrize("name", ["cumprod", "prod"])
+def test_second_derivatives_of_products_hold_beside_zeros_and_small_factors(compiled, name):
+    x = torch.ones(4, 20)
+    x[:, :4] = torch.tensor([[1, 1, 1e-8, 0], [1e-25, 2, 3, 0], [1e-30, -2, 1e20, 0], [0, 3, 0, 2]])
+    text = f"kernel k(x: f32[4, 20]) {{ return grad(sum(grad(sum(x.{name}(1)), x)), x) }}"
+    wide = x.double().requires_grad_()
+    (first,) = torch.autograd.grad(getattr(wide, name)(1).sum(), wide, create_graph=True)
+    (exact,) = torch.autograd.grad(first.sum(), wide)
+    torch.testing.assert_close(compiled(text)(x), exact.float(), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("name", ["cumprod", "prod"])
+def test_gradients_of_products_are_nan_where_pytorchs_are(compiled, name):
+    x = torch.ones(4**4, 20)
+    x[:, :4] = torch.cartesian_prod(*[torch.tensor([0, 2, torch.inf, torch.nan])] * 4)
+    x = x[(x == 0).any(1)]
+    found = compiled(f"kernel k(x: f32[N, 20]) {{ return grad(sum(x.{name}(1)), x) }}")(x)
+    (exact,) = torch.autograd.grad(getattr(x.requires_grad_(), name)(1).sum(), x)
+    # An infinity may become NaN.
+    torch.testing.assert_close(found[~exact.isinf()], exact[~exact.isinf()], equal_nan=True)
+
+
 def test_blocks_hand_on_their_totals_through_several_bands(runner):
     length = 1_100_001
     x, i = torch.randn(2, length), torch.randint(-(2**62), 2**62, (length,))

@@ -73,6 +73,15 @@ def test_samples_that_meet_are_not_sliced(target, launches, name):
     assert len(launches) == 2
 
 
+@pytest.mark.parametrize(("dtype", "bias"), [(torch.bfloat16, [6]), (torch.float32, [8, 6])])
+def test_no_slices_where_their_terms_would_be_rounded_or_a_bias_has_the_batch(
+    target, launches, dtype, bias
+):
+    x, w, b = (target.randn(*shape).to(dtype).requires_grad_() for shape in ([8, 5], [6, 5], bias))
+    target.compile(lambda x: F.linear(x, w, b).tanh())(x).sum().backward()
+    assert len(launches) == 2
+
+
 @pytest.mark.gpu
 def test_the_gradient_before_a_global_pool_is_never_whole(target):
     layer = nn.Conv2d(8, 64, 3).cuda()

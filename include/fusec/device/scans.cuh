@@ -2,9 +2,10 @@
 
 // A state stands for `y -> factor * y + sum`. The other one is applied second. A factor of 0
 // drops even an infinite `y`.
-__device__ inline void mergeLinear(float &factor, float &sum, float otherFactor, float otherSum) {
-  factor *= otherFactor;
-  sum = otherFactor == 0 ? otherSum : fmaf(otherFactor, sum, otherSum);
+__device__ inline void mergeLinear(double &factor, double &sum, double otherFactor,
+                                   double otherSum) {
+  factor = factor == 0 || otherFactor == 0 ? 0 : factor * otherFactor;
+  sum = otherFactor == 0 ? otherSum : otherFactor * sum + otherSum;
 }
 
 // Numbers the blocks as they start. One that waits only for lower numbers waits for none that has

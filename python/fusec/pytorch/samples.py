@@ -41,8 +41,10 @@ def _keeps_apart(node: Node, samples: set[Node]) -> bool:
         return False
     if product_kind(node) == "conv":
         return rank == value_of(inputs[1]).ndim
-    if name == "linear" or name in CONVERSIONS:
-        return rank > 1
+    if name == "linear":
+        return rank > 1 and all(value_of(bias).ndim <= 1 for bias in inputs[2:])
+    if name in CONVERSIONS:
+        return True
     if "_pool" in name:
         return rank > int(name.split("_pool")[1][0]) + 1
     if name == "flatten":

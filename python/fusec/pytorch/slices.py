@@ -14,14 +14,13 @@ import torch
 from torch import Tensor
 
 from fusec import _native
-from fusec._literals import ELEMENT_TYPES
 from fusec.kernel import Kernel, Plan
 from fusec.pytorch.backward import Backward
 from fusec.pytorch.batch import Batch, leading_size
 from fusec.pytorch.group import Group
 from fusec.pytorch.plans import Description
 from fusec.pytorch.samples import find_samples
-from fusec.pytorch.values import ROLE, hint
+from fusec.pytorch.values import ROLE, hint, tensors_of
 
 # Below this, a slice's kernels would be too short to fill the GPU.
 _LEAST_WORKSPACE = 256 << 20
@@ -45,6 +44,10 @@ class Samples:
         found, group = find_samples(forward, batch.parameters), backward.group
         given = (node for node in group.parameters if node.meta.get(ROLE) == "dy")
         if not found or not found.issuperset(map(backward.origins.get, given)):
+            return None
+        # The terms of a gradient may cancel, so they must not be rounded to 16 bits.
+        reals = filter(Tensor.is_floating_point, tensors_of(*forward.parameters, *forward.calls))
+        if any(tensor.dtype != torch.float32 for tensor in reals):
             return None
         inputs = {node: backward.origins[node] in found for node in group.parameters + group.blanks}
         results = {result: node in found for node, result in backward.targets.items()}
@@ -100,14 +103,13 @@ class Slices:
             plan.launch(_native.view(own, plan.library.export), places, seed)
         for place, rows in terms.items():
             total = results[place].as_strided(rows.shape[1:], (1,))
-            _adder(self.count, rows.dtype, self.device).launch((rows,), (total,), None)
+            _adder(self.count, self.device).launch((rows,), (total,), None)
 
     def _parts(self, tensor: Tensor) -> Sequence[Tensor]:
         return tensor.detach().chunk(self.count)
 
 
 @lru_cache
-def _adder(count: int, dtype: torch.dtype, device: str) -> Kernel:
-    element = ELEMENT_TYPES[str(dtype).removeprefix("torch.")]
-    spec = f"kernel add_slices(terms: {element}[{count}, M]) {{ return sum(terms, 0) }}"
+def _adder(count: int, device: str) -> Kernel:
+    spec = f"kernel add_slices(terms: f32[{count}, M]) {{ return sum(terms, 0) }}"
     return Kernel(spec, {"device": device}, {})
