@@ -71,9 +71,8 @@ static void storeRelaid(Evaluator &evaluator, const RelayLayout &relay, const No
         });
       }
     });
-    thread.seal();
     relaid.assume(crossing, taken);
-    storeAll(relaid, stores, outputs, sweep.unrolled, sweep.bounds);
+    thread.sealFor([&] { storeAll(relaid, stores, outputs, sweep.unrolled, sweep.bounds); });
   };
   thread.loop(relay.chunks, [&] {
     thread.bindDigits(relay.turns, variables.count(relay.chunks));

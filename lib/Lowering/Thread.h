@@ -72,6 +72,12 @@ public:
   void when(mlir::Value condition, Body body, Body otherwise = nullptr);
   /// Keeps `hoist` from leaving the current scope.
   void seal() { scopes.back().sealed = true; }
+  /// The same, only while `body` runs.
+  void sealFor(Body body) {
+    const bool was = std::exchange(scopes.back().sealed, true);
+    body();
+    scopes.back().sealed = was;
+  }
   /// Runs `body` in the outermost scope in which all of `needed` have their current values.
   void hoist(const IndexSet &needed, Body body);
   /// Whether `hoist` would leave a rolled loop.

@@ -1,6 +1,6 @@
 """Compares the emitted code of random programs with the float64 interpreter.
 
-A seed and a scale fix a program. The first failure of each kind is shrunk to a small spec.
+A seed, a scale and an order fix a program. The first failure of each kind is shrunk.
 """
 
 import argparse
@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--first", type=int, default=0, metavar="SEED", help="of the range (default: 0)")
     add("-n", "--count", type=int, default=100, help="of the range (default: 100)")
     add("--scale", type=int, default=1, help="multiplies the limits on a program's size")
+    add("--order", type=int, default=0, help="differentiate each program so many times")
     add("--device", choices=["emulator", "cuda", "reference"], default="emulator")
     add("--emulate", default="all", metavar="MODES", help="the emulator's modes (default: all)")
     add("-j", "--jobs", type=int, default=len(os.sched_getaffinity(0)))
@@ -76,7 +77,7 @@ class Campaign:
         runner.close()
 
     def try_seed(self, runner: Runner, seed: int) -> None:
-        recipe = generate(seed, self.arguments.scale)
+        recipe = generate(seed, self.arguments.scale, self.arguments.order)
         path = self.scratch / f"{seed}.fuse"
         fault = runner.run(recipe.write(), path)
         with self.lock:

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,6 +34,8 @@ class Recipe:
     header: dict[str, int]
     """The choices of the input, the result and the options."""
     steps: list[tuple[str, dict[str, int]]]
+    order: int = 0
+    """How often the result is differentiated."""
 
     def write(self, rng: random.Random | None = None) -> Program:
         """Draws the choices that are still missing from `rng`. Raises Unfit."""
@@ -48,6 +51,8 @@ class Recipe:
         layout = choices.pick("layout", [None, "channels_last", "contiguous"], first=0.7)
         if layout and len(draft.shape) >= 3:
             draft.call(layout)
+        if self.order:
+            differentiate(draft, self.order)
         return Program(
             draft.text(), (*sizes, *choose_values(draft, choices), *choose_options(choices))
         )
@@ -101,6 +106,18 @@ def declare_input(draft: Draft, choices: Choices) -> list[str]:
     return sizes
 
 
+def differentiate(draft: Draft, order: int) -> None:
+    """Adds to the results the gradient by each real parameter that is not updated."""
+    inputs = [text.split(":")[0] for text in draft.parameters if re.match(r"\w+: b?f\d", text)]
+    loss = f"float({draft.x})"
+    if all(axis.spellable for axis in draft.shape):
+        loss += " * " + draft.parameter("dy", draft.shape)
+    for _ in range(order - 1):
+        loss = f"float(grad(sum({loss}), x)) * {draft.parameter('dx', draft.values[0].shape)}"
+    draft.statements.append(f"gradients = grad(sum({loss}), [{', '.join(inputs)}])")
+    draft.results += [f"gradients[{place}]" for place in range(len(inputs))]
+
+
 def choose_values(draft: Draft, choices: Choices) -> list[str]:
     """Returns how the parameters' values are spread, as arguments."""
     names = [text.removeprefix("mut ").split(":")[0] for text in draft.parameters]
@@ -122,9 +139,9 @@ def choose_options(choices: Choices) -> list[str]:
     return options
 
 
-def generate(seed: int, scale: int = 1) -> Recipe:
+def generate(seed: int, scale: int = 1, order: int = 0) -> Recipe:
     rng = random.Random(seed)
-    while not (recipe := Recipe(scale, {}, [])).fits(rng):
+    while not (recipe := Recipe(scale, {}, [], order)).fits(rng):
         pass
     length = rng.choice([1, 2, 2, 3, 3, 4, 4, 5, 6, 8])
     weights = dict(WEIGHTS)

@@ -28,6 +28,13 @@ def test_emitted_code_agrees_with_the_interpreter(fusec, tmp_path, request, firs
     assert "10 programs passed" in done.stdout
 
 
+@pytest.mark.parametrize("order", ["1", "2"])
+def test_gradients_agree_with_the_interpreter(fusec, tmp_path, request, order):
+    device = request.config.getoption("device")
+    done = campaign(fusec, tmp_path, "51", "52", "53", "145", "--order", order, "--device", device)
+    assert "4 programs passed" in done.stdout, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("spec", sorted(FOLDER.glob("finds/*.fuse")), ids=lambda path: path.stem)
 def test_an_earlier_find(fusec, request, tmp_path, spec):
     """Under several schedules, since the one that failed may no longer come first."""

@@ -4,6 +4,8 @@ __device__ inline double negate(double x) { return -x; }
 
 __device__ inline double infinityToNaN(double x) { return fma(x, 0.0, x); }
 
+__device__ inline int isFinite(double x) { return x - x == 0; }
+
 // Chan's update. Either state may be empty.
 __device__ inline void mergeMoments(double &count, double &mean, double &m2, double otherCount,
                                     double otherMean, double otherM2) {
