@@ -39,10 +39,13 @@ static bool tryTakeBack(Stores &stores, const Part &part, ArrayRef<Part *> users
         return !stores.constants.contains(user->stored.front());
       }))
     return false;
-  // Kernels that each find an extreme, or its elements, may round them differently.
-  if (users.size() > 1 && llvm::any_of(part.ops, [](Operation *op) {
-        return llvm::any_of(op->getResults(), isExtremum);
-      }))
+  // Kernels that each find an extreme, or a statistic of its elements, may round them differently.
+  auto findsExtreme = [](const Part *one) {
+    return llvm::any_of(one->ops,
+                        [](Operation *op) { return llvm::any_of(op->getResults(), isExtremum); });
+  };
+  if (users.size() > 1 && (findsExtreme(&part) ||
+                           (llvm::any_of(part.ops, isFold) && llvm::any_of(users, findsExtreme))))
     return false;
   double saved = storesPairs(part) ? HUGE_VAL : roughCycles(stores.graphOf(part.stored));
   for (const Part *user : users)
