@@ -3,6 +3,7 @@
 #include "Frontend/Limits.h"
 #include "Frontend/Primitives.h"
 #include "Fuse/Fuse.h"
+#include "Fuse/GradientOps.h"
 
 namespace fusec::frontend {
 namespace {
@@ -216,6 +217,24 @@ Object cat(const Call &call, Arguments arguments) {
   return joined;
 }
 
+/// What moves `inner`, which may lie up to `before` and `after` past the ends of an axis, back into
+/// it by `step` for each place that it is outside. Nothing unless all are small numbers.
+std::optional<Size> foldedBack(Size inner, Size size, Size before, Size after, int64_t step) {
+  constexpr int64_t kWidest = 4;
+  const int64_t length = fuse::asConstant(size).value_or(0);
+  const int64_t left = fuse::asConstant(before).value_or(-1);
+  const int64_t right = fuse::asConstant(after).value_or(-1);
+  if (length == 0 || std::min(left, right) < 0 || std::max(left, right) > kWidest)
+    return std::nullopt;
+  const int64_t extent = length + left + right;
+  Size position = inner;
+  for (int64_t place = 0; place < left; ++place)
+    position = position - (inner + place).floorDiv(extent) * step;
+  for (int64_t place = 0; place < right; ++place)
+    position = position - (inner + extent - length - place).floorDiv(extent) * step;
+  return position;
+}
+
 /// Pads one axis with the tensor's own elements.
 std::optional<Tensor> padWithItself(const Call &call, const Tensor &input, int64_t axis,
                                     Size before, Size after, StringRef mode) {
@@ -257,7 +276,14 @@ std::optional<Tensor> padWithItself(const Call &call, const Tensor &input, int64
   };
   join(graph.index(axis), before, reflects ? -inner : graph.size(0));
   join(inner - size, after, reflects ? size * 2 - 2 - inner : size - 1);
-  return result;
+  const std::optional<Size> folded = foldedBack(inner, size, before, after, reflects ? 2 : 1);
+  if (!folded || result.value == input.value)
+    return result;
+  // One read is faster than three, whose transposes are faster than its own.
+  const Tensor whole = read(*folded, std::nullopt);
+  if (!isIntegral(input.dtype))
+    graph.create<fuse::DerivativeOp>("convert", whole.value, result.value);
+  return whole;
 }
 
 Object pad(const Call &call, Arguments arguments) {

@@ -10,11 +10,16 @@ namespace fusec::gradients {
 
 static constexpr int64_t kMaxShallowTerms = 200;
 
-static bool isShallowConvolution(ContractOp product, ProgramOp program) {
+static bool fillsNoInstruction(ContractOp product, ProgramOp program) {
   const auto lengths = llvm::map_to_vector(product.getAxes(), [&](int64_t axis) {
     return program.getUsual(product.getTermShape()[axis]);
   });
-  return lengths.size() > 1 && llvm::product_of(lengths) <= kMaxShallowTerms &&
+  const int64_t terms = llvm::product_of(lengths);
+  const bool hasGroups = llvm::any_of(llvm::seq(product.getType().getRank()), [&](unsigned axis) {
+    return !product.getType().isUnit(axis) && !product.getLhs().getType().isUnit(axis) &&
+           !product.getRhs().getType().isUnit(axis);
+  });
+  return lengths.size() > 1 && (terms <= kMaxShallowTerms || (hasGroups && terms % 4 != 0)) &&
          product.getLhs().getType().getElementType().isF32();
 }
 
@@ -30,7 +35,7 @@ void keepFloat32BeforeJumps(ProgramOp program, ArrayRef<ContractOp> products) {
       seen.insert_range(op.getOperands());
   }
   for (ContractOp product : products)
-    if (seen.contains(product) && isShallowConvolution(product, program))
+    if (seen.contains(product) && fillsNoInstruction(product, program))
       product->setAttr(kKeepsFloat32, UnitAttr::get(program.getContext()));
 }
 

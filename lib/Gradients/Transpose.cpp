@@ -353,6 +353,17 @@ private:
   Builder &builder;
 };
 
+bool onlyBroadcasts(const Window &window, ArrayRef<AffineExpr> shape) {
+  if (window.extents.size() != shape.size())
+    return false;
+  return llvm::all_of(llvm::enumerate(window.index, shape), [&](auto one) {
+    const auto [axis, index, size] = one;
+    return size == 1
+               ? index == 0
+               : index == getAffineDimExpr(axis, window.context()) && window.extents[axis] == size;
+  });
+}
+
 bool isEmpty(ArrayRef<AffineExpr> shape) {
   return llvm::any_of(shape, [](AffineExpr size) { return size == 0; });
 }
@@ -363,6 +374,9 @@ Value transposeWindow(const Window &window, ArrayRef<AffineExpr> shape, Value co
                       Builder &builder) {
   if (isEmpty(window.extents) || isEmpty(shape))
     return builder.number(0, shape.size());
+  // A sum that keeps its axes in place can share a pass with what it is broadcast back to.
+  if (onlyBroadcasts(window, shape))
+    return builder.sumTo(cotangent, window.extents, shape);
   WindowTransposer transposer(window, shape, builder);
   cotangent = spanning(cotangent, transposer.leaving, window.extents, builder);
   return transposer.sum(transposer.read(cotangent, 0, transposer.leaving));

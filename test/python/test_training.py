@@ -480,11 +480,12 @@ def test_a_backward_spec_that_fails_to_compile_is_left_to_pytorch(target, monkey
 
 
 @pytest.mark.parametrize("kink", [F.relu, lambda y: F.max_pool2d(y, 2), lambda y: y.min(1)[0]])
+@pytest.mark.parametrize(("channels", "groups"), [(16, 1), (58, 2)])
 @pytest.mark.emulated
-def test_tf32_moves_nothing_across_a_kink_after_a_shallow_convolution(target, kink):
+def test_tf32_moves_nothing_across_a_kink_where_cudnn_would_not(target, kink, channels, groups):
     torch.manual_seed(0)
-    layer = nn.Conv2d(16, 64, 3).to(target.tensors)
-    x = torch.randn(4, 16, 34, 34, device=target.tensors)
+    layer = nn.Conv2d(channels, 64, 3, groups=groups).to(target.tensors)
+    x = torch.randn(4, channels, 34, 34, device=target.tensors)
     found = gradients(target.compile(lambda x: kink(layer(x)), precision="tf32")(x).sum(), layer)
     wide = copy.deepcopy(layer).double()
     exact = gradients(kink(wide(x.double())).sum(), wide)

@@ -2,6 +2,7 @@
 
 from torch.fx import Node
 
+from fusec.pytorch.calls import arguments_of
 from fusec.pytorch.flow import factors_of
 from fusec.pytorch.group import Group, switch_of
 from fusec.pytorch.operators import product_kind
@@ -16,14 +17,15 @@ _KINKS = """
 
 
 def trains_without_tf32(group: Group) -> bool:
-    """Whether it has kinks, and no product but convolutions with very few channels."""
+    """Whether it has kinks, and no product but convolutions with few or unaligned channels."""
     has_kinks = not {call.name for call in group.calls.values()}.isdisjoint(_KINKS.split())
-    return has_kinks and all(map(_is_shallow_convolution, filter(switch_of, group.calls)))
+    return has_kinks and all(map(_fills_no_instruction, filter(switch_of, group.calls)))
 
 
-def _is_shallow_convolution(node: Node) -> bool:
+def _fills_no_instruction(node: Node) -> bool:
     if product_kind(node) != "conv":
         return False
     weight = value_of(factors_of(node)[1])
-    channels = value_of(node).shape[1 - weight.ndim]
-    return hint(weight.numel()) <= _MOST_SHALLOW_TERMS * hint(channels)
+    terms = hint(weight.numel()) // max(hint(value_of(node).shape[1 - weight.ndim]), 1)
+    has_groups = arguments_of(node)["groups"] > 1
+    return terms <= _MOST_SHALLOW_TERMS or (has_groups and terms % 4 != 0)
