@@ -159,9 +159,12 @@ SmallVector<Value, 2> transposeScan(fuse::ScanOp op, Value cotangent, Builder &b
     return {backward("sum", {})};
   if (op.getMonoid() == "product")
     return {transposeProducts(op, cotangent, builder)};
-  if (op.getMonoid() == "logsumexp")
+  if (op.getMonoid() == "logsumexp") {
+    // A weight of NaN alone would not reach the earlier elements.
+    cotangent = builder.map("where", {builder.map("isnan", op.getResult()), op, cotangent});
     return {times(backward("decayed", builder.map("neg", op.getResult())),
                   builder.map("exp", builder.map("sub", {terms, op})))};
+  }
   if (op.getMonoid() == "linear") {
     const Value share = backward("linear", neighbourOf(op, weights, -1, 0, builder));
     return {share, times(share, neighbourOf(op, op, 1, 0, builder))};
