@@ -27,7 +27,8 @@ void negateAfterProduct(ContractOp op, Rewriter &rewriter) {
     const Value product = builder.clone(*op, plain)->getResult(0);
     rewriter.program().noteRewrite("products are odd: negated the result in place of an operand");
     // A sum of products is never -0, and neither is its difference from 0.
-    rewriter.replaceOp(rewriter.map("sub", {rewriter.constant(0, op.getType().getRank()), product}));
+    rewriter.replaceOp(
+        rewriter.map("sub", {rewriter.constant(0, op.getType().getRank()), product}));
     return;
   }
 }

@@ -40,7 +40,7 @@ def _keeps_apart(node: Node, samples: set[Node]) -> bool:
     if inputs[0] not in samples or not samples.isdisjoint(inputs[1:]):
         return False
     if product_kind(node) == "conv":
-        return rank == value_of(inputs[1]).ndim
+        return bool(rank == value_of(inputs[1]).ndim)
     if name == "linear":
         return rank > 1 and all(value_of(bias).ndim <= 1 for bias in inputs[2:])
     if name in CONVERSIONS:

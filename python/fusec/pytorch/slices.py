@@ -68,11 +68,11 @@ class Samples:
         enough = min(math.ceil(workspace / max(given * 4 / 3, _LEAST_WORKSPACE)), _USUALLY_ENOUGH)
         return next((n for n in range(enough, 2 * enough + 1) if self.size % n == 0), 1)
 
-    def of_slice(self, parameters: Sequence[Description], count: int) -> list[Description]:
-        return [
+    def of_slice(self, parameters: Sequence[Description], count: int) -> tuple[Description, ...]:
+        return tuple(
             ((self.size // count, *found[0][1:]), *found[1:]) if found and is_cut else found
             for found, is_cut in zip(parameters, self.inputs, strict=True)
-        ]
+        )
 
 
 @dataclass(frozen=True)
