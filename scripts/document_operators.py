@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 MANUAL = ROOT / "docs" / "operators.md"
 FILES = ["products", "attention", "pools", "resampling", "reductions", "scans", "losses", "norms"]
-FILES += ["elementwise", "indices", "scatters", "shapes", "gradients"]
+FILES += ["elementwise", "indices", "scatters", "shapes", "windows", "gradients"]
 UNSUPPORTED = "Unsupported: "
 
 INTRODUCTION = """\

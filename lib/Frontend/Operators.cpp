@@ -232,7 +232,9 @@ Object Evaluator::evaluateCall(const Expr &expr, const Object &subject, Frame &f
       arguments[0].keyword = "input";
   }
   const auto &operators = prelude().defs;
-  const auto *known = operators.find(expr.text);
+  // `x.unfold` is another operator than `F.unfold`.
+  const auto *known =
+      operators.find(expr.method && expr.text == "unfold" ? "unfold_copy" : expr.text);
   bool isOperator = known != operators.end() && (frame.outer || !expr.text.starts_with("_"));
   // The spec's defs come first, so that a new operator never changes what a spec means.
   const auto *own = spec.file.defs.find(expr.text);

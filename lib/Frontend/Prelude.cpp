@@ -37,6 +37,8 @@ constexpr llvm::StringLiteral kSources[] = {
 #include "Frontend/scatters.fuse.inc"
     ,
 #include "Frontend/shapes.fuse.inc"
+    ,
+#include "Frontend/windows.fuse.inc"
 };
 
 /// `BatchNorm2d` and `batch_norm2d` have one stem.

@@ -128,6 +128,21 @@ Object flip(const Call &call, Arguments arguments) {
   return call.graph.view(input, input.shape(), at);
 }
 
+Object windows(const Call &call, Arguments arguments) {
+  const Tensor &input = arguments[0].tensor();
+  const int64_t axis = arguments[1].integer(), step = arguments[3].integer();
+  const int64_t dilation = arguments[4].integer();
+  const Size length = call.graph.sizeOf(arguments[2]), span = (length - 1) * dilation + 1;
+  Shape shape(input.shape()), at = call.graph.indices(input.rank());
+  if (!call.require(shape[axis] - span,
+                    {"the window spans ", span, ", which must fit in the size ", shape[axis]}))
+    return {};
+  shape[axis] = fuse::simplify((shape[axis] - span).floorDiv(step) + 1);
+  shape.push_back(length);
+  at[axis] = at[axis] * step + call.graph.index(input.rank()) * dilation;
+  return call.graph.view(input, shape, at);
+}
+
 Object roll(const Call &call, Arguments arguments) {
   const Tensor &input = arguments[0].tensor();
   std::optional<int64_t> axis = call.axis(input, arguments[2].integer());
@@ -386,7 +401,7 @@ constexpr Primitive kPrimitives[] = {
     {"reshape", reshape}, {"flatten", flatten},     {"_axis", axis},  {"squeeze", squeeze},
     {"permute", permute}, {"transpose", transpose}, {"flip", flip},   {"expand", expand},
     {"cat", cat},         {"stack", stack},         {"split", split}, {"pad", pad},
-    {"_roll", roll},
+    {"_roll", roll},      {"_windows", windows},
 };
 
 } // namespace

@@ -28,6 +28,8 @@ UNSUPPORTED = {
 
 
 def name_of(op):
+    if op.name == "unfold":
+        return "unfold_copy"
     return op.name.split(".")[-1] if re.match("nn|linalg.vector", op.name) else op.name
 
 
@@ -43,7 +45,8 @@ def spell(value, tensors, name=None):
 
 
 def convert(op, given):
-    positional, keywords, tensors = [given.input, *given.args], given.kwargs, {}
+    positional, tensors = [given.input, *given.args], {}
+    keywords = {key: value for key, value in given.kwargs.items() if key != "requires_grad"}
     if "dropout_p" in keywords:
         # The mask is fusec's own; test_attention.py reads it off.
         keywords = keywords | {"dropout_p": 0.0}

@@ -21,6 +21,11 @@ def test_a_factor_before_the_tensors(agree):
     agree(sample(code, x=[4], y=[4], z=shape) for code in codes for shape in ([], [4]))
 
 
+def test_the_method_and_the_function_called_unfold(agree):
+    codes = ["x.unfold(2, 2, 1)", "F.unfold(x, 2, 2, 1)", "torch.unfold_copy(x, 2, 2, 1)"]
+    agree(sample(code, x=[2, 3, 5, 4]) for code in codes)
+
+
 def test_a_type_after_a_device(runner):
     case = sample("x.to(x.device, torch.float16).float()", x=[64])
     assert torch.equal(runner.run(case, 1, "reference")[0], case.tensors["x"].half().float())

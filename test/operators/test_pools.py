@@ -1,9 +1,11 @@
 """Pools, over their arguments. What PyTorch refuses must be refused."""
 
+import itertools
 import random
 from math import inf, nan
 
 import pytest
+from gradient_samples import gradient_of
 from samples import sample
 
 ranks = pytest.mark.parametrize("rank", [1, 2, 3])
@@ -68,3 +70,20 @@ def test_special_values_stay_in_their_windows(agree, code):
     x = case.tensors["x"][0]
     x[0, 3, 4], x[1, 0, 0], x[2, 6, 8], x[3] = nan, inf, -inf, -inf
     agree([case])
+
+
+def test_fold(agree):
+    settings = ["3, 1, 1, 1", "2, 1, 0, 2", "(2, 3), (2, 1), (0, 2), (1, 3)", "3, stride=4"]
+    codes = [f"F.fold(F.unfold(x, {each}).sin(), (7, 9), {each})" for each in settings]
+    codes += ["F.fold(x[0, 0], (7, 9), 2)", "F.fold(x[0, :, :4], (4, 4), 2)"]
+    agree(sample(code, x=[2, 3, 7, 9]) for code in codes)
+    agree(gradient_of(sample(code, x=[2, 3, 7, 9])) for code in codes[:4])
+
+
+def test_antialiased_and_cubic_resizing(agree):
+    sizes = ["size=(3, 4)", "size=(1, 23)", "size=(13, 5)", "scale_factor=0.37", "scale_factor=2"]
+    modes = ["'bicubic'", "'bicubic', antialias=True", "'bilinear', antialias=True"]
+    cases = itertools.product(sizes, modes, [False, True])
+    codes = [f"F.interpolate(x, {s}, mode={m}, align_corners={a})" for s, m, a in cases]
+    codes += ["F.interpolate(x, 4, mode='nearest', antialias=True)"]
+    agree(sample(code, x=[1, 2, 13, 17]) for code in codes)

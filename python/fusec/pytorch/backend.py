@@ -28,7 +28,7 @@ from fusec.pytorch.integers import pass_integers_by_value
 from fusec.pytorch.lifetimes import Lifetimes
 from fusec.pytorch.lowering import lower
 from fusec.pytorch.options import Options
-from fusec.pytorch.partition import partition
+from fusec.pytorch.partition import partition, repeat_broadcasts
 from fusec.pytorch.region import Launch, Region
 from fusec.pytorch.replay import with_replays
 from fusec.pytorch.scratch import offer_last_uses
@@ -76,6 +76,7 @@ def _compile(module: GraphModule, graph: Graph, settings: Options) -> Callable[.
             node.target = checkpointed(_compile(inner, body, replace(settings, cuda_graphs=False)))
     functionalise(graph, settings.device_type)
     pass_integers_by_value(graph)
+    repeat_broadcasts(graph)
     refusals, heads = find_refusals(graph, settings.device_type), find_heads(graph)
     if not settings.strict:
         refusals |= faster_in_pytorch(graph)

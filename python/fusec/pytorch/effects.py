@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves
 
 from fusec.pytorch.values import (
     hint,
@@ -27,7 +28,9 @@ ATTENTION = "scaled_dot_product_attention"
 DROPOUTS = {"dropout", "feature_dropout"}
 CONVERSIONS = {"to", "_to_copy", "type_as"}
 _MOVES = {*CONVERSIONS, "clone", "contiguous", "copy", "fill", "setitem", "tensor", "zero"}
-_BROADCASTS = {"broadcast_to", "copy_", "expand", "expand_as", "fill_", "overwritten"}
+_BROADCASTS = {"broadcast_to", "copy_", "expand", "expand_as", "fill_", "overwritten", "unfold"}
+# Each number of a constant adds a step to its kernel.
+_MOST_CONSTANTS = 16
 
 
 def overwritten(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
@@ -84,14 +87,15 @@ def writes_first_argument(target: object) -> bool:
 
 
 def is_constant(node: Node) -> bool:
-    """Whether it is `torch.tensor(number)`, and stays that."""
+    """Whether it is `torch.tensor` of a few numbers, and stays that."""
     return (
         node.target is torch.tensor
         and len(node.args) == 1
-        and isinstance(node.args[0], int | float)
+        and all(isinstance(each, int | float) for each in tree_leaves(node.args))
+        and 0 < value_of(node).numel() <= _MOST_CONSTANTS
         and not value_of(node).requires_grad
         and not is_ever_written(value_of(node))
-        and value_of(node).constant is not None
+        and (value_of(node).ndim > 0 or value_of(node).constant is not None)
     )
 
 

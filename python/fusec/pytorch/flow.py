@@ -13,10 +13,10 @@ from fusec.pytorch.values import is_real, is_tuple, needs_gradient
 
 # Their derivatives do not depend on their floating-point tensors.
 _LINEAR = """
-    add cat channel_shuffle clone contiguous detach embedding fill flatten flip gather index
-    index_select masked_fill mean neg overwritten pad pixel_shuffle pixel_unshuffle repeat
-    repeat_interleave reshape roll rsub stack sub sum take take_along_dim tile tril triu unflatten
-    where
+    add cat channel_shuffle clone col2im constant_pad_nd contiguous detach diag_embed embedding fill
+    flatten flip gather im2col index index_fill index_select masked_fill mean neg overwritten pad
+    pixel_shuffle pixel_unshuffle repeat repeat_interleave reshape roll rsub stack sub sum take
+    take_along_dim tile tril triu unflatten where
 """
 _AVERAGES = {f"{kind}_pool{rank}d" for kind in ("avg", "adaptive_avg") for rank in "123"}
 _READ_NOTHING = {*_LINEAR.split(), *_AVERAGES, *CONVERSIONS, *DROPOUTS}

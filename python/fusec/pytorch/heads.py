@@ -28,12 +28,12 @@ def find_heads(graph: Graph) -> dict[Node, Heads]:
         if not is_call(node) or not carries_gradient(node):
             continue
         later = (heads.get(user, ()) for user in node.users)
-        heads[node] = frozenset([node] if any(map(_watches, node.users)) else []).union(*later)
+        heads[node] = frozenset([node] if any(map(watches, node.users)) else []).union(*later)
     # The items of a tuple stay with it.
     return {n: heads.get(n.all_input_nodes[0], h) if is_item(n) else h for n, h in heads.items()}
 
 
-def _watches(user: Node) -> bool:
+def watches(user: Node) -> bool:
     """Whether it may do so. Past a write in place, the graph does not show where a value leads."""
     if is_aten(user):
         return writes_first_argument(user.target)

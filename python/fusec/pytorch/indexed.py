@@ -63,6 +63,7 @@ def _interpolate(mode: str, node: Node) -> Call:
         raise UnsupportedError("the language takes a size or factors, and not both")
     sizes = {"size": given["output_size"], "scale_factor": given["scale_factors"]}
     keywords = {**sizes, "mode": mode, "align_corners": given.get("align_corners")}
+    keywords["antialias"] = own_name(node).endswith("_aa")
     return Call("interpolate", [given["input"]], {k: v for k, v in keywords.items() if v})
 
 
@@ -92,6 +93,7 @@ ROWS: dict[str, Callable[[Node], Call]] = {
     **{f"upsample_nearest{rank}d": partial(_interpolate, "nearest") for rank in "123"},
     **{f"_upsample_nearest_exact{r}d": partial(_interpolate, "nearest-exact") for r in "123"},
     **{f"upsample_{mode}{r}d": partial(_interpolate, mode) for r, mode in _LINEAR_MODES.items()},
+    **{f"_upsample_{mode}2d_aa": partial(_interpolate, mode) for mode in ("bilinear", "bicubic")},
     **{name: partial(tidy_call, name=name) for name in _WRITES - {"index_put"}},
     "cdist": _cdist,
     "cross_entropy_loss": partial(_loss, name="cross_entropy"),
@@ -102,4 +104,5 @@ ROWS: dict[str, Callable[[Node], Call]] = {
     "index": _index,
     "index_put": _index_put,
     "nll_loss_nd": partial(_loss, name="nll_loss"),
+    "upsample_bicubic2d": partial(_interpolate, "bicubic"),
 }

@@ -17,7 +17,9 @@ from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import Graph, Node, map_arg
 
+from fusec.pytorch.constants import spell_out_lists
 from fusec.pytorch.effects import VIEW, erase_unused, is_item, own_name
+from fusec.pytorch.operators import is_in_table
 from fusec.pytorch.recorder import Step, Untraceable, insert, record
 from fusec.pytorch.transforms import BODY
 from fusec.pytorch.values import (
@@ -45,6 +47,7 @@ SWITCHES = {"_set_grad_enabled", "_enter_autocast", "_exit_autocast"}
 
 
 def lower(graph: Graph) -> None:
+    spell_out_lists(graph)
     fakes = [tensor for tensor in tensors_of(*graph.nodes) if is_plain(tensor)]
     calls = [node for node in graph.nodes if is_call(node)]
     _find_obstacles(graph, calls)
@@ -145,7 +148,8 @@ def _is_pytorchs(node: Node) -> bool:
         return False
     if isinstance(node.target, OpOverload | OpOverloadPacket):
         return True
-    if re.match("_[^_]", own_name(node)) or (node.target is getattr and node.args[1] == "data"):
+    is_private = re.match("_[^_]", own_name(node)) and not is_in_table(own_name(node))
+    if is_private or (node.target is getattr and node.args[1] == "data"):
         return False
     module = getattr(node.target, "__module__", None) or ""
     is_own = re.fullmatch(r"_operator|torch(\._C.*|\._tensor|(\.nn)?\.functional)?", module)

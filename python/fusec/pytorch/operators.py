@@ -11,7 +11,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
 from fusec.errors import UnsupportedError
 from fusec.pytorch import indexed
@@ -35,20 +37,22 @@ _MATRIX_PRODUCTS = {"addmm", "baddbmm", "bmm", "dot", "einsum", "linear", "matmu
 _MATRIX_PRODUCTS.add(ATTENTION)
 _POOLS = {f"{kind}_pool{rank}d" for kind in ("avg", "max", "adaptive_avg") for rank in "123"}
 _OTHERS = """
-    abs acos acosh add addcdiv addcmul all amax amin any arange argmax argmin asin asinh atan atan2
-    atanh bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor
-    broadcast_to cat ceil celu channel_shuffle chunk clamp clamp_max clamp_min clone copysign cos
-    cosh cosine_similarity cross cumprod cumsum detach diagonal div eq erf erfc exp exp2 expand
-    expand_as expm1 flatten flip floor floor_divide fmax fmin fmod frac full full_like ge gelu glu
-    group_norm gt hardshrink hardsigmoid hardswish hardtanh hypot index_select isfinite isinf isnan
+    abs acos acosh add addcdiv addcmul addmv all amax amin aminmax any arange argmax argmin asin
+    asinh atan atan2 atanh bilinear bitwise_and bitwise_left_shift bitwise_not bitwise_or
+    bitwise_right_shift bitwise_xor broadcast_to cat ceil celu channel_shuffle chunk clamp clamp_max
+    clamp_min clone copysign cos cosh cosine_similarity cross cumprod cumsum deg2rad detach diag
+    diag_embed diagonal div eq erf erfc exp exp2 expand expand_as expm1 flatten flip floor
+    floor_divide fmax fmin fmod frac full full_like ge gelu glu group_norm gt hardshrink hardsigmoid
+    hardswish hardtanh hypot index_fill index_select isfinite isinf isnan isneginf isposinf
     layer_norm le leaky_relu lerp linalg_cross linalg_diagonal linspace log log10 log1p log2
     log_softmax logaddexp logcumsumexp logical_and logical_not logical_or logical_xor logit
     logsumexp lt masked_fill max maximum mean min minimum mish mul nan_to_num nansum narrow ne neg
     norm one_hot ones ones_like outer pad pairwise_distance permute pixel_shuffle pixel_unshuffle
-    pow prelu prod reciprocal relu relu6 remainder repeat repeat_interleave reshape rms_norm roll
-    round rsqrt selu sigmoid sign silu sin sinc sinh softmax softplus softshrink split sqrt square
-    squeeze stack std std_mean sub sum t take take_along_dim tan tanh threshold tile transpose tril
-    triu trunc unbind unflatten unsqueeze var var_mean view where xlogy zeros zeros_like
+    pow prelu prod rad2deg reciprocal relu relu6 remainder repeat repeat_interleave reshape rms_norm
+    roll round rsqrt selu sigmoid sign silu sin sinc sinh softmax softplus softshrink split sqrt
+    square squeeze stack std std_mean sub sum t take take_along_dim tan tanh threshold tile trace
+    transpose tril triu trunc unbind unflatten unfold_copy unsqueeze var var_mean view where xlogy
+    zeros zeros_like
 """
 _ALIKE = {*_CONVOLUTIONS, *_MATRIX_PRODUCTS, *_POOLS, *_OTHERS.split()}
 _BITS = {"and": "and", "or": "or", "xor": "xor", "lshift": "left_shift", "rshift": "right_shift"}
@@ -122,6 +126,26 @@ def _rsub(node: Node) -> Call:
     return replace(call, arguments=call.arguments[::-1])
 
 
+def _weight_norm(node: Node) -> Call:
+    direction, length, kept = arguments_of(node).values()
+    # To PyTorch, -1 means that no axis is kept.
+    axes = [a for a in range(value_of(node).ndim) if kept == -1 or a != kept % value_of(node).ndim]
+    norm = Call("vector_norm", [direction], {"dim": axes, "keepdim": True})
+    return Call(
+        "mul", [direction, Call("div", [length, norm if axes else Call("abs", [direction])])]
+    )
+
+
+def _eye(node: Node) -> Call:
+    given = arguments_of(node)
+    return Call("eye", [given["n"], given.get("m", given["n"])], {"dtype": value_of(node).dtype})
+
+
+def _constant_pad(node: Node) -> Call:
+    source, widths, value = arguments_of(node).values()
+    return Call("pad", [source, widths], {"value": value})
+
+
 def _with_indices(node: Node) -> Call:
     call = tidy_call(node, own_name(node).removesuffix("_with_indices"))
     return replace(call, keywords=call.keywords | {"return_indices": True})
@@ -134,13 +158,18 @@ _RESPELLED: dict[str, Callable[[Node], Call]] = {
     **{f"adaptive_max_pool{rank}d": _with_indices for rank in "123"},
     **{f"max_pool{rank}d_with_indices": _with_indices for rank in "123"},
     "_unsafe_view": partial(tidy_call, name="view"),
+    "_weight_norm": _weight_norm,
     "alias": _itself,
     "batch_norm": partial(_norm_with_statistics, "training", False),
+    "col2im": partial(tidy_call, name="fold"),
+    "constant_pad_nd": _constant_pad,
     "contiguous": _itself,
     "dropout": _dropout,
     "elu": _elu,
+    "eye": _eye,
     "feature_dropout": _dropout,
     "fill": partial(_filled, "value", 0),
+    "im2col": partial(tidy_call, name="unfold"),
     "instance_norm": partial(_norm_with_statistics, "use_input_stats", True),
     "linalg_vector_norm": partial(tidy_call, name="vector_norm"),
     "log_sigmoid": partial(tidy_call, name="logsigmoid"),
@@ -151,8 +180,10 @@ _RESPELLED: dict[str, Callable[[Node], Call]] = {
     "rsub": _rsub,
     "scalar_tensor": partial(_filled, "s", 0),
     "select": _subscript,
+    "sgn": partial(tidy_call, name="sign"),
     "slice": _subscript,
     "split_with_sizes": partial(tidy_call, name="split"),
+    "unfold": partial(tidy_call, name="unfold_copy"),
     "zero": partial(_filled, None, 0),
 }
 
@@ -176,15 +207,21 @@ def _with_type(node: Node, call: Call) -> Call:
     return call if operands <= {dtype} else Call("to", [call, dtype], updates=call.updates)
 
 
-def _type_keyword(node: Node) -> dict[str, object]:
-    dtype = value_of(node).dtype
-    return {} if dtype.is_floating_point else {"dtype": dtype}
+def _constant(node: Node) -> Call:
+    value = value_of(node)
+    is_usual = value.dtype == torch.float32 or (value.dtype == torch.float64 and not value.ndim)
+    keywords = {} if is_usual else {"dtype": value.dtype}
+    if not value.ndim:
+        return Call("full", [[], value.constant.item()], keywords)
+    numbers = [float(n) if value.is_floating_point() else n for n in tree_leaves(node.args)]
+    vector = Call("tensor", [numbers], keywords)
+    return vector if value.ndim == 1 else Call("view", [vector, [*value.shape]])
 
 
 def translate(node: Node) -> Call:
     """Raises UnsupportedError. The compiler may still refuse the call's arguments."""
     if is_constant(node):
-        return Call("full", [[], value_of(node).constant.item()], _type_keyword(node))
+        return _constant(node)
     if is_item(node):
         return Call("getitem", list(node.args))
     if node.target in (gradient, softmax_state, with_softmax_state):

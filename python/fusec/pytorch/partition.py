@@ -7,6 +7,7 @@ from torch.fx import Graph, Node
 
 from fusec.pytorch.effects import (
     CONVERSIONS,
+    broadcast_operand,
     is_aten,
     is_barrier,
     is_constant,
@@ -18,7 +19,7 @@ from fusec.pytorch.effects import (
     own_name,
 )
 from fusec.pytorch.group import Group, switch_of
-from fusec.pytorch.heads import Heads, split_by_heads
+from fusec.pytorch.heads import Heads, split_by_heads, watches
 from fusec.pytorch.operators import product_kind
 from fusec.pytorch.statistics import expose_statistics
 from fusec.pytorch.values import (
@@ -36,6 +37,16 @@ _MOST_PRODUCTS = 8
 _MOST_CALLS = 200
 # A backward pass holds all that its spec has saved until it ends, so those specs are shorter.
 _SHORTER_WITH_GRADIENTS = 2
+
+
+def repeat_broadcasts(graph: Graph) -> None:
+    """Gives each user its own, since PyTorch would sum the gradient of one that leaves a spec."""
+    for node in list(graph.nodes):
+        is_summed = is_view(node) and needs_gradient(node) and broadcast_operand(node)
+        if is_summed and all(is_aten(user) and not watches(user) for user in node.users):
+            for user in sorted(node.users)[1:]:
+                with graph.inserting_after(node):
+                    user.replace_input_with(node, graph.node_copy(node))
 
 
 def partition(

@@ -79,6 +79,11 @@ class _Recorder(TorchDispatchMode):
             return op(*args, **kwargs)
         if op.namespace != "aten" or torch.Tag.inplace_view in op.tags:
             raise Untraceable
+        if op is aten.new_empty.default:
+            # It then need not wait for its argument, nor need the draws that fill it.
+            form = {"dtype": args[0].dtype, "device": args[0].device}
+            given = {key: value for key, value in kwargs.items() if value is not None}
+            return self._run(aten.empty.memory_format, *args[1:], **form | given)
         if name[:-1] in DROPOUTS:
             # Functionalisation would take it apart into a draw and a product.
             dropped = self.__torch_dispatch__(getattr(aten, name[:-1]).default, (), args, kwargs)

@@ -44,7 +44,7 @@ from fusec.pytorch.values import (
 )
 
 # Views that cannot be undone, or that part a value from its gradient.
-_ONE_WAY = {"broadcast_to", "detach", "expand", "expand_as"}
+_ONE_WAY = {"broadcast_to", "detach", "expand", "expand_as", "unfold"}
 _INDEX_TYPES = (torch.int32, torch.int64)
 
 
