@@ -71,7 +71,8 @@ conda_install() {
   [[ $conda ]] || fail "there is no micromamba, mamba or conda to get these from conda-forge:" \
     "${*:2}. Install one of those, and run this again."
   say "Will install from conda-forge into ${1#"$PWD"/}: ${*:2}"
-  "$conda" create -q -y -p "$1" --override-channels -c conda-forge "${@:2}"
+  "$conda" create -q -y -p "$1" --override-channels -c conda-forge "${@:2}" ||
+    fail "that failed. To see why, run: $conda create -p $1 --override-channels -c conda-forge ${*:2}"
   echo "${*:2}" >"$stamp"
 }
 
