@@ -77,6 +77,19 @@ bool mayBeOuter(Operation *fold, const Family &family) {
 /// Notes that `value` is needed in memory, in the shape in which it is made.
 void expose(Value value, Family &family) { family.exposed.insert(skipViews(value)); }
 
+/// The program's result that shows all of `value`, if nothing else does; or else `value`.
+Value asReturned(Value value) {
+  for (Value shown = value; shown.hasOneUse();) {
+    Operation *user = *shown.user_begin();
+    if (user->hasTrait<OpTrait::IsTerminator>())
+      return shown;
+    if (!isa<ViewOp>(user) || !keepsSize(user, shown))
+      break;
+    shown = user->getResult(0);
+  }
+  return value;
+}
+
 /// Returns whether the family of `first` has products that one loop might run.
 bool gatherFamily(Operation *first, Family &family) {
   SetVector<Operation *> folds;
@@ -240,8 +253,10 @@ private:
         (family.exposed.size() > kMaxExposed || family.inner.size() > kMaxExposedProducts))
       return false;
     for (Value value : family.exposed) {
-      auto draft = std::make_unique<ChainDraft>(family, nextNumber(), settings);
-      if (!drafts.emplace_back(std::move(draft))->tryStore(value))
+      drafts.push_back(std::make_unique<ChainDraft>(family, nextNumber(), settings));
+      const Value returned = asReturned(value);
+      if (!drafts.back()->tryStore(returned) &&
+          (returned == value || !drafts.back()->tryStore(value)))
         return false;
     }
     for (const Draft &draft : drafts)

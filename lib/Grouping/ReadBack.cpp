@@ -51,7 +51,8 @@ static void redirect(OpOperand &use, ViewOp result, Value stored, OpBuilder &bui
   const TensorType type = result.getSource().getType();
   auto user = dyn_cast<ViewOp>(use.getOwner());
   // Past the source's ends, an index would lead into other rows.
-  const bool composes = user && (!user.getFill() || result.getIndex().isPermutation());
+  const bool composes =
+      user && (!user.getFill() || compressUnusedSymbols(result.getIndex()).isPermutation());
   const AffineMap index =
       composes ? user.getIndex() : builder.getMultiDimIdentityMap(type.getRank());
   Whereabouts whereabouts(composes ? user.getType().getShape() : type.getShape());

@@ -4,6 +4,7 @@
 #include "Fuse/Elements.h"
 #include "Fuse/Groups.h"
 #include "Loops/Budgets.h"
+#include "Loops/ChainCost.h"
 #include "Loops/Prune.h"
 #include "Tiling/Cost.h"
 
@@ -22,8 +23,8 @@ static constexpr StringLiteral kCopyReason =
 /// What a copy that transposes takes, over one that does not; and what storing in another order
 /// adds, as a share of the stores.
 static constexpr double kCopyScale = 1.15, kReorderShare = 0.1;
-/// That share where a product has to store an image's outermost axis last. Its tiles then span many
-/// images, and lose the overlap of their windows.
+/// That share where another product has to store or read an image's outermost axis last. Its tiles
+/// then span many images, and lose the overlap of their windows.
 static constexpr double kOutermostShare = 2.5;
 /// A depth that fills lines this much worse than another is given up for that.
 static constexpr double kPoorFill = 0.7;
@@ -210,6 +211,43 @@ static Value storedBehind(ViewOp view) {
   return source ? view->getParentOp()->getOperand(source.getArgNumber()) : Value();
 }
 
+static AffineMap movingLast(unsigned axis, TensorType type) {
+  SmallVector<unsigned> order = llvm::to_vector(llvm::seq(type.getRank()));
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+  return AffineMap::getPermutationMap(order, type.getContext());
+}
+
+/// Has `producer` yield its result with the axes in the order `forward`.
+static ViewOp yieldPermuted(GroupOp producer, AffineMap forward, Type element) {
+  Operation *yield = producer.getBody()->getTerminator();
+  const Value yielded = yield->getOperand(0);
+  OpBuilder builder(yield);
+  auto view = ViewOp::create(
+      builder, yielded.getLoc(),
+      TensorType::get(applyPermutationMap(forward, typeOf(yielded).getShape()), element), yielded,
+      inversePermutation(forward), FloatAttr());
+  yield->setOperand(0, view);
+  return view;
+}
+
+/// The cycles that a chain takes longer if it stores `axis` last; infinite if it cannot.
+static double chainDelayOf(GroupOp chain, unsigned axis) {
+  auto cycles = [&] {
+    const auto ranked = rankChain(LoopGraph(chain));
+    return ranked.empty() ? HUGE_VAL : ranked.front().first;
+  };
+  const double before = cycles();
+  Value result = chain.getResult(0);
+  const TensorType type = typeOf(result);
+  ViewOp view = yieldPermuted(chain, movingLast(axis, type), type.getElementType());
+  result.setType(view.getType());
+  const double after = cycles();
+  result.setType(type);
+  view.replaceAllUsesWith(view.getSource());
+  view.erase();
+  return after == HUGE_VAL ? after : std::max(after - before, 0.0);
+}
+
 std::optional<unsigned> Operands::findReordered(ViewOp operand, unsigned last) const {
   const Value stored = storedBehind(operand);
   if (!stored || llvm::is_contained(drafts, operand))
@@ -229,10 +267,13 @@ std::optional<unsigned> Operands::findReordered(ViewOp operand, unsigned last) c
   if (llvm::count_if(indices, moves) != 1 || moves(shift) ||
       shift.getLargestKnownDivisor() % unit != 0 ||
       typeOf(stored).getShape()[place].getLargestKnownDivisor() % unit != 0 ||
-      !llvm::all_of(indices, [](AffineExpr index) {
-        return llvm::all_of(LinearForm::of(index).terms,
-                            [](LinearForm::Term term) { return isa<AffineDimExpr>(term.atom); });
-      }))
+      !llvm::all_of(indices,
+                    [](AffineExpr index) {
+                      return llvm::all_of(LinearForm::of(index).terms, [](LinearForm::Term term) {
+                        return isa<AffineDimExpr>(term.atom);
+                      });
+                    }) ||
+      (isChain(producer) && chainDelayOf(producer, place) == HUGE_VAL))
     return std::nullopt;
   return place;
 }
@@ -300,6 +341,18 @@ bool Operands::offers(Layouts layouts) const {
   });
 }
 
+/// Whether a product other than `own` reads `stored` in windows.
+static bool hasOtherWindows(Value stored, ContractOp own) {
+  for (Operation *reader : stored.getUsers())
+    for (ContractOp product : reader->getRegion(0).getOps<ContractOp>())
+      for (Value operand : product->getOperands())
+        if (auto view = operand.getDefiningOp<ViewOp>();
+            product != own && view && storedBehind(view) == stored &&
+            llvm::is_contained(Reading(product, view).isWindow, true))
+          return true;
+  return false;
+}
+
 double Operands::cost(Layouts layouts) const {
   double cycles = 0;
   for (auto [all, layout] : llvm::zip(copies, layouts))
@@ -307,9 +360,12 @@ double Operands::cost(Layouts layouts) const {
       double bytes = usualBytesOf(copy->tensor);
       if (copy->reordered) {
         const Value stored = storedBehind(copy->tensor);
-        const bool isOutermost = copy->reordered == 0U && typeOf(stored).getRank() > 3 &&
-                                 !stored.getDefiningOp<GroupOp>().getOps<ContractOp>().empty();
+        auto producer = stored.getDefiningOp<GroupOp>();
+        const bool isOutermost =
+            copy->reordered == 0U && typeOf(stored).getRank() > 3 &&
+            (!producer.getOps<ContractOp>().empty() || hasOtherWindows(stored, product));
         cycles += (isOutermost ? kOutermostShare : kReorderShare) * bytes / kMemoryBytesPerCycle;
+        cycles += isChain(producer) ? chainDelayOf(producer, *copy->reordered) : 0;
         continue;
       }
       const LoopGraph graph(copy->tensor.getResult(), [](Value) { return false; });
@@ -332,22 +388,14 @@ void Operands::suppose(Layouts layouts, function_ref<void()> visit) {
 /// Has the group that stores `stored` put `axis` last, and all that read it follow.
 static void reorder(Value stored, unsigned axis, Type element) {
   auto producer = stored.getDefiningOp<GroupOp>();
-  Operation *yield = producer.getBody()->getTerminator();
-  OpBuilder builder(yield);
+  OpBuilder builder(stored.getContext());
   const TensorType old = typeOf(stored);
-  SmallVector<unsigned> order = llvm::to_vector(llvm::seq(old.getRank()));
-  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
-  const AffineMap forward = AffineMap::getPermutationMap(order, builder.getContext());
+  const AffineMap forward = movingLast(axis, old);
   const TensorType type = TensorType::get(applyPermutationMap(forward, old.getShape()), element);
-  const Value yielded = yield->getOperand(0);
-  yield->setOperand(
-      0, ViewOp::create(
-             builder, yielded.getLoc(),
-             TensorType::get(applyPermutationMap(forward, typeOf(yielded).getShape()), element),
-             yielded, inversePermutation(forward), FloatAttr()));
+  yieldPermuted(producer, forward, element);
   stored.setType(type);
   if (std::optional<Berth> berth = Berth::of(producer)) {
-    berth->axis = llvm::find(order, berth->axis) - order.begin();
+    berth->axis = inversePermutation(forward).getDimPosition(berth->axis);
     berth->giveTo(producer);
   }
   for (OpOperand &use : stored.getUses()) {

@@ -335,11 +335,9 @@ struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
       DenseSet<Value> settled;
       Memo memo;
       const auto groups = llvm::to_vector(program.getOps<GroupOp>());
-      // A chain has been found to suit its tensors as they lie.
-      for (GroupOp group : llvm::make_filter_range(groups, fuse::isChain)) {
+      // A chain has been found to suit its inputs as they lie.
+      for (GroupOp group : llvm::make_filter_range(groups, fuse::isChain))
         settled.insert_range(group.getInputs());
-        settled.insert_range(group.getResults());
-      }
       for (size_t place = groups.size(); place-- > 0;)
         layOutOperands(groups[place], ArrayRef(groups).take_front(place), options, settled, memo);
       shareCopies(program);

@@ -44,6 +44,12 @@ LAYERS = {
         f"{CL}(conv2d(channel_shuffle(x, 3), w, groups=3))",
         "N=3",
     ),
+    "windows of a sum": (
+        f"x: T[N, 64, 6, 6] {CL}, y: T[N, 128, 6, 6] {CL}, u: T[256, 64, 1, 1], "
+        "v: T[256, 128, 1, 1], w: T[256, 256, 3, 3]",
+        "conv2d(relu(conv2d(x, u) + conv2d(y, v)), w, padding=1)",
+        "N=2",
+    ),
     "two in a row": (
         "x: T[N, 8, 6, 6], v: T[256, 8, 1, 1], w: T[256, 256, 3, 3]",
         "conv2d(relu(conv2d(x, v)), w, padding=1)",
