@@ -437,6 +437,16 @@ def test_every_size_dynamic(compare, target, grad):
         assert check(target.randn(*shape)) == 1
 
 
+@pytest.mark.parametrize("dynamic", [True, None])
+def test_training_on_other_lengths_traces_nothing_new(compare, target, dynamic):
+    model = nn.Sequential(*(nn.Linear(8, 8, bias=False) for _ in range(6)))
+    check = compare(model, dynamic=dynamic)
+    for shape in [(3, 10, 8), (5, 7, 8)]:
+        assert check(target.randn(*shape)) == 2
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert check(target.randn(6, 13, 8)) == 2
+
+
 def test_numbers_that_change(compare, target):
     check = compare(lambda x, scale, count: x[:count] * scale + count)
     for scale, count in [(0.5, 2), (-1.25, 3), (3.0, 4), (0.1, 5)]:

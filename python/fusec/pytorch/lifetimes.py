@@ -80,8 +80,11 @@ def _saved_in_eager(node: Node, flowing: set[Node]) -> set[torch.UntypedStorage]
         value = value_of(argument)
         return value.detach().requires_grad_(argument in flowing) if is_tensor(argument) else value
 
+    mode = tensors_of(node)[0].fake_mode  # type: ignore[attr-defined]
     with (
-        tensors_of(node)[0].fake_mode,  # type: ignore[attr-defined]
+        mode,
+        # Eager's own code reads the sizes, which must not tie the graph to the example's.
+        mode.shape_env.suppress_guards(),
         torch.enable_grad(),
         torch._C._DisableAutocast(),
         torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor),
