@@ -447,6 +447,20 @@ def test_training_on_other_lengths_traces_nothing_new(compare, target, dynamic):
         assert check(target.randn(6, 13, 8)) == 2
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.interpolate(x, (x.shape[2] + 1, 2 * x.shape[3]), mode="bilinear"),
+        lambda x: torch.constant_pad_nd(x, [x.shape[0], 1], 2.0),
+        lambda x: torch.lerp(x, x[0, 0, 0], 0.4),
+    ],
+)
+def test_training_with_open_sizes_that_eagers_kernels_refuse(compare, target, function):
+    check = compare(function, dynamic=True)
+    for shape in [(2, 3, 6, 8), (5, 3, 9, 7)]:
+        assert check(target.randn(*shape, requires_grad=True)) == 1
+
+
 def test_numbers_that_change(compare, target):
     check = compare(lambda x, scale, count: x[:count] * scale + count)
     for scale, count in [(0.5, 2), (-1.25, 3), (3.0, 4), (0.1, 5)]:

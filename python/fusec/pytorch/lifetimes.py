@@ -10,9 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node, map_arg
+from torch.utils._pytree import tree_map_only
 
 from fusec.pytorch.effects import is_aten, is_constant, is_item, is_view
 from fusec.pytorch.values import (
+    example_number,
+    hint,
     is_call,
     is_ever_written,
     is_scalar,
@@ -70,6 +73,7 @@ def may_write_to(node: Node) -> list[Node]:
 
 
 def _saved_in_eager(node: Node, flowing: set[Node]) -> set[torch.UntypedStorage]:
+    """It runs at the example's sizes, since eager's own code would fix or refuse open ones."""
     saved: set[torch.UntypedStorage] = set()
 
     def note(tensor: Tensor) -> Tensor:
@@ -78,18 +82,20 @@ def _saved_in_eager(node: Node, flowing: set[Node]) -> set[torch.UntypedStorage]
 
     def example(argument: Node) -> Any:
         value = value_of(argument)
-        return value.detach().requires_grad_(argument in flowing) if is_tensor(argument) else value
+        if not is_tensor(argument):
+            return tree_map_only((torch.SymInt, torch.SymFloat), example_number, value)
+        shape, strides = ([*map(hint, sizes)] for sizes in (value.shape, value.stride()))
+        tensor = torch.empty_strided(shape, strides, dtype=value.dtype, device=value.device)
+        return tensor.requires_grad_(argument in flowing)
 
-    mode = tensors_of(node)[0].fake_mode  # type: ignore[attr-defined]
     with (
-        mode,
-        # Eager's own code reads the sizes, which must not tie the graph to the example's.
-        mode.shape_env.suppress_guards(),
+        tensors_of(node)[0].fake_mode,  # type: ignore[attr-defined]
         torch.enable_grad(),
         torch._C._DisableAutocast(),
         torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor),
     ):
-        args, kwargs = map_arg((node.args, node.kwargs), example)
-        result = node.target(*args, **kwargs)  # type: ignore[operator]
-    saves_result = isinstance(result, Tensor) and result.untyped_storage() in saved
-    return saved | (_memory(node) if saves_result else set())
+        values = {argument: example(argument) for argument in node.all_input_nodes}
+        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+        values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
+    tensors = {each: value for each, value in values.items() if isinstance(value, Tensor)}
+    return _memory(*(each for each, value in tensors.items() if value.untyped_storage() in saved))

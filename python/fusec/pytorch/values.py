@@ -121,6 +121,11 @@ def hint(size: Size) -> int:
     return int(size.node.hint) if isinstance(size, torch.SymInt) else size
 
 
+def example_number(number: torch.SymInt | torch.SymFloat) -> float:
+    """1 where the number comes from a tensor's data."""
+    return number.node.pytype(1 if number.node.hint is None else number.node.hint)  # type: ignore[no-any-return]
+
+
 def bytes_of(*nodes: Node) -> int:
     """In the example."""
     return sum(math.prod(map(hint, t.shape)) * t.dtype.itemsize for t in tensors_of(*nodes))
