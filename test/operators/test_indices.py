@@ -126,6 +126,7 @@ def test_the_first_extreme_wins_and_so_does_nan(runner):
 def test_resampling(runner):
     codes = [f"F.interpolate(x, scale_factor={factor})" for factor in (2, 1.7, 0.5)]
     codes += ["F.interpolate(x, [9, 4], mode='nearest-exact')"]
+    codes += [f"F.interpolate(x[{part}], scale_factor=1.1)" for part in ("0", ":", "None")]
     codes += [f"F.interpolate(x, [9, 13], None, 'bilinear', {ends})" for ends in (True, False)]
     codes += [
         f"F.grid_sample(x, grid, '{mode}', '{padding}', False)"

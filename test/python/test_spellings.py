@@ -60,6 +60,11 @@ def test_a_write_through_overlapping_windows_is_pytorchs(compare, target):
     compare(block, strict=False)(target.randn(3, 8))
 
 
+def test_a_write_to_overlapping_windows_runs(compare, target):
+    check = compare(lambda x: x.unfold(1, 2, 1).clamp_(min=0), strict=False)
+    assert check(target.randn(3, 8)) == 0
+
+
 @pytest.mark.parametrize("dim", [0, 2, None])
 def test_weight_norm(compare, target, dim):
     layer = nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 6, 3), dim=dim)

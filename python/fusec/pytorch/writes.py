@@ -61,7 +61,7 @@ def functionalise(graph: Graph, device_type: str | None, assigns: bool = False) 
             is_removed = _remove(node, barrier, are_supported) or (
                 assigns and _assign(node, are_supported)
             )
-            if not is_removed and is_arithmetic(node):
+            if not is_removed and is_arithmetic(node) and not _may_overlap(node):
                 _split(node, are_supported)
     erase_unused(graph)
 
@@ -72,6 +72,10 @@ def _path_to(write: Node) -> list[Node]:
     while is_aten(path[0]) and is_view(path[0]):
         path.insert(0, path[0].all_input_nodes[0])
     return path
+
+
+def _may_overlap(write: Node) -> bool:
+    return any(own_name(each) in ("as_strided", "unfold") for each in _path_to(write))
 
 
 def _remove(write: Node, barrier: Node | None, are_supported: Callable[..., bool]) -> bool:
