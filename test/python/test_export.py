@@ -97,7 +97,8 @@ def at_most(x, size):
 NEED_THE_BATCH = {
     "reciprocal": lambda x: x * (1 / x.size(0)),
     "root": lambda x: x / math.sqrt(x.size(0)),
-    "remainder": lambda x: x * (x.size(0) % 4),
+    "reciprocal of a root": lambda x: x * (x.size(0) + 1) ** -0.5,
+    "squeezed away": lambda x: x.squeeze(0).reshape(x.squeeze(0).shape[1], -1) * 2,
     "maximum": lambda x: x / max(x.size(0), 7),
     "branch below": lambda x: x * 2 if x.size(0) > 3 else x,
     "branch far above": lambda x: x.view(-1) * 2 if x.size(0) < 100_000 else x,
@@ -215,6 +216,7 @@ def test_awkward_names_stay_names():
         (lambda x: x.lgamma(), "lgamma at .*test_export.py"),
         (lambda x: x if x.sum() > 0 else -x, "one graph"),
         (lambda x: {"y": x + 1}, "must return a tensor"),
+        (lambda x: x * x.sum().item(), "item at .*test_export.py.*use the tensor itself"),
         (lambda x: x.short(), "int16"),
         (lambda x: (x * 2, torch.tensor(2, dtype=torch.int16)), "a result is of type torch.int16"),
     ],
@@ -222,3 +224,31 @@ def test_awkward_names_stay_names():
 def test_refuses_what_a_spec_cannot_do(model, message):
     with pytest.raises(fusec.UnsupportedError, match=message):
         fusec.export(model, torch.ones(4))
+
+
+def test_a_refusal_names_the_size():
+    shapes = [{1: torch.export.Dim.AUTO}]
+    with pytest.raises(fusec.UnsupportedError, match=r"open size inputs\[0\]\.shape\[1\]"):
+        fusec.export(lambda x: x * x.shape[1] ** -0.5, torch.ones(4, 6), dynamic_shapes=shapes)
+
+
+def test_padding_to_a_multiple_keeps_the_size_open(target):
+    def pooled(x):
+        return nn.functional.pad(x, [0, (4 - x.shape[1] % 4) % 4]).view(len(x), -1, 4).sum(2)
+
+    spec = fusec.export(pooled, torch.ones(3, 10), dynamic_shapes=[{1: torch.export.Dim.AUTO}])
+    assert "(4 - K % 4) % 4" in spec
+    kernel = fusec.compile(spec, device=target.device)
+    for length in (7, 12, 13):
+        x = target.randn(3, length)
+        torch.testing.assert_close(kernel(x), pooled(x))
+
+
+def test_a_batch_that_the_trace_divides_by(target):
+    def attend(y):
+        return nn.functional.scaled_dot_product_attention(y[:, None], y, y)
+
+    shapes = [dict.fromkeys(range(4), torch.export.Dim.AUTO)]
+    y = target.randn(2, 1, 4, 6)
+    kernel = fusec.compile(fusec.export(attend, y, dynamic_shapes=shapes), device=target.device)
+    torch.testing.assert_close(kernel(y), attend(y))

@@ -171,6 +171,11 @@ def _whole_group(graph: Graph) -> tuple[Group, list[Node]]:
         for node, reason in refusals.items()
         if not (is_scalar(node) or is_constant(node) or _is_bookkeeping(node))
     }
+    obstacles |= {
+        node: "it makes a Python number of a tensor's data; use the tensor itself"
+        for node in refusals
+        if own_name(node) in ("item", "_local_scalar_dense") and node.users
+    }
     if obstacles:
         lines = list_refusals(obstacles)
         raise UnsupportedError("\n".join(["a spec cannot express:", *lines]))

@@ -16,7 +16,7 @@ from torch.export import Dim
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from fusec.errors import ArgumentError, UnsupportedError
+from fusec.errors import ArgumentError
 from fusec.pytorch.naming import can_spell
 from fusec.pytorch.values import Bindings
 
@@ -98,16 +98,20 @@ def _pairs(value: Any, shape: Any) -> Iterator[tuple[Tensor, Any]]:
             yield from _pairs(item, own)
 
 
+class NoBounds(Exception):
+    """A spec cannot check the guard."""
+
+
 def as_bounds(guard: sympy.Basic, example: Bindings) -> list[sympy.Expr]:
     """Sizes that are not negative in the example, and imply the guard wherever they are not."""
     if not guard.free_symbols <= example.keys() or not guard.xreplace(example):
-        raise UnsupportedError(f"the model's graph depends on whether {guard}")
+        raise NoBounds
     if isinstance(guard, sympy.And):
         return [bound for part in guard.args for bound in as_bounds(part, example)]
     if isinstance(guard, sympy.Or):
         return as_bounds(next(part for part in guard.args if part.xreplace(example)), example)
     if not isinstance(guard, sympy.Rel):
-        raise UnsupportedError(f"the model's graph depends on whether {guard}")
+        raise NoBounds
     excess = guard.lhs - guard.rhs
     bounds: list[sympy.Expr] = []
 
@@ -122,7 +126,7 @@ def as_bounds(guard: sympy.Basic, example: Bindings) -> list[sympy.Expr]:
     for remainder in (Mod, PythonMod):
         bounds = [each.replace(remainder, lambda a, b: a - b * FloorDiv(a, b)) for each in bounds]
     if not all(map(can_spell, bounds)):
-        raise UnsupportedError(f"the model's graph depends on whether {guard}")
+        raise NoBounds
     excess = bounds.pop()
     if isinstance(guard, sympy.Eq):
         return [*bounds, excess, -excess]

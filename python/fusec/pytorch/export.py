@@ -17,8 +17,15 @@ from fusec._literals import literal
 from fusec.errors import SpecError, UnsupportedError
 from fusec.kernel import Kernel
 from fusec.pytorch.capture import Trace, trace
-from fusec.pytorch.dynamic import OpenAxis, as_bounds, input_names, open_axes, without_implied
-from fusec.pytorch.generality import inputs_to_fix, other_guards
+from fusec.pytorch.dynamic import (
+    NoBounds,
+    OpenAxis,
+    as_bounds,
+    input_names,
+    open_axes,
+    without_implied,
+)
+from fusec.pytorch.generality import in_users_terms, inputs_to_fix, other_guards
 from fusec.pytorch.naming import Open, identifier
 from fusec.pytorch.support import first_error
 from fusec.pytorch.values import (
@@ -100,7 +107,13 @@ def _promises(
     weights: set[Node] | None,
 ) -> Promises:
     example = example_bindings(traced.graph)
-    bounds = [bound for guard in guards for bound in as_bounds(guard, example)]
+    bounds: list[sympy.Expr] = []
+    for guard in guards:
+        try:
+            bounds += as_bounds(guard, example)
+        except NoBounds:
+            condition = in_users_terms(guard, traced)
+            raise UnsupportedError(f"the model's graph depends on whether {condition}") from None
     names: dict[sympy.Expr, str] = {}
     for each in axes:
         size = expression_of(value_of(traced.inputs[each.tensor]).shape[each.axis])

@@ -7,13 +7,14 @@ the same cover every size. Interval arithmetic proves that a trace's guards hold
 A box that no trace covers is halved, or else gets a trace at its lowest corner.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import sympy
 from torch import Tensor
-from torch._dynamo.exc import TorchRuntimeError
+from torch._dynamo.exc import InternalTorchDynamoError, TorchRuntimeError
 from torch.fx import Node
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
@@ -61,9 +62,8 @@ def other_guards(traced: Trace, retraces: Iterable[Trace]) -> list[sympy.Basic]:
     """What the traces assume of the open sizes that are no batch."""
     others = _other_symbols(tensors_of(*traced.inputs))
     if unspelled := _unspelled_symbols(traced) & others:
-        raise UnsupportedError(
-            f"the model needs the value of the open size {min(unspelled, key=str)}"
-        )
+        size = in_users_terms(min(unspelled, key=str), traced)
+        raise UnsupportedError(f"the model needs the value of the open size {size}")
     guards: list[sympy.Basic] = [
         sympy.Ge(size, 2, evaluate=False) for size in sorted(others, key=str)
     ]
@@ -79,6 +79,17 @@ def other_guards(traced: Trace, retraces: Iterable[Trace]) -> list[sympy.Basic]:
                 if a != b and a.free_symbols <= others
             )
     return list(dict.fromkeys(guards))
+
+
+def in_users_terms(expression: sympy.Basic, traced: Trace) -> str:
+    """With `inputs[0].shape[1]` for Dynamo's name of that size."""
+    words = {
+        str(size): f"inputs[{position}].shape[{axis}]"
+        for position, tensor in reversed(list(enumerate(tensors_of(*traced.inputs))))
+        for axis, size in enumerate(map(expression_of, tensor.shape))
+        if size.is_Symbol
+    }
+    return re.sub(r"\w+", lambda word: words.get(word[0], word[0]), str(expression))
 
 
 def _other_symbols(inputs: Sequence[Tensor]) -> set[sympy.Symbol]:
@@ -97,7 +108,7 @@ def _batches(inputs: Sequence[Tensor]) -> dict[int, sympy.Expr]:
 
 
 def _unspelled_symbols(traced: Trace) -> set[sympy.Symbol]:
-    """Those in a number that a spec can only give at one size, such as `N % 4` or `1 / N`."""
+    """Those in a number that a spec can only give at one size, such as `1 / N`."""
     numbers = map(value_of, traced.group.inputs)
     return {
         symbol
@@ -164,6 +175,9 @@ def _cover_at(
     seen: list[Tensor] = []
     try:
         other = retrace({i: int(size.xreplace(sizes)) for i, size in batches.items()}, seen)
+    except InternalTorchDynamoError:
+        # Such is a model's own IndexError, where `squeeze` has taken a batch of 1.
+        return None
     except (TorchRuntimeError, UnsupportedError) as error:
         # Where the model raises, as a norm does that is trained on one value, it has no result.
         # An operator may also fail on the strides with which a huge batch is made.
@@ -176,7 +190,12 @@ def _cover_at(
         return _cover(seen, batches) if is_models_own and seen else None
     theirs = _batches(seen)
     renamed = {batches[i]: theirs[i] for i in batches if batches[i].is_Symbol}
-    return _cover(seen, batches) if _outline(other, {}) == _outline(traced, renamed) else None
+    try:
+        is_same = _outline(other, {}) == _outline(traced, renamed)
+    except ZeroDivisionError:
+        # The first trace divides by a size that is 0 here.
+        return None
+    return _cover(seen, batches) if is_same else None
 
 
 def _cover(inputs: Sequence[Any], batches: Mapping[int, sympy.Expr]) -> _Cover:

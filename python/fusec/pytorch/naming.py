@@ -1,13 +1,13 @@
 """The names and sizes that a written spec uses."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from itertools import count
 
 import sympy
 from torch import Tensor
-from torch.utils._sympy.functions import FloorDiv
+from torch.utils._sympy.functions import FloorDiv, Mod, PythonMod
 
 from fusec.pytorch.group import Group
 from fusec.pytorch.values import (
@@ -97,26 +97,42 @@ class Sizes:
         if expression in self.names:
             return self.names[expression]
         if expression.has(*self.names):
-            parts = [self._spell(part) for part in reversed(expression.args)]
             if expression.is_Add:
-                return " + ".join(parts).replace("+ -", "- ")
-            parts = [f"({part})" if " " in part else part for part in reversed(parts)]
+                return self._spell_sum(expression.args[::-1])
+            parts = [self._spell(part) for part in expression.args]
+            parts = [f"({part})" if " " in part else part for part in parts]
             if expression.is_Mul:
                 return " * ".join(parts)
             if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
                 return " * ".join(parts[:1] * int(expression.exp))
             if isinstance(expression, FloorDiv):
                 return " // ".join(parts)
+            if _is_remainder(expression):
+                return " % ".join(parts)
         return str(int(expression.xreplace(self.bindings)))
+
+    def _spell_sum(self, terms: Sequence[sympy.Expr]) -> str:
+        first, *rest = sorted(terms, key=lambda term: term.could_extract_minus_sign())
+        return self._spell(first) + "".join(
+            f" - {self._spell(-term)}"
+            if term.could_extract_minus_sign()
+            else f" + {self._spell(term)}"
+            for term in rest
+        )
 
 
 def can_spell(expression: sympy.Expr) -> bool:
     """Whether `Sizes` writes it as a formula of its symbols, and not as its present value."""
     if expression.is_Pow:
         return bool(expression.exp.is_Integer and expression.exp > 0) and can_spell(expression.base)
-    if expression.is_Add or expression.is_Mul or isinstance(expression, FloorDiv):
+    is_division = isinstance(expression, FloorDiv) or _is_remainder(expression)
+    if expression.is_Add or expression.is_Mul or is_division:
         return all(map(can_spell, expression.args))
     return bool(expression.is_Symbol or expression.is_Integer)
+
+
+def _is_remainder(expression: sympy.Expr) -> bool:
+    return isinstance(expression, Mod | PythonMod) and bool(expression.args[1].is_Integer)
 
 
 def _axis_name(axis: int, rank: int) -> str:
