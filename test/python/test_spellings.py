@@ -63,6 +63,10 @@ def test_a_write_through_overlapping_windows_is_pytorchs(compare, target):
 def test_a_write_to_overlapping_windows_runs(compare, target):
     check = compare(lambda x: x.unfold(1, 2, 1).clamp_(min=0), strict=False)
     assert check(target.randn(3, 8)) == 0
+    x = target.randn(3, 8)
+    expected = x.clamp(min=0)
+    target.compile(lambda windows: windows.clamp_(min=0), strict=False)(x.unfold(1, 2, 1))
+    assert torch.equal(x, expected)
 
 
 @pytest.mark.parametrize("dim", [0, 2, None])

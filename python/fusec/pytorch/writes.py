@@ -36,6 +36,7 @@ from fusec.pytorch.values import (
     NEEDS_GRADIENT,
     VARIABLE,
     example_bindings,
+    hint,
     is_tensor,
     memory_of,
     needs_gradient,
@@ -75,6 +76,12 @@ def _path_to(write: Node) -> list[Node]:
 
 
 def _may_overlap(write: Node) -> bool:
+    """Whether two elements of its target may be one in memory."""
+    target, reach = value_of(write.all_input_nodes[0]), 0
+    for step, size in sorted(zip(map(hint, target.stride()), map(hint, target.shape), strict=True)):
+        if size > 1 and step <= reach:
+            return True
+        reach += step * max(size - 1, 0)
     return any(own_name(each) in ("as_strided", "unfold") for each in _path_to(write))
 
 
