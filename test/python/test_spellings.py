@@ -5,6 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+import fusec
+
 
 def masks_with_a_typed_zero(x):
     zero = torch.tensor(0.0, device=x.device, dtype=x.dtype)
@@ -89,6 +91,22 @@ def test_a_token_that_is_expanded_for_several_specs(compare, target):
             return x
 
     assert compare(Model())(target.randn(3, 8)) > 1
+
+
+def test_a_slice_of_a_list_of_layers(compare, target):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList(nn.Linear(8, 8) for _ in range(3))
+
+        def forward(self, x):
+            x = x.sin()
+            for layer in self.layers[:2]:
+                x = layer(x)
+            return x
+
+    assert compare(Model())(target.randn(3, 8)) == 1
+    assert fusec.export(Model(), torch.ones(3, 8)).count("linear") == 2
 
 
 def test_a_draw_for_each_sample_does_not_end_a_spec(target, launches):

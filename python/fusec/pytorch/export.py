@@ -66,10 +66,11 @@ def export_spec(
         axes = [OpenAxis(i, 0, torch.export.Dim.AUTO) for i, rank in enumerate(ranks) if rank]
     else:
         axes = open_axes(model, given, dynamic_shapes)
-    # MKLDNN's choice of an algorithm is a guard on an image's size, which the spec would check.
+    # The CPU's choice of an algorithm is a guard on an image's size, which the spec would check.
     # So is a pool's way to round down, which asks whether the side is a multiple of its stride.
     with (
         torch.backends.mkldnn.flags(False, None, None, None),
+        torch.backends.nnpack.flags(False),
         mock.patch("torch._meta_registrations.div_rtn", operator.floordiv),
     ):
         traced, inputs, guards = _most_general_trace(model, given, axes)

@@ -47,6 +47,9 @@ SWITCHES = {"_set_grad_enabled", "_enter_autocast", "_exit_autocast"}
 
 
 def lower(graph: Graph) -> None:
+    # Making a module, as a slice of a `ModuleList` does, leaves such a call.
+    for node in graph.find_nodes(op="call_function", target=torch._C._log_api_usage_once):
+        graph.erase_node(node)
     spell_out_lists(graph)
     fakes = [tensor for tensor in tensors_of(*graph.nodes) if is_plain(tensor)]
     calls = [node for node in graph.nodes if is_call(node)]
