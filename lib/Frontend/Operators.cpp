@@ -87,7 +87,7 @@ Object Evaluator::operate(const Expr &expr, StringRef label, ArrayRef<Object> op
   Object result = body(call);
   if (!withinLimits(call.loc))
     return {};
-  if (frame.outer)
+  if (frame.outer && label != "clone")
     return result;
 
   std::vector<Object> items(result.items().begin(), result.items().end());

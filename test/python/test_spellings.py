@@ -53,6 +53,54 @@ def test_an_assignment_by_a_list(compare, target):
     assert compare(assigns_by_a_list, strict=False)(target.randn(2, 3, 4, requires_grad=True)) >= 1
 
 
+def decodes_boxes(x):
+    y = x.sigmoid() * 1
+    y[..., :2] = y[..., :2].clone() * 2 - 0.5
+    y[..., 2] += x[..., 3]
+    return y.sin()
+
+
+def clears_a_border(x):
+    y = x * 2
+    y[:, 0] = 0
+    y[:, 1:, -1:] = 0.5
+    return y.exp()
+
+
+def rotates_into_an_empty_tensor(x):
+    y = torch.empty_like(x)
+    y[..., ::2] = x[..., ::2] - x[..., 1::2]
+    y[..., 1::2] = x[..., ::2] * x[..., 1::2]
+    return y.tanh()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("block", [decodes_boxes, clears_a_border, rotates_into_an_empty_tensor])
+def test_a_write_to_a_part_stays_in_its_spec(compare, target, block, dynamic):
+    assert compare(block, dynamic=dynamic)(target.randn(2, 3, 6, requires_grad=True)) == 1
+
+
+def test_many_writes_to_parts_are_pytorchs(compare, target, specs):
+    def block(x):
+        y = torch.zeros_like(x)
+        for step in range(8):
+            y[step] = x[step].sin()
+        return y
+
+    compare(block)(target.randn(8, 4))
+    assert not any("scatter" in spec for spec, *_ in specs)
+
+
+def test_a_small_write_to_a_large_tensor_is_pytorchs(compare, target, specs):
+    def block(x):
+        y = x * 2
+        y[:, 0] += 1
+        return y
+
+    compare(block)(target.randn(3, 1 << 20))
+    assert not any("scatter" in spec for spec, *_ in specs)
+
+
 def test_a_write_through_overlapping_windows_is_pytorchs(compare, target):
     def block(x):
         y = x.sin()

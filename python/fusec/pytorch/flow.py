@@ -15,8 +15,8 @@ from fusec.pytorch.values import is_real, is_tuple, needs_gradient
 _LINEAR = """
     add cat channel_shuffle clone col2im constant_pad_nd contiguous detach diag_embed embedding fill
     flatten flip gather im2col index index_fill index_select masked_fill mean neg overwritten pad
-    pixel_shuffle pixel_unshuffle repeat repeat_interleave reshape roll rsub stack sub sum take
-    take_along_dim tile tril triu unflatten where
+    pixel_shuffle pixel_unshuffle repeat repeat_interleave reshape roll rsub select_scatter
+    slice_scatter stack sub sum take take_along_dim tile tril triu unflatten where
 """
 _AVERAGES = {f"{kind}_pool{rank}d" for kind in ("avg", "adaptive_avg") for rank in "123"}
 _READ_NOTHING = {*_LINEAR.split(), *_AVERAGES, *CONVERSIONS, *DROPOUTS}
@@ -40,7 +40,7 @@ def _operands(call: Call) -> Iterator[Node]:
 
 def sources(node: Node, call: Call) -> list[Node]:
     """Where its gradient may go. As in eager, what it overwrites gets zeros."""
-    overwrites = own_name(node) in ("fill", "overwritten", "zero")
+    overwrites = own_name(node) in ("fill", "overwritten", "slice_scatter", "zero")
     return operands(call) + node.all_input_nodes[:overwrites]
 
 

@@ -17,7 +17,7 @@ from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import Graph, Node, map_arg
 
-from fusec.pytorch.constants import spell_out_lists
+from fusec.pytorch.constants import spell_out_fills, spell_out_lists
 from fusec.pytorch.effects import VIEW, erase_unused, is_item, own_name
 from fusec.pytorch.operators import is_in_table
 from fusec.pytorch.recorder import Step, Untraceable, insert, record
@@ -51,6 +51,7 @@ def lower(graph: Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=torch._C._log_api_usage_once):
         graph.erase_node(node)
     spell_out_lists(graph)
+    spell_out_fills(graph)
     fakes = [tensor for tensor in tensors_of(*graph.nodes) if is_plain(tensor)]
     calls = [node for node in graph.nodes if is_call(node)]
     _find_obstacles(graph, calls)

@@ -100,6 +100,15 @@ def _subscript(node: Node) -> Call:
     return Call("getitem", [given["self"], (*[slice(None)] * axis, part)])
 
 
+def _slice_scatter(node: Node) -> Call:
+    given = arguments_of(node)
+    bounds = {"start": (0, None), "end": (sys.maxsize, None), "step": (1,)}
+    keywords = {name: given[name] for name, idle in bounds.items() if given[name] not in idle}
+    if not keywords:
+        return Call("", [given["src"]])
+    return Call("slice_scatter", [given["self"], given["src"], given["dim"]], keywords)
+
+
 def _dropout(node: Node) -> Call:
     source, p, _ = arguments_of(node).values()
     planes = value_of(node).ndim - 2 if own_name(node) == "feature_dropout" else 0
@@ -180,8 +189,10 @@ _RESPELLED: dict[str, Callable[[Node], Call]] = {
     "rsub": _rsub,
     "scalar_tensor": partial(_filled, "s", 0),
     "select": _subscript,
+    "select_scatter": partial(tidy_call, name="select_scatter"),
     "sgn": partial(tidy_call, name="sign"),
     "slice": _subscript,
+    "slice_scatter": _slice_scatter,
     "split_with_sizes": partial(tidy_call, name="split"),
     "unfold": partial(tidy_call, name="unfold_copy"),
     "zero": partial(_filled, None, 0),

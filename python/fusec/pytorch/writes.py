@@ -7,6 +7,7 @@ copies the result into place. A write that no spec could compute stays as it is.
 An exported spec has no PyTorch beside it, so there those other writes become assignments.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ from fusec.pytorch.support import refusals_among
 from fusec.pytorch.values import (
     NEEDS_GRADIENT,
     VARIABLE,
+    bytes_of,
     example_bindings,
     hint,
     is_tensor,
@@ -47,6 +49,10 @@ from fusec.pytorch.values import (
 # Views that cannot be undone, or that part a value from its gradient.
 _ONE_WAY = {"broadcast_to", "detach", "expand", "expand_as", "unfold"}
 _INDEX_TYPES = (torch.int32, torch.int64)
+# Each write to a part of a tensor adds a step for all its elements.
+_MOST_PARTS = 4
+# A pass over this many bytes takes as long as the launches that a write in place needs.
+_BRIEF_PASS = 8 << 20
 
 
 def functionalise(graph: Graph, device_type: str | None, assigns: bool = False) -> None:
@@ -55,16 +61,47 @@ def functionalise(graph: Graph, device_type: str | None, assigns: bool = False) 
     def are_supported(nodes: Sequence[Node]) -> bool:
         return not refusals_among(nodes, bindings, device_type)
 
+    kept = _better_in_place(graph, are_supported)
     for node in list(graph.nodes):
         if is_barrier(node):
             barrier = node
-        elif is_aten(node) and writes_first_argument(node.target) and is_tensor(node.args[0]):
-            is_removed = _remove(node, barrier, are_supported) or (
+        elif _is_write(node):
+            is_removed = (node not in kept and _remove(node, barrier, are_supported)) or (
                 assigns and _assign(node, are_supported)
             )
             if not is_removed and is_arithmetic(node) and not _may_overlap(node):
                 _split(node, are_supported)
     erase_unused(graph)
+
+
+def _is_write(node: Node) -> bool:
+    return is_aten(node) and writes_first_argument(node.target) and is_tensor(node.args[0])
+
+
+def _better_in_place(graph: Graph, are_supported: Callable[..., bool]) -> set[Node]:
+    """Writes to parts of a tensor. As pure calls they may take one more pass over all of it."""
+    parts: dict[Node, dict[Node, int]] = defaultdict(dict)
+    for write in filter(_is_write, graph.nodes):
+        base, target = _path_to(write)[0], write.all_input_nodes[0]
+        if bytes_of(target) < bytes_of(base):
+            parts[base][write] = bytes_of(target)
+    kept: set[Node] = set()
+    for base, writes in parts.items():
+        is_cheap = bytes_of(base) <= max(2 * sum(writes.values()), _BRIEF_PASS)
+        if is_cheap and len(writes) <= _MOST_PARTS and _is_known(base):
+            _define(base)
+            if are_supported([base]):
+                continue
+        kept.update(writes)
+    return kept
+
+
+def _define(base: Node) -> None:
+    """Fills an `empty` tensor with zeros, which a spec can give."""
+    if own_name(base) == "empty_like":
+        base.target = torch.ops.aten.zeros_like.default
+    elif own_name(base) == "empty" and "memory_format" not in base.kwargs:
+        base.target = torch.ops.aten.zeros.default
 
 
 def _path_to(write: Node) -> list[Node]:
