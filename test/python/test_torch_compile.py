@@ -461,6 +461,26 @@ def test_training_with_open_sizes_that_eagers_kernels_refuse(compare, target, fu
         assert check(target.randn(*shape, requires_grad=True)) == 1
 
 
+def last_of_some_rows(x):
+    return x[x.sum(1) > -99][-1] * 2
+
+
+def rows_that_a_product_counts(x):
+    rows = x.repeat_interleave((x.sum(1) > 99).long() + 1, 0)
+    return rows.mT @ x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x * x.max().item(), last_of_some_rows, rows_that_a_product_counts],
+)
+def test_numbers_and_sizes_from_data_inside_a_graph(compare, target, function):
+    with torch._dynamo.config.patch(
+        capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True
+    ):
+        assert compare(function, strict=False)(target.randn(5, 4, requires_grad=True)) >= 1
+
+
 def test_numbers_that_change(compare, target):
     check = compare(lambda x, scale, count: x[:count] * scale + count)
     for scale, count in [(0.5, 2), (-1.25, 3), (3.0, 4), (0.1, 5)]:

@@ -63,7 +63,8 @@ def lower(graph: Graph) -> None:
         node.meta[VIEW] = _shows_an_argument(node)
         # Only Dynamo's values know of the gradients that come through calls that stay as they are.
         tensors = tensors_of(node) or tensors_of(*node.all_input_nodes)
-        node.meta[NEEDS_GRADIENT] = any(tensor.requires_grad for tensor in tensors)
+        has_gradient = any(tensor.requires_grad for tensor in tensors)
+        node.meta[NEEDS_GRADIENT] = has_gradient and not is_scalar(node)
     switched: dict[Node, Any] = {}
     with fakes[0].fake_mode, _switches_kept():  # type: ignore[attr-defined]
         for node in calls:

@@ -118,7 +118,13 @@ def expression_of(size: Size | sympy.Expr) -> sympy.Expr:
 
 def hint(size: Size) -> int:
     """The size in the example. Unlike `int(size)`, this does not tie the graph to it."""
-    return int(size.node.hint) if isinstance(size, torch.SymInt) else size
+    if not isinstance(size, torch.SymInt):
+        return size
+    if size.node.hint is not None:
+        return int(size.node.hint)
+    # It came from data. A later call may have tied it to other sizes; an offset is only guessed.
+    known = size.node.expr.xreplace(size.node.shape_env.backed_var_to_val)
+    return int(known.xreplace(dict.fromkeys(known.free_symbols, 1)))
 
 
 def example_number(number: torch.SymInt | torch.SymFloat) -> float:
