@@ -175,8 +175,8 @@ def _cover_at(
     seen: list[Tensor] = []
     try:
         other = retrace({i: int(size.xreplace(sizes)) for i, size in batches.items()}, seen)
-    except InternalTorchDynamoError:
-        # Such is a model's own IndexError, where `squeeze` has taken a batch of 1.
+    except (IndexError, InternalTorchDynamoError):
+        # A model may miss an axis once `squeeze` has taken a batch of 1. PyTorch 2.11 wraps that.
         return None
     except (TorchRuntimeError, UnsupportedError) as error:
         # Where the model raises, as a norm does that is trained on one value, it has no result.
