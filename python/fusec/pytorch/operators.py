@@ -49,10 +49,10 @@ _OTHERS = """
     logsumexp lt masked_fill max maximum mean min minimum mish mul nan_to_num nansum narrow ne neg
     norm one_hot ones ones_like outer pad pairwise_distance permute pixel_shuffle pixel_unshuffle
     pow prelu prod rad2deg reciprocal relu relu6 remainder repeat repeat_interleave reshape rms_norm
-    roll round rsqrt selu sigmoid sign silu sin sinc sinh softmax softplus softshrink split sqrt
-    square squeeze stack std std_mean sub sum t take take_along_dim tan tanh threshold tile trace
-    transpose tril triu trunc unbind unflatten unfold_copy unsqueeze var var_mean view where xlogy
-    zeros zeros_like
+    roll round rsqrt select_scatter selu sigmoid sign silu sin sinc sinh softmax softplus softshrink
+    split sqrt square squeeze stack std std_mean sub sum t take take_along_dim tan tanh threshold
+    tile trace transpose tril triu trunc unbind unflatten unfold_copy unsqueeze var var_mean view
+    where xlogy zeros zeros_like
 """
 _ALIKE = {*_CONVOLUTIONS, *_MATRIX_PRODUCTS, *_POOLS, *_OTHERS.split()}
 _BITS = {"and": "and", "or": "or", "xor": "xor", "lshift": "left_shift", "rshift": "right_shift"}
@@ -189,7 +189,6 @@ _RESPELLED: dict[str, Callable[[Node], Call]] = {
     "rsub": _rsub,
     "scalar_tensor": partial(_filled, "s", 0),
     "select": _subscript,
-    "select_scatter": partial(tidy_call, name="select_scatter"),
     "sgn": partial(tidy_call, name="sign"),
     "slice": _subscript,
     "slice_scatter": _slice_scatter,

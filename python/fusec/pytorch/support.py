@@ -35,6 +35,7 @@ from fusec.pytorch.values import (
     Bindings,
     evaluate,
     example_bindings,
+    example_number,
     hint,
     is_call,
     is_tensor,
@@ -209,7 +210,7 @@ def _check_with_pytorch(node: Node, bindings: Bindings) -> None:
 
     def outline(argument: Node) -> Any:
         if not is_tensor(argument):
-            return _example_number(argument, bindings)
+            return example_number(value_of(argument))
         tensor = value_of(argument)
         return tensor.dtype, tensor.ndim, tensor.device
 
@@ -228,11 +229,6 @@ def _check_with_pytorch(node: Node, bindings: Bindings) -> None:
     _ACCEPTED.add(kind)
 
 
-def _example_number(argument: Node, bindings: Bindings) -> float:
-    value = value_of(argument)
-    return evaluate(value, bindings) if isinstance(value, torch.SymInt) else 1.0
-
-
 def _run_on_examples(node: Node, bindings: Bindings) -> None:
     """An index is 0, and a divisor 1."""
     tags = getattr(node.target, "tags", ())
@@ -240,7 +236,7 @@ def _run_on_examples(node: Node, bindings: Bindings) -> None:
 
     def example(argument: Node) -> Any:
         if not is_tensor(argument):
-            return _example_number(argument, bindings)
+            return example_number(value_of(argument))
         value = value_of(argument)
         shape = [1 if is_pointwise else evaluate(size, bindings) for size in value.shape]
         return torch.full(shape, int(is_pointwise), dtype=value.dtype, device=value.device)

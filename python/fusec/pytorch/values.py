@@ -127,9 +127,9 @@ def hint(size: Size) -> int:
     return int(known.xreplace(dict.fromkeys(known.free_symbols, 1)))
 
 
-def example_number(number: torch.SymInt | torch.SymFloat) -> float:
-    """1 where the number comes from a tensor's data."""
-    return number.node.pytype(1 if number.node.hint is None else number.node.hint)  # type: ignore[no-any-return]
+def example_number(number: object) -> float:
+    """An integer as it is in the example, and 1 for a float."""
+    return hint(number) if isinstance(number, torch.SymInt) else 1.0
 
 
 def bytes_of(*nodes: Node) -> int:
