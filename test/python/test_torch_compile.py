@@ -481,6 +481,23 @@ def test_numbers_and_sizes_from_data_inside_a_graph(compare, target, function):
         assert compare(function, strict=False)(target.randn(5, 4, requires_grad=True)) >= 1
 
 
+@pytest.mark.parametrize(
+    ("dtype", "fitting", "large"),
+    [(torch.float16, (0.5, -1e4, 3.0), -1e9), (torch.uint8, (2, 200, 7), 300)],
+)
+@pytest.mark.parametrize(
+    "fill", [lambda x, v: x.masked_fill(x > 2, v), lambda x, v: torch.full_like(x, v) * x]
+)
+def test_a_number_that_changes_must_fit_what_it_fills(target, specs, fill, dtype, fitting, large):
+    x, compiled = torch.arange(6, device=target.tensors).to(dtype), target.compile(fill)
+    for value in fitting:
+        assert torch.equal(compiled(x, value), fill(x, value))
+    assert len(specs) == 2
+    for call in (fill, compiled):
+        with pytest.raises(RuntimeError, match="overflow"):
+            call(x, large)
+
+
 def test_numbers_that_change(compare, target):
     check = compare(lambda x, scale, count: x[:count] * scale + count)
     for scale, count in [(0.5, 2), (-1.25, 3), (3.0, 4), (0.1, 5)]:

@@ -24,7 +24,7 @@ from fusec.pytorch.effects import (
 from fusec.pytorch.forks import Fork
 from fusec.pytorch.group import Group
 from fusec.pytorch.heads import Heads, find_heads
-from fusec.pytorch.integers import pass_integers_by_value
+from fusec.pytorch.integers import check_fills, pass_integers_by_value
 from fusec.pytorch.lifetimes import Lifetimes
 from fusec.pytorch.lowering import lower
 from fusec.pytorch.options import Options
@@ -76,6 +76,7 @@ def _compile(module: GraphModule, graph: Graph, settings: Options) -> Callable[.
             node.target = checkpointed(_compile(inner, body, replace(settings, cuda_graphs=False)))
     functionalise(graph, settings.device_type)
     pass_integers_by_value(graph)
+    check_fills(graph)
     repeat_broadcasts(graph)
     refusals, heads = find_refusals(graph, settings.device_type), find_heads(graph)
     if not settings.strict:
