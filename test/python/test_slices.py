@@ -19,6 +19,8 @@ MIXED = {
     "mean": lambda y: F.gelu(y).mean((0, 2, 3)),
     "softmax": lambda y: y.softmax(-4).square().mean((2, 3)),
     "norm": lambda y: F.batch_norm(y, None, None, training=True).tanh().mean((2, 3)),
+    "pairs": lambda y: F.linear(rows := y.mean((2, 3)), rows),
+    "filters": lambda y: F.conv2d(y, y) / 3072,
     "shift": lambda y: (y * y.roll(1, 0)).mean((2, 3)),
     "count": lambda y: y.tanh().mean((2, 3)) * torch.arange(12, device=y.device)[:, None],
 }

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
 from fusec.pytorch.calls import arguments_of
 from fusec.pytorch.effects import CONVERSIONS, is_aten, is_item, own_name
@@ -33,7 +34,9 @@ def _keeps_apart(node: Node, samples: set[Node]) -> bool:
         return True
     if not is_aten(node):
         return False
-    name, inputs = own_name(node), list(filter(is_tensor, node.all_input_nodes))
+    # A tensor counts each time that it is passed, as in `linear(x, x)`.
+    given = (each for each in tree_leaves((node.args, node.kwargs)) if isinstance(each, Node))
+    name, inputs = own_name(node), list(filter(is_tensor, given))
     rank = tensors_of(node)[0].ndim
     if name in _UNTAGGED or torch.Tag.pointwise in getattr(node.target, "tags", ()):
         return all(_lines_up(value_of(each), rank) == (each in samples) for each in inputs)
