@@ -1,5 +1,6 @@
 """Times calls on the GPU."""
 
+import gc
 import re
 import statistics
 import time
@@ -90,6 +91,8 @@ def captured(work: Work) -> Work:
 
 def peak_bytes(work: Work) -> int:
     """The most that PyTorch's allocator lends during a call, its result included."""
+    # Garbage that was freed during the call would hide as much of its memory.
+    gc.collect()
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     work()
