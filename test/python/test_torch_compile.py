@@ -535,6 +535,30 @@ def test_autocast(compare, target):
     assert compare(model, precision="bf16")(x, w) >= 1
 
 
+# Autocast has no rule for each of these, on a GPU or on the CPU, but has one for a part of it.
+CONVERTED_INSIDE = {
+    "cross_entropy": lambda x, w: F.cross_entropy(x, x.new_zeros(2, 6, dtype=torch.long)),
+    "nll_loss": lambda x, w: F.nll_loss(x, x.new_zeros(2, 6, dtype=torch.long)),
+    "interpolate": lambda x, w: F.interpolate(x, scale_factor=2),
+    "reflect": lambda x, w: F.pad(x, [1, 1], "reflect"),
+    "square": lambda x, w: x.square(),
+    "norm": lambda x, w: torch.linalg.norm(x, dim=1),
+    "same": lambda x, w: F.conv1d(x, w, padding="same"),
+    "same_in_float32": lambda x, w: F.conv1d(w, w, padding="same"),
+    "einsum": lambda x, w: torch.einsum("ijk,ijl->kl", w, w),
+}
+
+
+@pytest.mark.parametrize("name", CONVERTED_INSIDE)
+def test_autocast_inside_an_operator(compare, target, name):
+    def model(x, w):
+        with torch.autocast(target.tensors, torch.bfloat16):
+            return CONVERTED_INSIDE[name](F.conv1d(x, w), w)
+
+    x, w = (target.randn(*shape, requires_grad=True) for shape in [(2, 4, 8), (4, 4, 3)])
+    assert compare(model, precision="bf16")(x, w) >= 1
+
+
 def test_inference_mode(compare, target):
     check = compare(block().eval())
     with torch.inference_mode():

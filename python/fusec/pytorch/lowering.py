@@ -16,10 +16,11 @@ from torch import Tensor
 from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import Graph, Node, map_arg
+from torch.utils._pytree import tree_map_only
 
 from fusec.pytorch.constants import spell_out_fills, spell_out_lists
 from fusec.pytorch.effects import VIEW, erase_unused, is_item, own_name
-from fusec.pytorch.operators import is_in_table
+from fusec.pytorch.operators import CONVOLUTIONS, is_in_table
 from fusec.pytorch.recorder import Step, Untraceable, insert, record
 from fusec.pytorch.transforms import BODY
 from fusec.pytorch.values import (
@@ -199,6 +200,8 @@ def _replace(node: Node) -> None:
         changes = own_name(node).endswith("_") or result is None
         if changes and not steps:
             return
+        if _is_converted_inside(node, result, steps):
+            result, steps = record(lambda: _call(node, *_in_type_of(node, (args, kwargs))))
         if not _agrees(result, value_of(node)):
             node.meta[OBSTACLE] = "autocast converts a tensor inside it"
             return
@@ -211,6 +214,29 @@ def _replace(node: Node) -> None:
         _hand_over(item, made[item.args[1]])
         node.graph.erase_node(item)
     node.graph.erase_node(node)
+
+
+def _is_converted_inside(node: Node, result: object, steps: list[Step]) -> bool:
+    """Whether autocast acts on the parts of an operator that we keep whole.
+
+    It widens the operands of a part such as the last of `cross_entropy`, or narrows those of a
+    product. Converting the whole call's operands instead loses no more bits.
+    """
+    expected = value_of(node)
+    if not is_tensor(node) or not torch.is_autocast_enabled(expected.device.type):
+        return False
+    # A convolution with a named padding is such an operator.
+    return not _agrees(result, expected) or any(
+        isinstance(each, Tensor) and each.dtype != step.result.dtype
+        for step in steps
+        if step.op.overloadpacket.__name__ in CONVOLUTIONS
+        for each in step.args
+    )
+
+
+def _in_type_of(node: Node, arguments: Any) -> Any:
+    dtype = value_of(node).dtype
+    return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, arguments)
 
 
 def _agrees(found: object, expected: object) -> bool:

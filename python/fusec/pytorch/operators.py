@@ -32,7 +32,7 @@ from fusec.pytorch.effects import (
 )
 from fusec.pytorch.values import is_tensor, tensors_of, value_of
 
-_CONVOLUTIONS = {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in "123"}
+CONVOLUTIONS = {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in "123"}
 _MATRIX_PRODUCTS = {"addmm", "baddbmm", "bmm", "dot", "einsum", "linear", "matmul", "mm", "mv"}
 _MATRIX_PRODUCTS.add(ATTENTION)
 _POOLS = {f"{kind}_pool{rank}d" for kind in ("avg", "max", "adaptive_avg") for rank in "123"}
@@ -54,7 +54,7 @@ _OTHERS = """
     tile trace transpose tril triu trunc unbind unflatten unfold_copy unsqueeze var var_mean view
     where xlogy zeros zeros_like
 """
-_ALIKE = {*_CONVOLUTIONS, *_MATRIX_PRODUCTS, *_POOLS, *_OTHERS.split()}
+_ALIKE = {*CONVOLUTIONS, *_MATRIX_PRODUCTS, *_POOLS, *_OTHERS.split()}
 _BITS = {"and": "and", "or": "or", "xor": "xor", "lshift": "left_shift", "rshift": "right_shift"}
 
 
@@ -205,7 +205,7 @@ def is_in_table(name: str) -> bool:
 def product_kind(node: Node) -> str | None:
     """Which of PyTorch's TF32 switches governs it: "conv" or "matmul"."""
     name = own_name(node)
-    return "conv" if name in _CONVOLUTIONS else "matmul" if name in _MATRIX_PRODUCTS else None
+    return "conv" if name in CONVOLUTIONS else "matmul" if name in _MATRIX_PRODUCTS else None
 
 
 def _with_type(node: Node, call: Call) -> Call:
