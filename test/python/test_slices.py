@@ -19,7 +19,6 @@ MIXED = {
     "mean": lambda y: F.gelu(y).mean((0, 2, 3)),
     "softmax": lambda y: y.softmax(-4).square().mean((2, 3)),
     "norm": lambda y: F.batch_norm(y, None, None, training=True).tanh().mean((2, 3)),
-    "pairs": lambda y: F.linear(rows := y.mean((2, 3)), rows),
     "filters": lambda y: F.conv2d(y, y) / 3072,
     "shift": lambda y: (y * y.roll(1, 0)).mean((2, 3)),
     "count": lambda y: y.tanh().mean((2, 3)) * torch.arange(12, device=y.device)[:, None],
@@ -81,6 +80,13 @@ def test_no_slices_where_their_terms_would_be_rounded_or_a_bias_has_the_batch(
 ):
     x, w, b = (target.randn(*shape).to(dtype).requires_grad_() for shape in ([8, 5], [6, 5], bias))
     target.compile(lambda x: F.linear(x, w, b).tanh())(x).sum().backward()
+    assert len(launches) == 2
+
+
+def test_no_slices_of_a_product_of_the_batch_with_itself(target, launches):
+    x = target.randn(8, 8, requires_grad=True)
+    (found,) = torch.autograd.grad(target.compile(lambda x: F.linear(x, x).tanh())(x).sum(), x)
+    torch.testing.assert_close(found, torch.autograd.grad(F.linear(x, x).tanh().sum(), x)[0])
     assert len(launches) == 2
 
 
