@@ -4,7 +4,11 @@
 
 namespace fusec::fuse {
 
-bool isChain(GroupOp group) { return llvm::any_of(group.getOps<ContractOp>(), chainOf); }
+bool isChain(GroupOp group) {
+  return llvm::any_of(group.getOps<ContractOp>(), [](ContractOp product) {
+    return chainOf(product) || product->hasAttr(kHaloed);
+  });
+}
 
 bool readsAnyLayout(mlir::Operation *op) {
   auto group = llvm::dyn_cast<GroupOp>(op);

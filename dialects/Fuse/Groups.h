@@ -5,7 +5,7 @@
 
 namespace fusec::fuse {
 
-/// Whether it runs products in a row.
+/// Whether it runs products in a row, or a window over a product.
 bool isChain(GroupOp group);
 
 /// Whether `op` is a group whose inputs may be given another order in memory. A chain has been

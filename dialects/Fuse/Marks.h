@@ -16,6 +16,9 @@ constexpr llvm::StringLiteral kInner = "inner";
 /// Why a product that could be one of those is not.
 constexpr llvm::StringLiteral kUnchained = "unchained";
 
+/// A product whose results go through shared memory to a window. Loops/Halo.h says what that is.
+constexpr llvm::StringLiteral kHaloed = "haloed";
+
 /// Null outside a chain.
 inline mlir::Attribute chainOf(mlir::Operation *op) { return op ? op->getAttr(kChain) : nullptr; }
 

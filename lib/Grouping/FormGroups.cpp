@@ -4,6 +4,7 @@
 #include "Grouping/Cats.h"
 #include "Grouping/Chains.h"
 #include "Grouping/Companions.h"
+#include "Grouping/Halos.h"
 #include "Grouping/Partition.h"
 #include "Grouping/Passes.h"
 #include "Grouping/ReadBack.h"
@@ -70,6 +71,7 @@ public:
       result.set(grouped.lookupOrDefault(result.get()));
     for (Operation *op : llvm::reverse(ungrouped))
       op->erase();
+    joinHalos(program, mayEconomise);
     const auto fixed = llvm::to_vector(program.getOps<FixedGroupOp>());
     for (FixedGroupOp group : llvm::reverse(fixed))
       if (group.getBase())

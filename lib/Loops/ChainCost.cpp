@@ -2,6 +2,7 @@
 
 #include "Loops/Budgets.h"
 #include "Loops/ChainMasks.h"
+#include "Loops/HaloCost.h"
 #include "Loops/Work.h"
 
 using namespace mlir;
@@ -171,6 +172,8 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
 SmallVector<std::pair<double, fuse::Schedule>, 0> rankChain(const LoopGraph &graph) {
   constexpr std::pair<int64_t, int64_t> kTeams[] = {{2, 1}, {3, 1}, {1, 1}, {1, 2}, {1, 3}};
   constexpr int64_t kMostStages = 4;
+  if (hasHalo(graph))
+    return rankHalo(graph);
   SmallVector<std::pair<double, fuse::Schedule>, 0> ranked;
   const std::optional<Chain> chain = Chain::of(graph);
   if (!chain)

@@ -14,7 +14,8 @@ struct ChainEstimate {
 
 ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const ChainLayout &layout);
 
-/// The schedules that fit, each with its cycles, best first. None if the graph is no chain.
+/// The schedules that fit, each with its cycles, best first. None if the graph is neither a
+/// chain nor a window over a product.
 llvm::SmallVector<std::pair<double, fuse::Schedule>, 0> rankChain(const LoopGraph &graph);
 
 } // namespace fusec

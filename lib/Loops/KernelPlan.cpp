@@ -138,6 +138,19 @@ static llvm::Expected<KernelPlan> planChain(const LoopGraph &graph,
   return plan;
 }
 
+static llvm::Error planHalo(KernelPlan &plan) {
+  const LoopGraph &graph = plan.variables.graph;
+  const std::optional<Halo> halo = Halo::of(graph);
+  if (!halo)
+    return createStringError("its first product has no window");
+  llvm::Expected<HaloLayout> layout = HaloLayout::of(graph, *halo, plan.variables.schedule);
+  if (!layout)
+    return layout.takeError();
+  plan.halo = {*halo, *layout};
+  plan.sharedBytes += layout->bytes;
+  return llvm::Error::success();
+}
+
 llvm::Expected<KernelPlan> KernelPlan::of(const LoopGraph &graph, const fuse::Schedule &schedule) {
   if (std::string flaw = schedule.findFlaw(); !flaw.empty())
     return createStringError(flaw);
@@ -149,6 +162,9 @@ llvm::Expected<KernelPlan> KernelPlan::of(const LoopGraph &graph, const fuse::Sc
   if (!givesWholeSummary(plan.variables))
     return createStringError("its tiles are no runs of the axes that it gathers over");
   plan.sharedBytes = scratchBytes(plan.variables);
+  if (hasHalo(graph))
+    if (llvm::Error flaw = planHalo(plan))
+      return flaw;
   if (schedule.loop != fuse::MainLoop::Direct)
     if (llvm::Error flaw = planProduct(plan))
       return flaw;

@@ -6,6 +6,7 @@
 
 #include "Loops/BoxStore.h"
 #include "Loops/ChainLayout.h"
+#include "Loops/HaloLayout.h"
 #include "Loops/StageLayout.h"
 
 #include <variant>
@@ -17,6 +18,11 @@ struct ChainPlan {
   ChainLayout layout;
 };
 
+struct HaloPlan {
+  Halo halo;
+  HaloLayout layout;
+};
+
 struct KernelPlan {
   /// Fails, with the reason, unless the schedule computes the graph and fits its target.
   static llvm::Expected<KernelPlan> of(const LoopGraph &graph, const fuse::Schedule &schedule);
@@ -25,6 +31,8 @@ struct KernelPlan {
   /// Set for every main loop on tensor cores, with the layout of that loop.
   std::optional<MatrixLayout> matrix;
   std::variant<std::monostate, StageLayout, PipeLayout, ChainPlan> loop;
+  /// Set if an earlier product passes through shared memory, on its way to that loop.
+  std::optional<HaloPlan> halo;
   /// Set if the copy engine stores the results.
   std::optional<BoxStore> boxes;
   /// Of a block, with its producers.

@@ -1,5 +1,7 @@
 #include "Loops/MatrixLayout.h"
 
+#include "Loops/Halo.h"
+
 using namespace mlir;
 
 namespace fusec {
@@ -11,7 +13,8 @@ llvm::Expected<MatrixLayout> MatrixLayout::of(const Variables &variables) {
   const Node *product = variables.graph.contraction();
   const auto products = llvm::count_if(
       variables.graph.nodes, [](const Node &node) { return node.kind == Node::Kind::Contract; });
-  if (products != 1 || schedule.columns % 8 != 0 || schedule.columns < 8 || schedule.columns > 256)
+  if ((products != 1 && !hasHalo(variables.graph)) || schedule.columns % 8 != 0 ||
+      schedule.columns < 8 || schedule.columns > 256)
     return llvm::createStringError("tensor cores need one contraction, and 8 to 256 columns");
   MatrixLayout layout{product, product->operands[schedule.swap ? 1 : 0],
                       product->operands[schedule.swap ? 0 : 1]};

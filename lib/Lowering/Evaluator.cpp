@@ -142,7 +142,7 @@ void Evaluator::prepare(const Node &node, ArrayRef<unsigned> nest, DenseSet<cons
   if (node.kind == Kind::Constant || !seen.insert(&node).second || find(node))
     return;
   if (node.kind == Kind::Load || node.kind == Kind::Gather || node.folds() ||
-      registersOf(node).size() < nest.size() || leavesLoop(node))
+      &node == supply.node || registersOf(node).size() < nest.size() || leavesLoop(node))
     hold(node);
   else
     prepareOperands(node, nest, seen);
@@ -169,6 +169,8 @@ Held Evaluator::hold(const Node &node) {
 }
 
 Held Evaluator::computeAll(const Node &node) {
+  if (&node == supply.node)
+    return supply.take(*this);
   if (node.kind == Kind::Load)
     return loadHeld(thread, inputs.at(node.value), thread.variables.place(node.bounds, placement),
                     node.fill, wanted);

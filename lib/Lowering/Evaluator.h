@@ -15,6 +15,12 @@ using MemoryMap = llvm::DenseMap<mlir::Value, Memory>;
 
 class Evaluator {
 public:
+  /// A node that the whole block computes, and what gives a thread its elements.
+  struct Supply {
+    const Node *node = nullptr;
+    std::function<Held(Evaluator &)> take;
+  };
+
   /// The value of `given`, which the caller supplies with `assume`, varies with `givenVariables`.
   Evaluator(Thread &thread, const MemoryMap &inputs, Placement placement,
             const Node *given = nullptr, const IndexSet &givenVariables = {});
@@ -24,6 +30,7 @@ public:
   const Placement placement;
   /// Runs the contraction on tensor cores. Without it, the thread multiplies for itself.
   std::function<Held()> multiply;
+  Supply supply;
   /// Loads may skip the elements outside these.
   llvm::SmallVector<Bound> wanted;
   /// Outside these, what is `given` may be anything.

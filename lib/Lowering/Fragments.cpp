@@ -92,10 +92,11 @@ void Fragments::prepare(ArrayRef<unsigned> outer) {
 }
 
 Fragments::Fragments(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
-                     const StageLayout &stage)
+                     const StageLayout &stage, Evaluator::Supply supply)
     : thread(thread), variables(thread.variables), matrix(matrix), stage(stage),
       planes(planesOf(wordFormOf(variables.graph))), evaluator(thread, inputs, place()) {
   evaluator.maxHoisted = 0;
+  evaluator.supply = std::move(supply);
 }
 
 fuse::TensorType Fragments::packedType() const {

@@ -23,7 +23,7 @@ mlir::Value wordOf(Thread &thread, const MatrixLayout &matrix, mlir::Value value
 class Fragments {
 public:
   Fragments(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
-            const StageLayout &stage);
+            const StageLayout &stage, Evaluator::Supply supply = {});
 
   /// The tensor that `pack` fills.
   fuse::TensorType packedType() const;

@@ -6,6 +6,7 @@
 #include "Lowering/Bundles.h"
 #include "Lowering/ChainLoop.h"
 #include "Lowering/FixedGroups.h"
+#include "Lowering/HaloTile.h"
 #include "Lowering/Memories.h"
 #include "Lowering/Passes.h"
 #include "Lowering/PipedLoop.h"
@@ -91,7 +92,7 @@ private:
                                                       all.getArrayRef(), signature.getSeeded()));
   }
 
-  void bindAll(Thread &thread) const {
+  void bindAll(Thread &thread) {
     thread.func.setResidency(schedule.residency);
     thread.func.setCluster(schedule.sizeOf(Level::Rank));
     // A cluster is a run of adjacent blocks.
@@ -99,11 +100,14 @@ private:
     llvm::append_range(digits, schedule.at(Level::Grid));
     thread.bindGrid(digits);
     thread.bindThreads();
+    if (plan.halo)
+      supply = halo.emplace(thread, inputs, *plan.halo).supply();
   }
 
   void finish(Thread &thread, std::function<Held()> multiply, const TileStore *boxes = nullptr) {
     Evaluator evaluator(thread, inputs, variables.scheduled);
     evaluator.multiply = std::move(multiply);
+    evaluator.supply = supply;
     if (!boxes)
       return storeResults(evaluator, outputs);
     if (variables.graph.summary())
@@ -149,7 +153,7 @@ private:
     }
     Thread thread = start();
     bindAll(thread);
-    StagedLoop loop(thread, inputs, matrix(), stage, packed);
+    StagedLoop loop(thread, inputs, matrix(), stage, packed, supply);
     finish(thread, [&] { return loop.run(); });
   }
 
@@ -273,6 +277,8 @@ private:
   const fuse::Schedule &schedule = variables.schedule;
   MemoryMap inputs;
   SmallVector<Memory> outputs;
+  std::optional<HaloTile> halo;
+  Evaluator::Supply supply;
 };
 
 LogicalResult checkGroups(fuse::ProgramOp source) {

@@ -7,7 +7,8 @@ namespace fusec::lowering {
 using fuse::Level;
 
 StagedLoop::StagedLoop(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
-                       const StageLayout &stage, std::optional<Memory> packed)
+                       const StageLayout &stage, std::optional<Memory> packed,
+                       Evaluator::Supply supply)
     : thread(thread), variables(thread.variables), inputs(inputs), matrix(matrix), stage(stage),
       packed(std::move(packed)), planes(planesOf(wordFormOf(variables.graph))),
       readsShared(variables.graph.target().instruction.readsShared), flushes(matrix.flushes),
@@ -15,7 +16,7 @@ StagedLoop::StagedLoop(Thread &thread, const MemoryMap &inputs, const MatrixLayo
              (flushes || (matrix.loops.empty() && stage.liveBatch.empty()))),
       serial(variables.select(setOf(matrix.loops), {Level::Serial})),
       passes(variables.select(setOf(matrix.loops), {Level::Pass})),
-      fragments(thread, inputs, matrix, stage) {
+      fragments(thread, inputs, matrix, stage, std::move(supply)) {
   patch = thread.shared("patch", {variables.schedule.stages * planes, stage.slots, 4},
                         thread.builder.getF32Type());
   if (!readsShared)

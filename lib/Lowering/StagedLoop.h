@@ -11,9 +11,9 @@ namespace fusec::lowering {
 
 class StagedLoop {
 public:
-  /// With `packed`, the rows come from there.
+  /// With `packed`, the rows come from there. `supply` is for their prologue.
   StagedLoop(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
-             const StageLayout &stage, std::optional<Memory> packed);
+             const StageLayout &stage, std::optional<Memory> packed, Evaluator::Supply supply);
 
   /// The product over all summed digits but those on the grid.
   Held run();

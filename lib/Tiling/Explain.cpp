@@ -3,6 +3,7 @@
 #include "Loops/ChainCost.h"
 #include "Loops/ChainMasks.h"
 #include "Loops/FixedWork.h"
+#include "Loops/HaloCost.h"
 #include "Loops/KernelPlan.h"
 #include "Loops/Tiles.h"
 #include "Tiling/Cost.h"
@@ -167,21 +168,39 @@ static std::string chainText(const LoopGraph &graph, const Chain &chain,
                  ChainMasks(graph, chain).dead.empty() ? "" : "; masked steps are skipped");
 }
 
+static std::string haloText(const LoopGraph &graph, const HaloPlan &plan) {
+  SmallVector<std::string> sides;
+  for (int64_t length : llvm::reverse(plan.layout.lengths))
+    if (length > 1)
+      sides.push_back(std::to_string(length));
+  return formatv("mma.sync into a halo tile of {0} pixels and {1} channels; the window by FMA{2}",
+                 llvm::join(sides, " x "), plan.layout.shape.channels,
+                 plan.halo.outer ? "; then " + graph.target().instruction.name.str() : "");
+}
+
+static Estimate estimateOf(const ChainEstimate &own, int64_t registers, double cache = 0) {
+  return {.cycles = own.cycles,
+          .issue = own.issue,
+          .cache = cache,
+          .tensor = own.tensor,
+          .level2 = own.level2,
+          .memory = own.memory,
+          .latency = own.latency,
+          .blocks = own.tiles,
+          .registers = registers};
+}
+
 /// What the group's schedule takes, and the words for its main loop.
 static std::pair<Estimate, std::string> weigh(const KernelPlan &plan) {
   const LoopGraph &graph = plan.variables.graph;
   if (const auto *chained = std::get_if<ChainPlan>(&plan.loop)) {
     const auto &[chain, layout] = *chained;
-    const ChainEstimate own = estimateChain(graph, chain, layout);
-    return {{.cycles = own.cycles,
-             .issue = own.issue,
-             .tensor = own.tensor,
-             .level2 = own.level2,
-             .memory = own.memory,
-             .latency = own.latency,
-             .blocks = own.tiles,
-             .registers = layout.registers},
+    return {estimateOf(estimateChain(graph, chain, layout), layout.registers),
             chainText(graph, chain, layout)};
+  }
+  if (plan.halo) {
+    const HaloEstimate own = estimateHalo(graph, plan.halo->halo, plan.halo->layout);
+    return {estimateOf(own, own.registers, own.shared), haloText(graph, *plan.halo)};
   }
   const Workload work(graph);
   fuse::Schedule schedule = plan.variables.schedule;

@@ -131,7 +131,7 @@ private:
   /// The best legal options, at most `count` of them.
   SmallVector<Option, 0> rank(size_t count, double best = HUGE_VAL, bool isRough = false) {
     SmallVector<Option, 0> ranked, legal;
-    if (hasChain(graphs.front())) {
+    if (isChain(group)) {
       for (auto &[cycles, schedule] : rankChain(graphs.front()))
         if (ranked.size() < count)
           ranked.push_back({{std::move(schedule), cycles}, &graphs.front(), nullptr});
@@ -210,7 +210,7 @@ private:
       return flaw;
     if (llvm::Error flaw = checkSchedule(*option.graph, schedule))
       return flaw;
-    if (hasChain(graphs.front()))
+    if (isChain(group))
       return option.graph == &graphs.front()
                  ? llvm::Expected<Option>(option)
                  : llvm::createStringError("a chain of products is not cut");
