@@ -111,6 +111,18 @@ static bool findSides(const LoopGraph &graph, Halo &halo) {
   return taps.empty() && graph.storeAxes.contains(pixels);
 }
 
+static SmallVector<const Node *, 4> findWeights(const LoopGraph &graph, const Halo &halo) {
+  const IndexSet allowed = setOf(halo.window->folded) | setOf(halo.channel);
+  SetVector<const Node *> weights;
+  for (const Node &node : graph.nodes)
+    if (&node != halo.outer && dependsOn(node, *halo.window))
+      for (auto [operand, component] : node.operands)
+        if (operand->axes.test(halo.channel) && allowed.contains(operand->axes) &&
+            fuse::registerTypeOf(operand->value).isF32())
+          weights.insert(operand);
+  return {weights.begin(), weights.end()};
+}
+
 std::optional<Halo> Halo::of(const LoopGraph &graph) {
   SmallVector<const Node *, 3> folds;
   for (const Node &node : graph.nodes) {
@@ -158,6 +170,7 @@ std::optional<Halo> Halo::of(const LoopGraph &graph) {
       for (Ref operand : node.operands)
         if (dependsOn(*operand.node, *halo.product) && !dependsOn(*operand.node, *halo.window))
           return std::nullopt;
+  halo.weights = findWeights(graph, halo);
   return halo;
 }
 

@@ -26,6 +26,8 @@ struct Halo {
   unsigned channel = 0, depth = 0;
   /// Of the pixels, fastest first.
   llvm::SmallVector<Side, 3> sides;
+  /// What the window and the steps after it need that varies only with the channel and the taps.
+  llvm::SmallVector<const Node *, 4> weights;
   /// The product of the window's results, if there is one, and the axis of its own columns.
   const Node *outer = nullptr;
   unsigned outerColumn = 0;

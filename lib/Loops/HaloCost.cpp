@@ -28,9 +28,9 @@ struct Costs {
       if (&node == halo.window)
         window += cost * graph.points(setOf(node.folded));
       else if (!node.axes.test(halo.sides.front().axis))
-        channel += dependsOn(*halo.columns.node, node) || node.axes.test(halo.outerColumn)
-                       ? 0
-                       : std::min(cost, 2.0) * graph.points(node.axes - setOf(halo.channel));
+        channel += node.axes == setOf(halo.channel) && dependsOn(*halo.crossing.node, node)
+                       ? std::min(cost, 2.0)
+                       : 0;
       else if (dependsOn(*halo.rows.node, node))
         rows += cost;
       else if (dependsOn(*halo.crossing.node, node))
@@ -99,15 +99,17 @@ HaloEstimate estimate(const LoopGraph &graph, const Halo &halo, const HaloLayout
   const double step =
       kStepInstructions + groups * (steps * 4 * kAccessInstructions + 4 * costs.channel) +
       turns * (steps * planes + products + groups * (8 * (costs.tile + planes - 1) + 2)) +
-      groups * (reads + 8 * height * (costs.window + (halo.outer ? 3 * (planes - 1) : 2))) +
+      groups * (reads + real(layout.weights) +
+                8 * height * (costs.window + (halo.outer ? 3 * (planes - 1) : 2))) +
       (target.instruction.readsShared ? 0 : 3 * outer) + (planes - 1) * 2 * sums;
   const double instructions = trips * step +
                               turns * steps * real(layout.stepDepth) / 2 * (costs.rows + planes) +
                               sums * costs.results;
   // Where pixels are not half of the banks apart, stores or loads conflict.
   const double conflicts = layout.pitch % 8 == 0 ? 1 : 2;
-  const double wavefronts =
-      trips * 4 * (turns * (steps * planes + 2 * groups * conflicts) + groups * reads);
+  const double wavefronts = trips * 4 *
+                            (turns * (steps * planes + 2 * groups * conflicts) +
+                             groups * (reads + real(layout.weights) / 2));
 
   const double each = std::ceil(result.tiles / real(target.multiprocessors));
   result.issue = each * warps * instructions * kIssueCycles;

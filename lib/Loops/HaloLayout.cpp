@@ -100,6 +100,10 @@ static HaloLayout layOut(const LoopGraph &graph, const Halo &halo, const HaloSha
   layout.steps = llvm::divideCeilSigned(graph.usualExtent(halo.depth), layout.stepDepth);
   layout.bytes = layout.groups * (HaloLayout::kGroup * layout.pitch * 4 +
                                   layout.steps * planesOf(form) * 32 * kSlotBytes);
+  for (const Node *weight : halo.weights)
+    layout.weights += static_cast<int64_t>(graph.points(weight->axes - setOf(halo.channel)));
+  layout.bytes +=
+      static_cast<int64_t>(llvm::alignTo(layout.weights * shape.channels * 4, kSharedAlignment));
   return layout;
 }
 

@@ -40,7 +40,9 @@ struct HaloLayout {
   int64_t groups = 0, pitch = 0;
   /// The depth of one of the first product's instructions, and how many cover all of it.
   int64_t stepDepth = 0, steps = 0;
-  /// Of the tile, and of the words of its rows, which stay for all channels.
+  /// How many weights each channel has.
+  int64_t weights = 0;
+  /// Of the tile, its weights, and the words of its rows, which stay for all channels.
   int64_t bytes = 0;
 
   /// How many groups each warp multiplies.

@@ -149,7 +149,8 @@ void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoad
   SmallVector<Bound> live = llvm::filter_to_vector(
       stage.live, [&](const Bound &bound) { return setOf(digits).contains(setOf(bound.index)); });
   auto make = [&] {
-    thread.comment("The rows go straight to registers.");
+    if (!evaluator.supply.node)
+      thread.comment("The rows go straight to registers.");
     SmallVector<unsigned> inner = llvm::to_vector(llvm::reverse(words));
     unsigned plane = variables.add("plane", packedPlanes(), Level::Register);
     Held raw;

@@ -2,6 +2,7 @@
 
 #include "Lowering/Accumulators.h"
 #include "Lowering/Fragments.h"
+#include "Lowering/Sweep.h"
 
 using namespace mlir;
 
@@ -46,6 +47,8 @@ HaloTile::HaloTile(Thread &thread, const MemoryMap &inputs, const HaloPlan &plan
   const Type word = thread.builder.getF32Type();
   tile = thread.shared("halo", {layout.groups * kGroup, layout.pitch}, word);
   rows = thread.shared("halo_rows", {layout.groups, layout.steps, planes, 32, 4}, word);
+  if (layout.weights > 0)
+    weights = thread.shared("halo_weights", {layout.weights, layout.shape.channels}, word);
   keepRows();
 }
 
@@ -201,48 +204,103 @@ void HaloTile::fill() {
   });
 }
 
-Held HaloTile::take(Evaluator &user) {
-  // Each step of a staged loop ends with a barrier of its own.
-  if (!halo.outer && thread.repeats())
-    thread.sync();
-  thread.sealFor([&] { fill(); });
-  thread.sync();
+void HaloTile::fillWithWeights() {
+  struct Fetched {
+    Sweep sweep;
+    Held held;
+    AffineExpr line, channel;
+  };
+  SmallVector<Fetched, 4> all;
+  int64_t first = 0;
+  if (weights)
+    thread.comment("Fetch the window's weights for these channels.");
+  for (const Node *weight : halo.weights) {
+    Placement placement = origin;
+    SmallVector<unsigned> directions;
+    for (unsigned tap : llvm::reverse(halo.window->folded))
+      if (weight->axes.test(tap)) {
+        const Axis &axis = variables.graph.axes[tap];
+        directions.push_back(variables.add(axis.name, axis.extent, Level::Register));
+        placement[tap] = variables[directions.back()];
+      }
+    const AffineExpr line = first + variables.count(directions);
+    first += variables.fixedTotal(directions);
+    directions.insert(directions.begin(),
+                      variables.add("channel", layout.shape.channels, Level::Register));
+    const AffineExpr channel = variables[directions.front()];
+    placement[halo.channel] = placement[halo.channel] + channel;
+    const Sweep sweep(thread, directions, 1, variables.fixedTotal(directions));
+    Evaluator evaluator(thread, inputs, substitute(placement, sweep.substitution));
+    evaluator.maxHoisted = 0;
+    all.push_back({sweep, evaluator.hold(*weight), line.replace(sweep.substitution),
+                   channel.replace(sweep.substitution)});
+  }
+  fill();
+  for (const auto &[sweep, held, line, channel] : all)
+    thread.loop(sweep.unrolled, [&] {
+      thread.when(thread.holds(sweep.bounds), [&] {
+        thread.store(thread.load(held.parts.front(), held.subscripts), weights, {line, channel});
+      });
+    });
+}
 
-  auto offsetOf = [&](unsigned axis) { return user.placement[axis] - origin[axis]; };
-  SmallVector<AffineExpr> indices;
-  for (const Halo::Side &side : llvm::reverse(halo.sides))
-    indices.push_back(variables.simplify(
-        offsetOf(side.axis) * side.stride +
-        (side.tap ? offsetOf(*side.tap) * side.dilation : variables.constant(0))));
-  indices.push_back(variables.simplify(offsetOf(halo.channel)));
+Held HaloTile::read(Evaluator &user, const Node &node, Value source, int64_t first,
+                    SmallVector<AffineExpr> indices, ArrayRef<int64_t> lengths) {
+  indices.push_back(user.placement[halo.channel] - origin[halo.channel]);
+  for (AffineExpr &index : indices)
+    index = variables.simplify(index);
   const Footprint footprint(
       variables, indices,
       Footprint::byStep(indices, variables.select(setOf(indices), {Level::Register})));
   // The first direction is a thread's four channels.
-  const auto [run, inRun] = footprint.directions.front();
-  Substitution starts = footprint.substitution;
-  indices = substitute(substitute(indices, starts), {{variables[run], variables.constant(0)}});
-  AffineExpr place = variables.constant(0);
-  for (auto [index, length] : llvm::zip(indices, llvm::reverse(layout.lengths)))
-    place = place * length + index;
+  indices = substitute(substitute(indices, footprint.substitution),
+                       {{variables[footprint.directions.front().variable], variables.constant(0)}});
+  AffineExpr line = variables.constant(0);
+  for (auto [index, length] : llvm::zip(indices, lengths))
+    line = line * length + index;
 
   SmallVector<unsigned> loops;
-  Held held;
+  SmallVector<AffineExpr> subscripts;
   for (auto [variable, subscript] : llvm::reverse(footprint.directions)) {
     loops.push_back(variable);
-    held.subscripts.push_back(subscript);
+    subscripts.push_back(subscript);
   }
-  const Held array =
-      user.declare(nameOf(*halo.crossing.node) + "_near", loops, thread.builder.getF32Type());
-  thread.comment("Each thread reads the pixels under its own windows, each of them once.");
+  const Held array = user.declare(nameOf(node) + "_near", loops, thread.builder.getF32Type());
   thread.loop(ArrayRef(loops).drop_back(), [&] {
     thread.call("loadVector",
                 {thread.slice(array.parts.front(), ArrayRef(array.subscripts).drop_back()),
-                 thread.address(tile, {place, indices.back()})},
+                 thread.address(source, {first + line, indices.back()})},
                 4);
   });
-  held.parts = array.parts;
-  return held;
+  return {array.parts, subscripts};
+}
+
+Held HaloTile::take(Evaluator &user) {
+  // Each step of a staged loop ends with a barrier of its own.
+  if (!halo.outer && thread.repeats())
+    thread.sync();
+  thread.sealFor([&] { fillWithWeights(); });
+  thread.sync();
+
+  thread.comment("Each thread reads its weights and the pixels under its windows, each once.");
+  int64_t first = 0;
+  for (const Node *weight : halo.weights) {
+    SmallVector<AffineExpr> taps;
+    SmallVector<int64_t> lengths;
+    for (unsigned tap : halo.window->folded)
+      if (weight->axes.test(tap)) {
+        taps.push_back(user.placement[tap]);
+        lengths.push_back(variables.graph.usualExtent(tap));
+      }
+    user.assume(*weight, read(user, *weight, weights, first, taps, lengths));
+    first += llvm::product_of(lengths);
+  }
+  SmallVector<AffineExpr> sides;
+  for (const auto &[axis, tap, stride, dilation] : llvm::reverse(halo.sides))
+    sides.push_back((user.placement[axis] - origin[axis]) * stride +
+                    (tap ? user.placement[*tap] * dilation : variables.constant(0)));
+  return read(user, *halo.crossing.node, tile, 0, sides,
+              llvm::to_vector(llvm::reverse(layout.lengths)));
 }
 
 } // namespace fusec::lowering

@@ -32,6 +32,12 @@ private:
   mlir::Value loadColumns();
   void multiply(mlir::Value sums, mlir::Value columns);
   void fill();
+  /// Fills the tile, and meanwhile fetches the step's weights, one or a few by each thread.
+  void fillWithWeights();
+  /// Reads what a thread needs of `node`, whose place in `source` is `indices` within `lengths`,
+  /// and then its channel.
+  Held read(Evaluator &user, const Node &node, mlir::Value source, int64_t first,
+            llvm::SmallVector<mlir::AffineExpr> indices, llvm::ArrayRef<int64_t> lengths);
 
   Thread &thread;
   Variables &variables;
@@ -51,7 +57,7 @@ private:
   /// channels, and the instruction of that group. `member` is the place in a 16-bit word, if any.
   unsigned pixel, half, channels, part;
   llvm::SmallVector<unsigned, 1> member;
-  mlir::Value tile, rows;
+  mlir::Value tile, rows, weights;
 };
 
 } // namespace fusec::lowering
