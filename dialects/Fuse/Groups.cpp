@@ -5,9 +5,8 @@
 namespace fusec::fuse {
 
 bool isChain(GroupOp group) {
-  return llvm::any_of(group.getOps<ContractOp>(), [](ContractOp product) {
-    return chainOf(product) || product->hasAttr(kHaloed);
-  });
+  return llvm::any_of(group.getOps<ContractOp>(),
+                      [](ContractOp product) { return chainOf(product) || hasStages(product); });
 }
 
 bool readsAnyLayout(mlir::Operation *op) {

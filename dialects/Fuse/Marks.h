@@ -18,9 +18,13 @@ constexpr llvm::StringLiteral kUnchained = "unchained";
 
 /// A product whose results go through shared memory to a window. Loops/Halo.h says what that is.
 constexpr llvm::StringLiteral kHaloed = "haloed";
+/// The first product of a stack. Loops/Stack.h says what that is.
+constexpr llvm::StringLiteral kStacked = "stacked";
 
 /// Null outside a chain.
 inline mlir::Attribute chainOf(mlir::Operation *op) { return op ? op->getAttr(kChain) : nullptr; }
+
+inline bool hasStages(mlir::Operation *op) { return op->hasAttr(kHaloed) || op->hasAttr(kStacked); }
 
 inline bool isInner(mlir::Operation *op) { return op->hasAttr(kInner); }
 

@@ -4,7 +4,7 @@
 #include "Grouping/Cats.h"
 #include "Grouping/Chains.h"
 #include "Grouping/Companions.h"
-#include "Grouping/Halos.h"
+#include "Grouping/JoinStages.h"
 #include "Grouping/Partition.h"
 #include "Grouping/Passes.h"
 #include "Grouping/ReadBack.h"
@@ -71,7 +71,7 @@ public:
       result.set(grouped.lookupOrDefault(result.get()));
     for (Operation *op : llvm::reverse(ungrouped))
       op->erase();
-    joinHalos(program, mayEconomise);
+    joinStages(program, mayEconomise);
     const auto fixed = llvm::to_vector(program.getOps<FixedGroupOp>());
     for (FixedGroupOp group : llvm::reverse(fixed))
       if (group.getBase())

@@ -3,6 +3,7 @@
 #include "Loops/Budgets.h"
 #include "Loops/ChainMasks.h"
 #include "Loops/HaloCost.h"
+#include "Loops/StackCost.h"
 #include "Loops/Work.h"
 
 using namespace mlir;
@@ -86,15 +87,6 @@ Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &la
   return step;
 }
 
-double memoryBytesOf(const LoopGraph &graph) {
-  double bytes = 0;
-  for (const Node &node : graph.nodes)
-    bytes += node.kind == Kind::Load ? newBytesOf(graph, node) : 0;
-  for (const Store &store : graph.stores)
-    bytes += graph.points(graph.storeAxes) * store.element.getIntOrFloatBitWidth() / 8;
-  return bytes;
-}
-
 } // namespace
 
 ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const ChainLayout &layout) {
@@ -113,7 +105,7 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
     const bool isAligned = shape.step % layout.rows() == 0 || layout.rows() % shape.step == 0;
     steps = std::min(steps, (steps + (isAligned ? std::max(crossed, 1.0) : crossed + 1)) / 2);
   }
-  ChainEstimate estimate;
+  ChainEstimate estimate{.registers = layout.registers};
   estimate.tiles =
       parts(chain.row, layout.rows()) *
       graph.points(graph.storeAxes - setOf({chain.row, chain.column.value_or(chain.stream)}));
@@ -169,12 +161,14 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
   return estimate;
 }
 
-SmallVector<std::pair<double, fuse::Schedule>, 0> rankChain(const LoopGraph &graph) {
+Ranking rankChain(const LoopGraph &graph) {
   constexpr std::pair<int64_t, int64_t> kTeams[] = {{2, 1}, {3, 1}, {1, 1}, {1, 2}, {1, 3}};
   constexpr int64_t kMostStages = 4;
   if (hasHalo(graph))
     return rankHalo(graph);
-  SmallVector<std::pair<double, fuse::Schedule>, 0> ranked;
+  if (hasStack(graph))
+    return rankStack(graph);
+  Ranking ranked;
   const std::optional<Chain> chain = Chain::of(graph);
   if (!chain)
     return ranked;

@@ -20,49 +20,6 @@ static bool isMarked(const Node &node) {
 
 bool hasHalo(const LoopGraph &graph) { return llvm::any_of(graph.nodes, isMarked); }
 
-bool dependsOn(const Node &root, const Node &node) {
-  bool found = false;
-  LoopGraph::walk(root, [&](const Node &below) { found |= &below == &node; });
-  return found;
-}
-
-/// The one operand of `fold` that is computed from `node`; a null one unless there is just one.
-static Ref operandFrom(const Node &fold, const Node &node) {
-  const auto found =
-      llvm::filter_to_vector(fold.operands, [&](Ref ref) { return dependsOn(*ref.node, node); });
-  return found.size() == 1 ? found.front() : Ref();
-}
-
-static Ref otherThan(Ref operand, const Node &product) {
-  return product.operands[product.operands[0] == operand ? 1 : 0];
-}
-
-/// The one axis that `product` keeps of `columns`, if it multiplies two matrices and `rows` lacks
-/// that axis.
-static std::optional<unsigned> columnOf(const Node &product, Ref rows, Ref columns) {
-  const IndexSet kept = columns.node->axes - setOf(product.folded);
-  if (product.kind != Kind::Contract || product.folded.size() != 1 || !product.bounds.empty() ||
-      !fuse::suitsTensorCores(cast<fuse::ContractOp>(product.op())) || kept.count() != 1 ||
-      rows.node->axes.intersects(kept))
-    return std::nullopt;
-  return kept.find_first();
-}
-
-/// Whether all products take their operands in one form.
-static bool areAlike(ArrayRef<const Node *> folds) {
-  SetVector<Type> types;
-  for (const Node *fold : folds) {
-    if (fold->kind != Kind::Contract)
-      continue;
-    if (fuse::isWide(fold->value) || fold->op()->hasAttr(fuse::kKeepsFloat32) ||
-        fold->op()->hasAttr(fuse::kFinest))
-      return false;
-    for (Value operand : fold->op()->getOperands())
-      types.insert(fuse::typeOf(operand).getElementType());
-  }
-  return types.size() == 1;
-}
-
 /// The side that `tap` moves along with `axis`, if it does in all of `indices`.
 static std::optional<Halo::Side> findSide(ArrayRef<AffineExpr> indices, unsigned axis,
                                           unsigned tap) {
@@ -132,14 +89,14 @@ std::optional<Halo> Halo::of(const LoopGraph &graph) {
     if (node.folds())
       folds.push_back(&node);
   }
-  if (folds.size() < 2 || folds.size() > 3 || !isMarked(*folds[0]) || !areAlike(folds) ||
+  if (folds.size() < 2 || folds.size() > 3 || !isMarked(*folds[0]) || !hasOneWordForm(graph) ||
       graph.overused || !graph.summaries.empty() || !graph.riders.empty())
     return std::nullopt;
   Halo halo{.product = folds[0], .window = folds[1], .crossing = operandFrom(*folds[1], *folds[0])};
   const IndexSet taps = setOf(halo.window->folded);
   halo.rows = halo.product->operands[halo.product->operands[0].node->axes.intersects(taps) ? 0 : 1];
   halo.columns = otherThan(halo.rows, *halo.product);
-  const std::optional<unsigned> channel = columnOf(*halo.product, halo.rows, halo.columns);
+  const std::optional<unsigned> channel = columnOf(*halo.product, halo.rows);
   if (!channel || taps.test(*channel) || !halo.crossing.node ||
       !fuse::registerTypeOf(halo.crossing.node->value).isF32())
     return std::nullopt;
@@ -149,9 +106,8 @@ std::optional<Halo> Halo::of(const LoopGraph &graph) {
   IndexSet fixed = taps | setOf({halo.channel, halo.depth});
   if (folds.size() == 3) {
     halo.outer = folds[2];
-    const Ref rows = operandFrom(*halo.outer, *halo.window);
     const std::optional<unsigned> column =
-        rows.node ? columnOf(*halo.outer, rows, otherThan(rows, *halo.outer)) : std::nullopt;
+        columnOf(*halo.outer, operandFrom(*halo.outer, *halo.window));
     if (!column || halo.outer->folded.front() != halo.channel)
       return std::nullopt;
     halo.outerColumn = *column;

@@ -6,7 +6,7 @@
 // product, which sums over the channels: so it is in an inverted residual block.
 #pragma once
 
-#include "Loops/LoopGraph.h"
+#include "Loops/Stages.h"
 
 namespace fusec {
 
@@ -38,8 +38,5 @@ struct Halo {
 
 /// Whether the graph has a product that is marked for this.
 bool hasHalo(const LoopGraph &graph);
-
-/// Whether `root` is `node`, or is computed from it.
-bool dependsOn(const Node &root, const Node &node);
 
 } // namespace fusec

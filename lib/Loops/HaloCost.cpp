@@ -43,15 +43,6 @@ struct Costs {
   double rows = 1, tile = 0, window = 1, results = kAccessInstructions, channel = 0;
 };
 
-double memoryBytesOf(const LoopGraph &graph) {
-  double bytes = 0;
-  for (const Node &node : graph.nodes)
-    bytes += node.kind == Node::Kind::Load ? newBytesOf(graph, node) : 0;
-  for (const Store &store : graph.stores)
-    bytes += fuse::usualBytesOf(store.value);
-  return bytes;
-}
-
 /// How many pixels a thread reads along `side` for `results` of its own.
 double spanOf(const LoopGraph &graph, const Halo::Side &side, int64_t results) {
   const int64_t taps = side.tap ? graph.usualExtent(*side.tap) : 1;
@@ -133,8 +124,8 @@ HaloEstimate estimateHalo(const LoopGraph &graph, const Halo &halo, const HaloLa
   return estimate(graph, halo, layout, Costs(graph, halo));
 }
 
-SmallVector<std::pair<double, fuse::Schedule>, 0> rankHalo(const LoopGraph &graph) {
-  SmallVector<std::pair<double, fuse::Schedule>, 0> all, ranked;
+Ranking rankHalo(const LoopGraph &graph) {
+  Ranking all, ranked;
   const std::optional<Halo> halo = Halo::of(graph);
   if (!halo)
     return ranked;

@@ -9,28 +9,6 @@ namespace fusec {
 using fuse::Digit;
 using fuse::Level;
 
-namespace {
-
-/// Each digit weighs as much as its axis's earlier ones cover.
-class DigitList {
-public:
-  explicit DigitList(const LoopGraph &graph) : covered(graph.axes.size(), 1) {}
-
-  Digit next(Level level, unsigned axis, int64_t size) {
-    return {level, axis, size, std::exchange(covered[axis], covered[axis] * size)};
-  }
-  void add(Digit digit) {
-    if (digit.size != 1)
-      digits.push_back(digit);
-  }
-  void add(Level level, unsigned axis, int64_t size) { add(next(level, axis, size)); }
-
-  SmallVector<int64_t> covered;
-  SmallVector<Digit, 16> digits;
-};
-
-} // namespace
-
 /// Adds the digits of the results' columns, around `pair`, the two pixels of a thread.
 static void addColumns(const LoopGraph &graph, const Halo &halo, Digit pair, DigitList &list,
                        HaloLayout &layout) {
@@ -81,18 +59,15 @@ static HaloLayout layOut(const LoopGraph &graph, const Halo &halo, const HaloSha
                              (side.tap ? (graph.usualExtent(*side.tap) - 1) * side.dilation : 0));
   }
   layout.lengths.front() += layout.lengths.front() % 2;
-  for (auto [axis, covered] : llvm::enumerate(llvm::reverse(list.covered))) {
-    const auto number = static_cast<unsigned>(graph.axes.size() - 1 - axis);
-    const std::optional<int64_t> extent = fuse::asConstant(graph.axes[number].extent);
-    if (number == halo.channel)
-      list.add(Level::Serial, number, llvm::divideCeilSigned(graph.usualExtent(number), covered));
-    else if (!graph.storeAxes.test(number))
-      list.add(Level::Register, number, graph.usualExtent(number));
-    else if (!extent || *extent > covered)
-      list.add({Level::Grid, number, Digit::kRest, covered});
-  }
-  std::ranges::stable_sort(list.digits, {}, &Digit::level);
-  layout.schedule.digits = list.digits;
+  for (unsigned axis : llvm::reverse(llvm::seq<unsigned>(graph.axes.size())))
+    if (axis == halo.channel)
+      list.add(Level::Serial, axis,
+               llvm::divideCeilSigned(graph.usualExtent(axis), shape.channels));
+    else if (graph.storeAxes.test(axis))
+      list.addRest(graph, Level::Grid, axis);
+    else
+      list.add(Level::Register, axis, graph.usualExtent(axis));
+  layout.schedule.digits = list.byLevel();
 
   layout.groups = llvm::divideCeilSigned(llvm::product_of(layout.lengths), HaloLayout::kGroup);
   // Eight lanes read two pixels at a time, which should be half of the banks apart.

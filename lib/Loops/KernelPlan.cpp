@@ -74,14 +74,28 @@ static void addBoxes(KernelPlan &plan, const BoxStore &boxes) {
   plan.sharedBytes += plan.variables.schedule.threads() / 32 * boxes.buffers * BoxStore::kBytes;
 }
 
+static int64_t patchBytes(const Variables &variables, const StageLayout &stage) {
+  const int64_t patches = variables.schedule.stages * planesOf(wordFormOf(variables.graph));
+  return static_cast<int64_t>(llvm::alignTo(patches * stage.slots * kSlotBytes, kSharedAlignment));
+}
+
 static llvm::Error planStaged(KernelPlan &plan, const MatrixLayout &matrix) {
   llvm::Expected<StageLayout> stage = StageLayout::of(plan.variables, matrix);
   if (!stage)
     return stage.takeError();
-  const int64_t patches =
-      plan.variables.schedule.stages * planesOf(wordFormOf(plan.variables.graph));
-  plan.sharedBytes += llvm::alignTo(patches * stage->slots * kSlotBytes, kSharedAlignment);
+  plan.sharedBytes += patchBytes(plan.variables, *stage);
   plan.loop = std::move(*stage);
+  return llvm::Error::success();
+}
+
+static llvm::Error planStack(KernelPlan &plan) {
+  llvm::Expected<StackPlan> stack = StackPlan::of(plan.variables);
+  if (!stack)
+    return stack.takeError();
+  for (const StageLayout &stage : llvm::make_second_range(stack->loops))
+    plan.sharedBytes += patchBytes(plan.variables, stage);
+  plan.matrix = stack->loops.back().first;
+  plan.loop = std::move(*stack);
   return llvm::Error::success();
 }
 
@@ -151,6 +165,19 @@ static llvm::Error planHalo(KernelPlan &plan) {
   return llvm::Error::success();
 }
 
+/// A kernel with one main loop, whose digits may be any.
+static llvm::Error planLoop(KernelPlan &plan) {
+  const LoopGraph &graph = plan.variables.graph;
+  if (!givesWholeSummary(plan.variables))
+    return createStringError("its tiles are no runs of the axes that it gathers over");
+  plan.sharedBytes = scratchBytes(plan.variables);
+  if (hasHalo(graph))
+    if (llvm::Error flaw = planHalo(plan))
+      return flaw;
+  return plan.variables.schedule.loop == fuse::MainLoop::Direct ? llvm::Error::success()
+                                                                : planProduct(plan);
+}
+
 llvm::Expected<KernelPlan> KernelPlan::of(const LoopGraph &graph, const fuse::Schedule &schedule) {
   if (std::string flaw = schedule.findFlaw(); !flaw.empty())
     return createStringError(flaw);
@@ -159,15 +186,8 @@ llvm::Expected<KernelPlan> KernelPlan::of(const LoopGraph &graph, const fuse::Sc
   if (llvm::Error flaw = checkDigitsAndSettings(graph, schedule))
     return flaw;
   KernelPlan plan{.variables = {graph, schedule}, .threads = schedule.threads()};
-  if (!givesWholeSummary(plan.variables))
-    return createStringError("its tiles are no runs of the axes that it gathers over");
-  plan.sharedBytes = scratchBytes(plan.variables);
-  if (hasHalo(graph))
-    if (llvm::Error flaw = planHalo(plan))
-      return flaw;
-  if (schedule.loop != fuse::MainLoop::Direct)
-    if (llvm::Error flaw = planProduct(plan))
-      return flaw;
+  if (llvm::Error flaw = hasStack(graph) ? planStack(plan) : planLoop(plan))
+    return flaw;
   if (plan.sharedBytes > graph.target().sharedBytes)
     return createStringError("it takes more shared memory than a block has");
   return plan;

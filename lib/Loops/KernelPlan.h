@@ -7,7 +7,7 @@
 #include "Loops/BoxStore.h"
 #include "Loops/ChainLayout.h"
 #include "Loops/HaloLayout.h"
-#include "Loops/StageLayout.h"
+#include "Loops/Stack.h"
 
 #include <variant>
 
@@ -30,7 +30,7 @@ struct KernelPlan {
   Variables variables;
   /// Set for every main loop on tensor cores, with the layout of that loop.
   std::optional<MatrixLayout> matrix;
-  std::variant<std::monostate, StageLayout, PipeLayout, ChainPlan> loop;
+  std::variant<std::monostate, StageLayout, PipeLayout, ChainPlan, StackPlan> loop;
   /// Set if an earlier product passes through shared memory, on its way to that loop.
   std::optional<HaloPlan> halo;
   /// Set if the copy engine stores the results.

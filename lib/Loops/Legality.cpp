@@ -1,6 +1,7 @@
 #include "Loops/Legality.h"
 
 #include "Loops/RelayLayout.h"
+#include "Loops/Stack.h"
 
 using namespace mlir;
 using llvm::createStringError;
@@ -41,7 +42,9 @@ IndexSet prologueAxes(const LoopGraph &graph) {
 }
 
 static llvm::Error checkDigits(const LoopGraph &graph, const fuse::Schedule &schedule) {
-  IndexSet spreadable = spreadableAxes(graph), prologue = prologueAxes(graph), rest;
+  // The products in the prologue of a stack's last layer run on tensor cores too.
+  const IndexSet prologue = hasStack(graph) ? IndexSet() : prologueAxes(graph);
+  IndexSet spreadable = spreadableAxes(graph), rest;
   const IndexSet broadcast = broadcastAxes(graph);
   SmallVector<int64_t> covered(graph.axes.size(), 1);
   for (const Digit &digit : schedule.digits) {

@@ -18,6 +18,7 @@ llvm::Expected<MatrixLayout> MatrixLayout::of(const Variables &variables) {
     return llvm::createStringError("tensor cores need one contraction, and 8 to 256 columns");
   MatrixLayout layout{product, product->operands[schedule.swap ? 1 : 0],
                       product->operands[schedule.swap ? 0 : 1]};
+  layout.placement = variables.scheduled;
   IndexSet summed = setOf(product->folded), inLive;
   for (const Bound &bound : product->bounds)
     inLive |= setOf(bound.index);

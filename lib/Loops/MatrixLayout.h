@@ -34,6 +34,8 @@ struct MatrixLayout {
   Digits loops;
   /// Whether the sum cannot stay in the tensor core's accumulator through all of those.
   bool flushes = false;
+  /// The axes in terms of all these digits.
+  Placement placement;
 
   static llvm::Expected<MatrixLayout> of(const Variables &variables);
   /// Of the results of a chain, whose schedule has the digits of one instruction for them.

@@ -42,7 +42,7 @@ SmallVector<AffineExpr> StageLayout::indicesOf(const Variables &variables, const
 llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLayout &matrix) {
   const bool halo = variables.schedule.halo != 0;
   StageLayout stage;
-  const Placement &scheduled = variables.scheduled;
+  const Placement &scheduled = matrix.placement;
   IndexSet depth = setOf(matrix.pair) | setOf(matrix.word) | setOf(matrix.e), untouched;
   for (unsigned axis : matrix.product->folded)
     if (!variables.holes(setOf(axis), scheduled).empty())

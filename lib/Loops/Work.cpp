@@ -38,4 +38,13 @@ double newBytesOf(const LoopGraph &graph, const Node &load) {
   return std::clamp(left, 0.0, graph.bytesReached(load.value, load.axes));
 }
 
+double memoryBytesOf(const LoopGraph &graph) {
+  double bytes = 0;
+  for (const Node &node : graph.nodes)
+    bytes += node.kind == Kind::Load ? newBytesOf(graph, node) : 0;
+  for (const Store &store : graph.stores)
+    bytes += graph.points(graph.storeAxes) * store.element.getIntOrFloatBitWidth() / 8;
+  return bytes;
+}
+
 } // namespace fusec

@@ -18,4 +18,7 @@ double costOf(const Node &node);
 /// it gets only what they can have left, and finds the rest in a cache.
 double newBytesOf(const LoopGraph &graph, const Node &load);
 
+/// All that the graph loads and stores.
+double memoryBytesOf(const LoopGraph &graph);
+
 } // namespace fusec

@@ -13,7 +13,7 @@ Accumulators::Accumulators(Thread &thread, const MatrixLayout &matrix, const Twi
     shape.push_back(variables.sizeOf(digit));
     held.subscripts.push_back(variables[digit]);
   }
-  shape.push_back(variables.schedule.columns / 2);
+  shape.push_back(4 * variables.fixedTotal(matrix.j));
   held.subscripts.push_back(
       variables.count(llvm::to_vector(llvm::concat<const unsigned>(matrix.r, matrix.h, matrix.j))));
   held.parts = {thread.array(nameOf(*matrix.product) + suffix, shape, zeroed)};
@@ -63,7 +63,7 @@ void Accumulators::with(const Accumulators &other, StringRef function, ValueRang
 void Accumulators::add(const Accumulators &part) const {
   Variables &variables = thread.variables;
   SmallVector<unsigned> loops = llvm::to_vector(llvm::reverse(matrix.accumulators));
-  loops.push_back(variables.add("i", variables.schedule.columns / 2, fuse::Level::Register));
+  loops.push_back(variables.add("i", 4 * variables.fixedTotal(matrix.j), fuse::Level::Register));
   SmallVector<AffineExpr> at = llvm::map_to_vector(loops, [&](unsigned v) { return variables[v]; });
   thread.comment("The tensor cores truncate as they sum, so a long sum goes on in registers.");
   thread.loop(loops, [&] {

@@ -63,7 +63,7 @@ Placement Fragments::place() {
   Substitution depth = variables.spell(matrix.word, variables.count(matrix.t));
   words = {matrix.h.front(), toRegisters(variables, matrix.e, "half", depth).front()};
   pair = toRegisters(variables, matrix.pair, "member", depth);
-  const Placement placement = substitute(variables.scheduled, depth);
+  const Placement placement = substitute(matrix.placement, depth);
 
   auto indicesAt = [&](const Placement &at) {
     return stage.indicesOf(variables, *matrix.rows.node, at);

@@ -12,7 +12,7 @@
 #include "Lowering/PipedLoop.h"
 #include "Lowering/Results.h"
 #include "Lowering/Scratch.h"
-#include "Lowering/StagedLoop.h"
+#include "Lowering/StackLoop.h"
 #include "Lowering/TileStore.h"
 #include "Lowering/WarpChain.h"
 #include "Lowering/WarpLoop.h"
@@ -154,6 +154,13 @@ private:
     Thread thread = start();
     bindAll(thread);
     StagedLoop loop(thread, inputs, matrix(), stage, packed, supply);
+    finish(thread, [&] { return loop.run(); });
+  }
+
+  void lowerLoop(const StackPlan &stack) {
+    Thread thread = start();
+    bindAll(thread);
+    StackLoop loop(thread, inputs, stack);
     finish(thread, [&] { return loop.run(); });
   }
 

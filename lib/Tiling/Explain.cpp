@@ -5,6 +5,7 @@
 #include "Loops/FixedWork.h"
 #include "Loops/HaloCost.h"
 #include "Loops/KernelPlan.h"
+#include "Loops/StackCost.h"
 #include "Loops/Tiles.h"
 #include "Tiling/Cost.h"
 
@@ -178,16 +179,16 @@ static std::string haloText(const LoopGraph &graph, const HaloPlan &plan) {
                  plan.halo.outer ? "; then " + graph.target().instruction.name.str() : "");
 }
 
-static Estimate estimateOf(const ChainEstimate &own, int64_t registers, double cache = 0) {
+static Estimate estimateOf(const ChainEstimate &own) {
   return {.cycles = own.cycles,
           .issue = own.issue,
-          .cache = cache,
+          .cache = own.shared,
           .tensor = own.tensor,
           .level2 = own.level2,
           .memory = own.memory,
           .latency = own.latency,
           .blocks = own.tiles,
-          .registers = registers};
+          .registers = own.registers};
 }
 
 /// What the group's schedule takes, and the words for its main loop.
@@ -195,13 +196,15 @@ static std::pair<Estimate, std::string> weigh(const KernelPlan &plan) {
   const LoopGraph &graph = plan.variables.graph;
   if (const auto *chained = std::get_if<ChainPlan>(&plan.loop)) {
     const auto &[chain, layout] = *chained;
-    return {estimateOf(estimateChain(graph, chain, layout), layout.registers),
-            chainText(graph, chain, layout)};
+    return {estimateOf(estimateChain(graph, chain, layout)), chainText(graph, chain, layout)};
   }
-  if (plan.halo) {
-    const HaloEstimate own = estimateHalo(graph, plan.halo->halo, plan.halo->layout);
-    return {estimateOf(own, own.registers, own.shared), haloText(graph, *plan.halo)};
-  }
+  if (plan.halo)
+    return {estimateOf(estimateHalo(graph, plan.halo->halo, plan.halo->layout)),
+            haloText(graph, *plan.halo)};
+  if (const auto *stacked = std::get_if<StackPlan>(&plan.loop))
+    return {estimateOf(estimateStack(graph, stacked->stack, plan.variables.schedule)),
+            formatv("{0}: a stack of {1} layers, whose weights stay in shared memory",
+                    graph.target().instruction.name, stacked->loops.size())};
   const Workload work(graph);
   fuse::Schedule schedule = plan.variables.schedule;
   std::string text = mainLoopText(work, schedule);

@@ -1,0 +1,100 @@
+#include "Loops/StackCost.h"
+
+#include "Loops/KernelPlan.h"
+#include "Loops/Stages.h"
+#include "Loops/Work.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+/// For each instruction of a warp that runs alone, for a batch of products to drain, and for a
+/// tile's first loads.
+static constexpr double kAloneCycles = 2, kBatchWait = 200, kTileWait = 1200;
+/// Before a block's first tile: for each layer, and for each of a thread's slots of its weights.
+static constexpr double kLayerWait = 1200, kSlotWait = 60;
+/// For addresses and for what maps have in hand.
+static constexpr double kSpareRegisters = 32;
+/// A narrower instruction takes as long as one of this width.
+static constexpr double kNarrowestColumns = 32;
+static constexpr double kOverlap = 3;
+
+ChainEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
+                            const fuse::Schedule &schedule) {
+  const Target target = graph.target();
+  const WordForm form = wordFormOf(graph);
+  const double stepDepth = form == WordForm::Exact ? 16 : 8;
+  const auto planes = static_cast<double>(planesOf(form)),
+             terms = static_cast<double>(termsOf(form));
+  const auto threads = static_cast<double>(schedule.threads());
+  const auto residency = static_cast<double>(schedule.residency);
+  auto padded = [&](unsigned axis, double unit) {
+    return std::ceil(graph.points(setOf(axis)) / unit) * unit;
+  };
+
+  // What one warpgroup does for one tile. A thread has half an element for each of a row's.
+  double tensor = 0, instructions = 0, registers = 0, slots = 0;
+  for (const Stack::Layer &layer : stack.layers) {
+    const double steps = padded(layer.depth, stepDepth) / stepDepth,
+                 width = padded(layer.column, 8);
+    tensor += steps * terms * 64 * 16 * std::max(width, kNarrowestColumns) /
+              target.instruction.termsPerCycle;
+    instructions += steps * (4 * (isSplit(form) ? 5 : 1) +
+                             terms * (target.instruction.readsShared ? 2 : 3 * width / 8)) +
+                    (planes - 1) * width / 2;
+    registers = std::max(registers, steps * 4 * planes + width / 2);
+    slots += steps * 2 * width;
+  }
+  const IndexSet rows = setOf(stack.rows);
+  for (const Node &node : graph.nodes)
+    if (node.kind != Node::Kind::Contract && (node.termAxes() - rows).count() < 2)
+      instructions += graph.points(node.termAxes() - rows) * std::max(costOf(node), 1.0) /
+                      (node.termAxes().intersects(rows) ? 2 : 4);
+
+  ChainEstimate estimate;
+  estimate.registers = static_cast<int64_t>(registers + kSpareRegisters);
+  if (registers + kSpareRegisters > std::min(255.0, 65536 / threads / residency))
+    return estimate;
+  estimate.tiles = 1;
+  double trips = 1;
+  for (const fuse::Digit &digit : schedule.digits)
+    if (digit.level == fuse::Level::Grid)
+      estimate.tiles *= static_cast<double>(digit.size);
+    else if (digit.level == fuse::Level::Serial)
+      trips *= std::ceil(graph.points(setOf(digit.axis)) / static_cast<double>(digit.weight));
+  const double each = trips * threads / kWarpgroup *
+                      std::ceil(estimate.tiles / static_cast<double>(target.multiprocessors));
+  const auto layers = static_cast<double>(stack.layers.size());
+  estimate.tensor = each * tensor;
+  estimate.issue = each * instructions;
+  estimate.memory = memoryBytesOf(graph) / kMemoryBytesPerCycle;
+  estimate.latency =
+      trips * (tensor + instructions * kAloneCycles + layers * planes * kBatchWait + kTileWait);
+  double sum = 0;
+  for (double part : {estimate.tensor, estimate.issue, estimate.memory, estimate.latency})
+    sum += std::pow(part, kOverlap);
+  estimate.cycles = kLaunchCycles + layers * kLayerWait + slots / threads * planes * kSlotWait +
+                    std::pow(sum, 1 / kOverlap);
+  return estimate;
+}
+
+Ranking rankStack(const LoopGraph &graph) {
+  Ranking ranked;
+  const std::optional<Stack> stack = Stack::of(graph);
+  if (!stack)
+    return ranked;
+  // Every shape takes the same shared memory.
+  const std::optional<KernelPlan> plan =
+      llvm::expectedToOptional(KernelPlan::of(graph, scheduleOf(graph, *stack, kStackShapes[0])));
+  for (StackShape shape : kStackShapes) {
+    const fuse::Schedule schedule = scheduleOf(graph, *stack, shape);
+    if (const double cycles = estimateStack(graph, *stack, schedule).cycles;
+        plan && plan->sharedBytes <= graph.target().sharedBytesOfEach(shape.residency) &&
+        cycles < HUGE_VAL)
+      ranked.emplace_back(cycles, schedule);
+  }
+  std::ranges::stable_sort(ranked, llvm::less_first());
+  return ranked;
+}
+
+} // namespace fusec
