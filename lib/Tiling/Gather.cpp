@@ -151,14 +151,33 @@ static void cloneOnce(OpBuilder &builder, Operation *op, IRMapping &copies) {
     }
 }
 
+/// Whether a sum is only of use without its terms, as the gradient of a bias is. Any other
+/// reduction may meet the stored values again, and must be one of just those.
+static bool standsAlone(ReduceOp reduction, const Cone &cone) {
+  SetVector<Operation *> later;
+  later.insert(cone.group);
+  for (size_t next = 0; next < later.size(); ++next)
+    for (Value result : later[next]->getResults()) {
+      if (usualElementsOf(result) > usualElementsOf(reduction.getResult(0)))
+        return false;
+      later.insert_range(result.getUsers());
+    }
+  return reduction.getMonoidInfo().name == "sum" &&
+         llvm::none_of(llvm::drop_begin(later), [&](Operation *op) {
+           return op->getNumResults() > 0 && llvm::any_of(cone.streamed, [&](Value tensor) {
+                    return llvm::is_contained(op->getOperands(), tensor);
+                  });
+         });
+}
+
 /// What stands for `tensor` in the body of `copy`, which is one of `group`.
-static Value bodyValueOf(Value tensor, GroupOp group, GroupOp copy, OpBuilder &builder) {
+static Value bodyValueOf(Value tensor, GroupOp group, GroupOp copy, bool asStored,
+                         OpBuilder &builder) {
   if (tensor.getDefiningOp() == group) {
-    // The terms are those of the value as it is stored.
     const Value value =
         copy.getBody()->getTerminator()->getOperand(cast<OpResult>(tensor).getResultNumber());
     const Type element = typeOf(tensor).getElementType();
-    if (!element.isF16() && !element.isBF16())
+    if (!asStored || (!element.isF16() && !element.isBF16()))
       return value;
     return MapOp::create(builder, value.getLoc(), value.getType(), roundingTo(element), value);
   }
@@ -179,12 +198,13 @@ static GroupOp copyWith(GroupOp group, ArrayRef<ReduceOp> reductions) {
   group.getRegion().cloneInto(&copy.getRegion(), copies);
   Operation *yield = copy.getBody()->getTerminator();
   builder.setInsertionPoint(yield);
-  DenseMap<Value, Value> inBody;
+  DenseMap<std::pair<Value, int>, Value> inBody;
   for (ReduceOp reduction : reductions) {
     const Cone cone(reduction);
+    const bool asStored = !standsAlone(reduction, cone);
     for (BlockArgument argument : cone.arguments) {
-      Value &value = inBody[cone.inputOf(argument)];
-      value = value ? value : bodyValueOf(cone.inputOf(argument), group, copy, builder);
+      Value &value = inBody[{cone.inputOf(argument), asStored}];
+      value = value ? value : bodyValueOf(cone.inputOf(argument), group, copy, asStored, builder);
       copies.map(argument, value);
     }
     for (Operation *op : ArrayRef(cone.ops).drop_back())
