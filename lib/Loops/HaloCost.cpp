@@ -9,13 +9,16 @@ namespace fusec {
 namespace {
 
 /// Of a multiprocessor, for each instruction of a warp and for each 128 bytes of shared memory.
-constexpr double kIssueCycles = 0.3, kWavefrontCycles = 1;
+constexpr double kIssueCycles = 0.26, kWavefrontCycles = 0.73;
 /// For each instruction of a warp that runs alone, for a step's barriers and loads, and for a
 /// block's first loads and last stores.
-constexpr double kAloneCycles = 2, kStepWait = 1000, kBlockWait = 3000;
+constexpr double kAloneCycles = 0.92, kStepWait = 420, kBlockWait = 1270;
 /// The instructions of a step that no element causes, and of a load or store with its bounds.
 constexpr double kStepInstructions = 60, kAccessInstructions = 3;
-constexpr double kOverlap = 3;
+/// Barriers part a step's phases, so their times nearly add up, and more so for a block on its own.
+constexpr double kOverlap = 1.12, kLoneShare = 0.12;
+/// What a store costs more, for each time that its runs fit into a sector, squared.
+constexpr double kPartialShare = 0.4;
 constexpr size_t kMaxRanked = 12;
 
 /// The instructions for each element of the values at each stage.
@@ -75,8 +78,9 @@ HaloEstimate estimate(const LoopGraph &graph, const Halo &halo, const HaloLayout
     width = place == 0 ? reads : width;
   }
   const double taps = graph.points(setOf(halo.window->folded));
-  result.registers = static_cast<int64_t>(40 + sums * planes + height * (8 + (groups - 1) * 4) +
-                                          4 * std::min(taps, 16.0) + 4 * width);
+  result.registers =
+      static_cast<int64_t>(40 + sums * planes + height * (8 + (groups * planes * planes - 1) * 4) +
+                           4 * std::min(taps, 16.0) + 4 * width);
   const int64_t patch = 2 * planesOf(form) * layout.schedule.columns * shape.channels * 4;
   result.residency = std::min({65536 / (32 * shape.warps * std::max<int64_t>(result.registers, 64)),
                                (target.sharedBytes + 1024) / (layout.bytes + patch + 1536),
@@ -109,12 +113,20 @@ HaloEstimate estimate(const LoopGraph &graph, const Halo &halo, const HaloLayout
       each * warps * trips * 16 * 8 * 16 *
       (turns * products / kMmaSync.termsPerCycle + outer / target.instruction.termsPerCycle);
   result.memory = memoryBytesOf(graph) / kMemoryBytesPerCycle;
+  if (const Store &store = graph.stores.front();
+      store.access.back().index.isFunctionOfDim(halo.sides.front().axis)) {
+    const double runs =
+        kSectorBytes * 4.0 / real(shape.lanesAcross * store.element.getIntOrFloatBitWidth());
+    result.memory += kPartialShare * std::max(runs * runs - 1, 0.0) *
+                     fuse::usualBytesOf(store.value) / kMemoryBytesPerCycle;
+  }
   result.latency = std::ceil(each / real(result.residency)) *
                    (instructions * kAloneCycles + trips * kStepWait + kBlockWait);
   double sum = 0;
   for (double part : {result.issue, result.shared, result.tensor, result.memory, result.latency})
     sum += std::pow(part, kOverlap);
-  result.cycles = kLaunchCycles + std::pow(sum, 1 / kOverlap);
+  result.cycles =
+      kLaunchCycles + std::pow(sum, 1 / kOverlap) * (result.residency == 1 ? 1 + kLoneShare : 1);
   return result;
 }
 

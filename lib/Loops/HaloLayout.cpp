@@ -69,7 +69,9 @@ static HaloLayout layOut(const LoopGraph &graph, const Halo &halo, const HaloSha
       list.add(Level::Register, axis, graph.usualExtent(axis));
   layout.schedule.digits = list.byLevel();
 
-  layout.groups = llvm::divideCeilSigned(llvm::product_of(layout.lengths), HaloLayout::kGroup);
+  // All warps take as many, since a branch would keep a warp's groups from overlapping.
+  layout.groups = shape.warps * llvm::divideCeilSigned(llvm::product_of(layout.lengths),
+                                                       HaloLayout::kGroup * shape.warps);
   // Eight lanes read two pixels at a time, which should be half of the banks apart.
   layout.pitch = shape.channels + (apart % 4 == 2 ? 8 : 4);
   layout.steps = llvm::divideCeilSigned(graph.usualExtent(halo.depth), layout.stepDepth);

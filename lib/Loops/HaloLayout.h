@@ -46,7 +46,7 @@ struct HaloLayout {
   int64_t bytes = 0;
 
   /// How many groups each warp multiplies.
-  int64_t turns() const { return llvm::divideCeilSigned(groups, shape.warps); }
+  int64_t turns() const { return groups / shape.warps; }
 };
 
 } // namespace fusec

@@ -10,14 +10,16 @@ namespace fusec {
 
 /// For each instruction of a warp that runs alone, for a batch of products to drain, and for a
 /// tile's first loads.
-static constexpr double kAloneCycles = 2, kBatchWait = 200, kTileWait = 1200;
+static constexpr double kAloneCycles = 2.25, kBatchWait = 100, kTileWait = 970;
 /// Before a block's first tile: for each layer, and for each of a thread's slots of its weights.
-static constexpr double kLayerWait = 1200, kSlotWait = 60;
+static constexpr double kLayerWait = 4400, kSlotWait = 30;
 /// For addresses and for what maps have in hand.
 static constexpr double kSpareRegisters = 32;
 /// A narrower instruction takes as long as one of this width.
 static constexpr double kNarrowestColumns = 32;
-static constexpr double kOverlap = 3;
+/// For each instruction of a warpgroup, and the share of a plain product's time that a layer takes.
+static constexpr double kIssueCycles = 1.8, kTensorShare = 0.83;
+static constexpr double kOverlap = 2.5;
 
 ChainEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
                             const fuse::Schedule &schedule) {
@@ -37,7 +39,7 @@ ChainEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
   for (const Stack::Layer &layer : stack.layers) {
     const double steps = padded(layer.depth, stepDepth) / stepDepth,
                  width = padded(layer.column, 8);
-    tensor += steps * terms * 64 * 16 * std::max(width, kNarrowestColumns) /
+    tensor += kTensorShare * steps * terms * 64 * 16 * std::max(width, kNarrowestColumns) /
               target.instruction.termsPerCycle;
     instructions += steps * (4 * (isSplit(form) ? 5 : 1) +
                              terms * (target.instruction.readsShared ? 2 : 3 * width / 8)) +
@@ -66,7 +68,7 @@ ChainEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
                       std::ceil(estimate.tiles / static_cast<double>(target.multiprocessors));
   const auto layers = static_cast<double>(stack.layers.size());
   estimate.tensor = each * tensor;
-  estimate.issue = each * instructions;
+  estimate.issue = each * instructions * kIssueCycles;
   estimate.memory = memoryBytesOf(graph) / kMemoryBytesPerCycle;
   estimate.latency =
       trips * (tensor + instructions * kAloneCycles + layers * planes * kBatchWait + kTileWait);

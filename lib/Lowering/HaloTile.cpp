@@ -12,13 +12,13 @@ using fuse::Level;
 
 static constexpr int64_t kGroup = HaloLayout::kGroup;
 /// A thread loads at most this many elements of the rows at a time.
-static constexpr int64_t kMaxLoaded = 96;
+static constexpr int64_t kMaxLoaded = 192;
 
 HaloTile::HaloTile(Thread &thread, const MemoryMap &inputs, const HaloPlan &plan)
     : thread(thread), variables(thread.variables), inputs(inputs), halo(plan.halo),
       layout(plan.layout), form(wordFormOf(variables.graph)), planes(planesOf(form)),
       inRow(variables.add("in_row", 4, Level::Lane)), row(variables.add("of_rows", 8, Level::Lane)),
-      group(variables.add("group", layout.turns() * layout.shape.warps, Level::Lane)),
+      group(variables.add("group", layout.groups, Level::Lane)),
       pixel(variables.add("pixel", 2, Level::Register)),
       half(variables.add("half", 2, Level::Register)),
       channels(variables.add("channels", layout.shape.channels / kGroup, Level::Register)),
@@ -32,7 +32,7 @@ HaloTile::HaloTile(Thread &thread, const MemoryMap &inputs, const HaloPlan &plan
   origin = substitute(variables.scheduled, first);
 
   // The last groups may run past the tile, along its slowest side.
-  int64_t pairs = 8 * variables.sizeOf(group);
+  int64_t pairs = 8 * layout.groups;
   for (auto [side, length] : llvm::zip(halo.sides, layout.lengths)) {
     const bool isLast = llvm::all_of(ArrayRef(layout.lengths).drop_front(coordinates.size() + 1),
                                      [](int64_t later) { return later == 1; });
@@ -57,10 +57,8 @@ void HaloTile::forEachGroup(bool unrolled, Thread::Body body) {
       variables.add("turn", layout.turns(), unrolled ? Level::Register : Level::Pass);
   thread.loop(turn, [&] {
     thread.bindDigits(group, variables[turn] * layout.shape.warps + thread.warp);
-    thread.when(thread.holds(Bound{variables[group], variables.constant(layout.groups)}), [&] {
-      thread.bindDigits(coordinates, variables.count({row, group}));
-      body();
-    });
+    thread.bindDigits(coordinates, variables.count({row, group}));
+    body();
   });
 }
 
