@@ -172,7 +172,7 @@ private:
     const Value yielded = writer.getBody()->getTerminator()->getOperand(0);
     const LoopGraph graph(writer);
     // A split axis may count past its end, where the next part lies.
-    return typeOf(yielded).getElementType() == type.getElementType() && !isChain(writer) &&
+    return typeOf(yielded).getElementType() == type.getElementType() && !runsInStages(writer) &&
            llvm::all_of(graph.stores.front().access, [&](const Bound &bound) {
              return isWithin(bound.index, bound.size, graph.extents());
            });

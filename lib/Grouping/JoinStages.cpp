@@ -1,10 +1,11 @@
 #include "Grouping/JoinStages.h"
 
 #include "Fuse/Constants.h"
+#include "Fuse/Elements.h"
 #include "Fuse/Groups.h"
 #include "Fuse/Marks.h"
 #include "Grouping/RoughCost.h"
-#include "Loops/ChainCost.h"
+#include "Loops/Shapes.h"
 #include "Loops/Work.h"
 
 #include "mlir/IR/Builders.h"
@@ -55,7 +56,7 @@ static size_t countProducts(ArrayRef<GroupOp> stages) {
 static SmallVector<StringRef, 2> likelyMarks(ArrayRef<GroupOp> stages) {
   SmallVector<StringRef, 2> marks;
   if (stages.size() >= 2 && stages.size() <= 3 && countProducts(stages[0]) == 1 &&
-      llvm::none_of(stages, isChain)) {
+      llvm::none_of(stages, runsInStages)) {
     GroupOp product = stages[0], window = stages[1];
     if (llvm::count_if(*window.getBody(), llvm::IsaPred<ContractOp, ReduceOp>) == 1 &&
         usualElementsOf(window.getResult(0)) >= kLeastKept * usualElementsOf(product.getResult(0)))
@@ -64,6 +65,17 @@ static SmallVector<StringRef, 2> likelyMarks(ArrayRef<GroupOp> stages) {
   if (countProducts(stages) >= 2 && llvm::all_of(stages, mayBeLayers))
     marks.push_back(kStacked);
   return marks;
+}
+
+/// Whether the last bits of this type matter, as they do before a jump. A window's FMAs then take
+/// their operand rounded, as tensor cores always do.
+static bool roundsAnywhere(ProgramOp program, Type element) {
+  return program
+      .walk([&](MapOp map) {
+        return map.getFunction() == roundingTo(element) ? WalkResult::interrupt()
+                                                        : WalkResult::advance();
+      })
+      .wasInterrupted();
 }
 
 /// One more group with the results of the last of `stages`, which computes the others' itself.
@@ -88,7 +100,13 @@ static GroupOp joinGroups(ArrayRef<GroupOp> stages, StringRef mark) {
       copy->removeAttr(kChain);
       copy->removeAttr(kInner);
     }
-    inside.map(stage.getResult(0), inside.lookup(stage.getBody()->getTerminator()->getOperand(0)));
+    Value result = inside.lookup(stage.getBody()->getTerminator()->getOperand(0));
+    if (const Type element = typeOf(result).getElementType();
+        mark == kHaloed && stage == stages.front() && (element.isF16() || element.isBF16()) &&
+        roundsAnywhere(stage->getParentOfType<ProgramOp>(), element))
+      result =
+          MapOp::create(builder, result.getLoc(), result.getType(), roundingTo(element), result);
+    inside.map(stage.getResult(0), result);
   }
   builder.clone(*last.getBody()->getTerminator(), inside);
   (*body.getOps<ContractOp>().begin())->setAttr(mark, builder.getUnitAttr());
@@ -98,15 +116,15 @@ static GroupOp joinGroups(ArrayRef<GroupOp> stages, StringRef mark) {
 /// Infinite if no schedule fits.
 static double cyclesOf(GroupOp group) {
   const LoopGraph graph(group);
-  if (!isChain(group))
+  if (!runsInStages(group))
     return roughCycles(graph);
-  const Ranking ranked = rankChain(graph);
+  const Ranking ranked = rankShapes(graph);
   return ranked.empty() || group.getInputs().size() > kMaxInputs ? HUGE_VAL : ranked.front().first;
 }
 
 namespace {
 
-/// The first `count` groups of a line as one kernel.
+/// The first `count` groups of a line as one kernel. Any choice gains more than none.
 struct Choice {
   size_t count = 0;
   StringRef mark;
@@ -129,7 +147,7 @@ static Choice choose(ArrayRef<GroupOp> line) {
         continue;
       while (alone.size() < count)
         alone.push_back(cyclesOf(line[alone.size()]));
-      choice.apart = llvm::sum_of(alone);
+      choice.apart = llvm::sum_of(ArrayRef(alone).take_front(count));
       best = choice.gain() > best.gain() ? choice : best;
     }
   return best;

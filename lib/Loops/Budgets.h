@@ -29,6 +29,8 @@ constexpr int64_t kProducerRegisters = 40;
 constexpr int64_t consumerRegisters(int64_t residency) { return residency > 1 ? 216 : 232; }
 /// The copy engine takes an `int` for each coordinate, and a tile may start a band beyond the end.
 constexpr int64_t kMaxCopiedExtent = INT32_MAX - (1 << 16);
+/// The registers that each may have, if a multiprocessor holds this many threads.
+constexpr int64_t registersOfEach(int64_t threads) { return threads > 256 ? 65536 / threads : 255; }
 /// The threads that run one matrix instruction together.
 constexpr int64_t kWarpgroup = 128;
 

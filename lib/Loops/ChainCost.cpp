@@ -2,8 +2,6 @@
 
 #include "Loops/Budgets.h"
 #include "Loops/ChainMasks.h"
-#include "Loops/HaloCost.h"
-#include "Loops/StackCost.h"
 #include "Loops/Work.h"
 
 using namespace mlir;
@@ -89,7 +87,7 @@ Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &la
 
 } // namespace
 
-ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const ChainLayout &layout) {
+ShapeEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const ChainLayout &layout) {
   const ChainShape &shape = layout.shape;
   const ChainMasks masks(graph, chain);
   const Step step = countStep(graph, chain, layout, masks);
@@ -105,7 +103,7 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
     const bool isAligned = shape.step % layout.rows() == 0 || layout.rows() % shape.step == 0;
     steps = std::min(steps, (steps + (isAligned ? std::max(crossed, 1.0) : crossed + 1)) / 2);
   }
-  ChainEstimate estimate{.registers = layout.registers};
+  ShapeEstimate estimate{.registers = layout.registers};
   estimate.tiles =
       parts(chain.row, layout.rows()) *
       graph.points(graph.storeAxes - setOf({chain.row, chain.column.value_or(chain.stream)}));
@@ -138,10 +136,7 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
                kTileWait + finish * kAloneCycles);
   estimate.level2 = each * fetched / kLevel2BytesPerCycle;
   estimate.memory = memoryBytesOf(graph) / kMemoryBytesPerCycle;
-  double sum = 0;
-  for (double part :
-       {estimate.tensor, estimate.issue, estimate.latency, estimate.level2, estimate.memory})
-    sum += std::pow(part, kOverlap);
+  double cycles = estimate.overlapped(kOverlap);
   // Two stages hide little of memory's latency, and a ring that frees its stages late even less.
   const bool isLate = layout.overlaps && llvm::any_of(layout.tiles, [](const auto &tile) {
                         return tile.feedsInner && tile.feedsOuter;
@@ -153,21 +148,16 @@ ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
                          (chain.top ? layout.overlaps || shape.warpgroups > 2
                                     : llvm::range_size(chain.products()) > 1);
   if (shape.warpgroups > 2 && !layout.overlaps && estimate.tensor > estimate.issue)
-    sum *= std::pow(1 + kCrowdedShare, kOverlap);
+    cycles *= 1 + kCrowdedShare;
   // Blocks that share a multiprocessor each fetch and wait for themselves.
-  sum *= std::pow(1 + kSharingShare * static_cast<double>(shape.residency - 1), kOverlap);
-  estimate.cycles = extra + std::pow(sum, 1 / kOverlap) * (1 + shallow) *
-                                ((shape.turns != 0) == paysTurns ? 1 : 1.03);
+  cycles *= 1 + kSharingShare * static_cast<double>(shape.residency - 1);
+  estimate.cycles = extra + cycles * (1 + shallow) * ((shape.turns != 0) == paysTurns ? 1 : 1.03);
   return estimate;
 }
 
 Ranking rankChain(const LoopGraph &graph) {
   constexpr std::pair<int64_t, int64_t> kTeams[] = {{2, 1}, {3, 1}, {1, 1}, {1, 2}, {1, 3}};
   constexpr int64_t kMostStages = 4;
-  if (hasHalo(graph))
-    return rankHalo(graph);
-  if (hasStack(graph))
-    return rankStack(graph);
   Ranking ranked;
   const std::optional<Chain> chain = Chain::of(graph);
   if (!chain)

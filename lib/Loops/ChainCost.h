@@ -2,23 +2,13 @@
 #pragma once
 
 #include "Loops/ChainLayout.h"
+#include "Loops/Shapes.h"
 
 namespace fusec {
 
-struct ChainEstimate {
-  double cycles = HUGE_VAL;
-  /// Cycles if only that resource counted.
-  double issue = 0, shared = 0, tensor = 0, level2 = 0, memory = 0, latency = 0;
-  double tiles = 0;
-  int64_t registers = 0;
-};
+ShapeEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const ChainLayout &layout);
 
-/// Schedules, each with its cycles, best first.
-using Ranking = llvm::SmallVector<std::pair<double, fuse::Schedule>, 0>;
-
-ChainEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const ChainLayout &layout);
-
-/// The schedules that fit. None unless the graph is a chain, a stack, or a window over a product.
+/// The schedules that fit. None if the graph is no chain.
 Ranking rankChain(const LoopGraph &graph);
 
 } // namespace fusec

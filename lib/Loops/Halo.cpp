@@ -14,11 +14,7 @@ using Kind = Node::Kind;
 /// A thread unrolls the taps, and sums the depth in one run.
 static constexpr double kMaxTaps = 49, kMaxDepth = 256;
 
-static bool isMarked(const Node &node) {
-  return node.kind == Kind::Contract && node.op()->hasAttr(fuse::kHaloed);
-}
-
-bool hasHalo(const LoopGraph &graph) { return llvm::any_of(graph.nodes, isMarked); }
+bool hasHalo(const LoopGraph &graph) { return hasMark(graph, fuse::kHaloed); }
 
 /// The side that `tap` moves along with `axis`, if it does in all of `indices`.
 static std::optional<Halo::Side> findSide(ArrayRef<AffineExpr> indices, unsigned axis,
@@ -84,13 +80,13 @@ std::optional<Halo> Halo::of(const LoopGraph &graph) {
   SmallVector<const Node *, 3> folds;
   for (const Node &node : graph.nodes) {
     // The pixels past a tile's end are computed too, and an index there could be anything.
-    if (node.kind == Kind::Gather || node.kind == Kind::Check || node.broadcastsBack)
+    if (node.kind == Kind::Gather || node.broadcastsBack)
       return std::nullopt;
     if (node.folds())
       folds.push_back(&node);
   }
-  if (folds.size() < 2 || folds.size() > 3 || !isMarked(*folds[0]) || !hasOneWordForm(graph) ||
-      graph.overused || !graph.summaries.empty() || !graph.riders.empty())
+  if (folds.size() < 2 || folds.size() > 3 || !folds[0]->op()->hasAttr(fuse::kHaloed) ||
+      !suitsStages(graph))
     return std::nullopt;
   Halo halo{.product = folds[0], .window = folds[1], .crossing = operandFrom(*folds[1], *folds[0])};
   const IndexSet taps = setOf(halo.window->folded);

@@ -32,6 +32,9 @@ struct Halo {
   const Node *outer = nullptr;
   unsigned outerColumn = 0;
 
+  /// The side after the fastest, if the window slides along it, and else the fastest again.
+  size_t down() const { return sides.size() > 1 && sides[1].tap ? 1 : 0; }
+
   /// Nothing unless the graph's marked product has such a window.
   static std::optional<Halo> of(const LoopGraph &graph);
 };

@@ -19,6 +19,9 @@ constexpr double kStepInstructions = 60, kAccessInstructions = 3;
 constexpr double kOverlap = 1.12, kLoneShare = 0.12;
 /// What a store costs more, for each time that its runs fit into a sector, squared.
 constexpr double kPartialShare = 0.4;
+/// For addresses, and the most threads for which those suffice.
+constexpr int64_t kSpareRegisters = 40, kMostThreads = 1024;
+constexpr double kMostWeightsInHand = 16;
 constexpr size_t kMaxRanked = 12;
 
 /// The instructions for each element of the values at each stage.
@@ -53,9 +56,53 @@ double spanOf(const LoopGraph &graph, const Halo::Side &side, int64_t results) {
       std::min(results * taps, (results - 1) * side.stride + (taps - 1) * side.dilation + 1));
 }
 
+double real(int64_t count) { return static_cast<double>(count); }
+
+/// A thread's results along each side.
+SmallVector<int64_t, 3> blockOf(const Halo &halo, const HaloShape &shape) {
+  SmallVector<int64_t, 3> block(halo.sides.size(), 1);
+  block[0] = 2;
+  block[halo.down()] *= shape.height;
+  return block;
+}
+
+/// Sets the registers, and how many blocks fit a multiprocessor.
+void fit(const LoopGraph &graph, const Halo &halo, const HaloLayout &layout, HaloEstimate &result) {
+  const HaloShape &shape = layout.shape;
+  const int64_t planes = planesOf(wordFormOf(graph)), threads = 32 * shape.warps;
+  const int64_t sums = shape.height * layout.schedule.columns / 2 * planes;
+  const int64_t windows =
+      4 * shape.height * (1 + shape.channels / HaloLayout::kGroup * planes * planes);
+  // For each of four channels, some weights and one line of pixels.
+  const double inHand = std::min(graph.points(setOf(halo.window->folded)), kMostWeightsInHand) +
+                        spanOf(graph, halo.sides[0], blockOf(halo, shape)[0]);
+  result.registers = kSpareRegisters + sums + windows + 4 * static_cast<int64_t>(inHand);
+  // The two patches of the last product, as if of floats.
+  const int64_t bytes = layout.bytes + 2 * planes * layout.schedule.columns * shape.channels * 4;
+  auto fits = [&](int64_t blocks) {
+    return blocks * threads <= kMostThreads &&
+           result.registers <= registersOfEach(blocks * threads) &&
+           bytes <= graph.target().sharedBytesOfEach(blocks);
+  };
+  while (fits(result.residency + 1))
+    ++result.residency;
+}
+
+/// What a store costs more, as a share, if the lanes across fill only a part of a sector.
+double partialShareOf(const Store &store, const Halo &halo, const HaloShape &shape) {
+  if (!store.access.back().index.isFunctionOfDim(halo.sides.front().axis))
+    return 0;
+  const double runs =
+      kSectorBytes / real(shape.lanesAcross * store.element.getIntOrFloatBitWidth() / 4);
+  return kPartialShare * std::max(runs * runs - 1, 0.0);
+}
+
 HaloEstimate estimate(const LoopGraph &graph, const Halo &halo, const HaloLayout &layout,
                       const Costs &costs) {
-  auto real = [](int64_t count) { return static_cast<double>(count); };
+  HaloEstimate result;
+  fit(graph, halo, layout, result);
+  if (result.residency == 0)
+    return result;
   const HaloShape &shape = layout.shape;
   const Target target = graph.target();
   const WordForm form = wordFormOf(graph);
@@ -63,30 +110,12 @@ HaloEstimate estimate(const LoopGraph &graph, const Halo &halo, const HaloLayout
   const double planes = real(planesOf(form)), terms = real(termsOf(form));
   const double groups = real(shape.channels / HaloLayout::kGroup), height = real(shape.height);
   const double trips = std::ceil(graph.points(setOf(halo.channel)) / real(shape.channels));
-  const double sums = height * real(layout.schedule.columns) / 2;
-
-  HaloEstimate result;
-  result.tiles = 1;
-  double reads = 1, width = 0;
-  const bool hasDown = halo.sides.size() > 1 && halo.sides[1].tap;
-  for (auto [place, side] : llvm::enumerate(halo.sides)) {
-    result.tiles *= std::ceil(graph.points(setOf(side.axis)) / real(layout.results[place]));
-    reads *= spanOf(graph, side,
-                    place == 0   ? (hasDown ? 2 : 2 * shape.height)
-                    : place == 1 ? (hasDown ? shape.height : 1)
-                                 : 1);
-    width = place == 0 ? reads : width;
+  const double sums = height * real(layout.schedule.columns) / 2, weights = real(layout.weights);
+  double reads = result.tiles = 1;
+  for (auto [side, own, all] : llvm::zip(halo.sides, blockOf(halo, shape), layout.results)) {
+    result.tiles *= std::ceil(graph.points(setOf(side.axis)) / real(all));
+    reads *= spanOf(graph, side, own);
   }
-  const double taps = graph.points(setOf(halo.window->folded));
-  result.registers =
-      static_cast<int64_t>(40 + sums * planes + height * (8 + (groups * planes * planes - 1) * 4) +
-                           4 * std::min(taps, 16.0) + 4 * width);
-  const int64_t patch = 2 * planesOf(form) * layout.schedule.columns * shape.channels * 4;
-  result.residency = std::min({65536 / (32 * shape.warps * std::max<int64_t>(result.registers, 64)),
-                               (target.sharedBytes + 1024) / (layout.bytes + patch + 1536),
-                               1024 / (32 * shape.warps)});
-  if (result.registers > 255 || result.residency == 0)
-    return result;
 
   // What one warp does in one step, and in all.
   const double products = groups * 2 * steps * terms;
@@ -94,39 +123,32 @@ HaloEstimate estimate(const LoopGraph &graph, const Halo &halo, const HaloLayout
   const double step =
       kStepInstructions + groups * (steps * 4 * kAccessInstructions + 4 * costs.channel) +
       turns * (steps * planes + products + groups * (8 * (costs.tile + planes - 1) + 2)) +
-      groups * (reads + real(layout.weights) +
-                8 * height * (costs.window + (halo.outer ? 3 * (planes - 1) : 2))) +
+      groups *
+          (reads + weights + 8 * height * (costs.window + (halo.outer ? 3 * (planes - 1) : 2))) +
       (target.instruction.readsShared ? 0 : 3 * outer) + (planes - 1) * 2 * sums;
   const double instructions = trips * step +
                               turns * steps * real(layout.stepDepth) / 2 * (costs.rows + planes) +
                               sums * costs.results;
   // Where pixels are not half of the banks apart, stores or loads conflict.
   const double conflicts = layout.pitch % 8 == 0 ? 1 : 2;
-  const double wavefronts = trips * 4 *
-                            (turns * (steps * planes + 2 * groups * conflicts) +
-                             groups * (reads + real(layout.weights) / 2));
+  const double wavefronts =
+      trips * 4 *
+      (turns * (steps * planes + 2 * groups * conflicts) + groups * (reads + weights / 2));
 
   const double each = std::ceil(result.tiles / real(target.multiprocessors));
+  const Store &store = graph.stores.front();
   result.issue = each * warps * instructions * kIssueCycles;
   result.shared = each * warps * wavefronts * kWavefrontCycles;
   result.tensor =
       each * warps * trips * 16 * 8 * 16 *
       (turns * products / kMmaSync.termsPerCycle + outer / target.instruction.termsPerCycle);
-  result.memory = memoryBytesOf(graph) / kMemoryBytesPerCycle;
-  if (const Store &store = graph.stores.front();
-      store.access.back().index.isFunctionOfDim(halo.sides.front().axis)) {
-    const double runs =
-        kSectorBytes * 4.0 / real(shape.lanesAcross * store.element.getIntOrFloatBitWidth());
-    result.memory += kPartialShare * std::max(runs * runs - 1, 0.0) *
-                     fuse::usualBytesOf(store.value) / kMemoryBytesPerCycle;
-  }
+  result.memory = (memoryBytesOf(graph) +
+                   partialShareOf(store, halo, shape) * fuse::usualBytesOf(store.value)) /
+                  kMemoryBytesPerCycle;
   result.latency = std::ceil(each / real(result.residency)) *
                    (instructions * kAloneCycles + trips * kStepWait + kBlockWait);
-  double sum = 0;
-  for (double part : {result.issue, result.shared, result.tensor, result.memory, result.latency})
-    sum += std::pow(part, kOverlap);
   result.cycles =
-      kLaunchCycles + std::pow(sum, 1 / kOverlap) * (result.residency == 1 ? 1 + kLoneShare : 1);
+      kLaunchCycles + result.overlapped(kOverlap) * (result.residency == 1 ? 1 + kLoneShare : 1);
   return result;
 }
 

@@ -1,12 +1,12 @@
 // How long a window over a product takes in each shape.
 #pragma once
 
-#include "Loops/ChainCost.h"
 #include "Loops/HaloLayout.h"
+#include "Loops/Shapes.h"
 
 namespace fusec {
 
-struct HaloEstimate : ChainEstimate {
+struct HaloEstimate : ShapeEstimate {
   int64_t residency = 0;
 };
 

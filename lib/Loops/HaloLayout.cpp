@@ -39,9 +39,9 @@ static void addColumns(const LoopGraph &graph, const Halo &halo, Digit pair, Dig
 
 static HaloLayout layOut(const LoopGraph &graph, const Halo &halo, const HaloShape &shape) {
   const WordForm form = wordFormOf(graph);
-  HaloLayout layout{.shape = shape, .stepDepth = form == WordForm::Exact ? 16 : 8};
+  HaloLayout layout{.shape = shape, .stepDepth = stepDepthOf(form)};
   const unsigned across = halo.sides[0].axis;
-  const unsigned down = halo.sides.size() > 1 && halo.sides[1].tap ? halo.sides[1].axis : across;
+  const unsigned down = halo.sides[halo.down()].axis;
   DigitList list(graph);
   addColumns(graph, halo, list.next(Level::Register, across, 2), list, layout);
   list.add(Level::Register, down, shape.height);

@@ -12,14 +12,11 @@ namespace fusec {
 using fuse::Digit;
 using fuse::Level;
 
-/// That of the widest instruction, and of the longest run of split terms.
+/// One instruction has at most this many columns, and tensor cores sum as many split terms in a
+/// run.
 static constexpr int64_t kMaxWidth = 256;
 
-bool hasStack(const LoopGraph &graph) {
-  return llvm::any_of(graph.nodes, [](const Node &node) {
-    return node.kind == Node::Kind::Contract && node.op()->hasAttr(fuse::kStacked);
-  });
-}
+bool hasStack(const LoopGraph &graph) { return hasMark(graph, fuse::kStacked); }
 
 /// Whether a thread that holds a few elements along `axis` can compute `root`, from the results of
 /// `before` if that is not null.
@@ -39,8 +36,7 @@ static bool liesAlong(const Node &root, unsigned axis, const Node *before, const
 }
 
 std::optional<Stack> Stack::of(const LoopGraph &graph) {
-  if (!hasStack(graph) || !hasOneWordForm(graph) || graph.overused || !graph.summaries.empty() ||
-      !graph.riders.empty())
+  if (!hasStack(graph) || !suitsStages(graph))
     return std::nullopt;
   Stack stack;
   IndexSet widths;
@@ -88,7 +84,8 @@ std::optional<Stack> Stack::of(const LoopGraph &graph) {
 /// Adds the digits of an axis that is a layer's depth. A thread's elements lie in runs of 16 bytes.
 static void addDepth(const LoopGraph &graph, unsigned axis, DigitList &list) {
   const bool isNarrow = wordFormOf(graph) == WordForm::Exact;
-  const int64_t steps = llvm::divideCeilSigned(graph.usualExtent(axis), isNarrow ? 16 : 8);
+  const int64_t steps =
+      llvm::divideCeilSigned(graph.usualExtent(axis), stepDepthOf(wordFormOf(graph)));
   const int64_t inRun = steps % 2 == 0 ? 2 : 1;
   list.add(Level::Depth, axis, isNarrow ? 2 : 1);
   const Digit half = list.next(Level::Depth, axis, 2);

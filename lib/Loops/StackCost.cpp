@@ -21,15 +21,14 @@ static constexpr double kNarrowestColumns = 32;
 static constexpr double kIssueCycles = 1.8, kTensorShare = 0.83;
 static constexpr double kOverlap = 2.5;
 
-ChainEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
+ShapeEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
                             const fuse::Schedule &schedule) {
   const Target target = graph.target();
   const WordForm form = wordFormOf(graph);
-  const double stepDepth = form == WordForm::Exact ? 16 : 8;
+  const double stepDepth = static_cast<double>(stepDepthOf(form));
   const auto planes = static_cast<double>(planesOf(form)),
              terms = static_cast<double>(termsOf(form));
   const auto threads = static_cast<double>(schedule.threads());
-  const auto residency = static_cast<double>(schedule.residency);
   auto padded = [&](unsigned axis, double unit) {
     return std::ceil(graph.points(setOf(axis)) / unit) * unit;
   };
@@ -53,9 +52,9 @@ ChainEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
       instructions += graph.points(node.termAxes() - rows) * std::max(costOf(node), 1.0) /
                       (node.termAxes().intersects(rows) ? 2 : 4);
 
-  ChainEstimate estimate;
+  ShapeEstimate estimate;
   estimate.registers = static_cast<int64_t>(registers + kSpareRegisters);
-  if (registers + kSpareRegisters > std::min(255.0, 65536 / threads / residency))
+  if (estimate.registers > registersOfEach(schedule.threads() * schedule.residency))
     return estimate;
   estimate.tiles = 1;
   double trips = 1;
@@ -72,11 +71,8 @@ ChainEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
   estimate.memory = memoryBytesOf(graph) / kMemoryBytesPerCycle;
   estimate.latency =
       trips * (tensor + instructions * kAloneCycles + layers * planes * kBatchWait + kTileWait);
-  double sum = 0;
-  for (double part : {estimate.tensor, estimate.issue, estimate.memory, estimate.latency})
-    sum += std::pow(part, kOverlap);
   estimate.cycles = kLaunchCycles + layers * kLayerWait + slots / threads * planes * kSlotWait +
-                    std::pow(sum, 1 / kOverlap);
+                    estimate.overlapped(kOverlap);
   return estimate;
 }
 

@@ -1,12 +1,12 @@
 // How long a stack of layers takes in each shape.
 #pragma once
 
-#include "Loops/ChainCost.h"
+#include "Loops/Shapes.h"
 #include "Loops/Stack.h"
 
 namespace fusec {
 
-ChainEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
+ShapeEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
                             const fuse::Schedule &schedule);
 
 /// The schedules that fit. None if the graph is no stack.

@@ -33,9 +33,19 @@ std::optional<unsigned> columnOf(const Node &product, Ref rows) {
   return kept.find_first();
 }
 
-bool hasOneWordForm(const LoopGraph &graph) {
+bool hasMark(const LoopGraph &graph, StringRef mark) {
+  return llvm::any_of(graph.nodes, [&](const Node &node) {
+    return node.kind == Node::Kind::Contract && node.op()->hasAttr(mark);
+  });
+}
+
+bool suitsStages(const LoopGraph &graph) {
+  if (graph.overused || graph.indexed || !graph.summaries.empty() || !graph.riders.empty())
+    return false;
   SetVector<Type> types;
   for (const Node &node : graph.nodes) {
+    if (node.kind == Node::Kind::Check)
+      return false;
     if (node.kind != Node::Kind::Contract)
       continue;
     if (fuse::isWide(node.value) || node.op()->hasAttr(fuse::kKeepsFloat32) ||

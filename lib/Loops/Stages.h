@@ -16,8 +16,13 @@ Ref otherThan(Ref operand, const Node &product);
 /// the two as matrices.
 std::optional<unsigned> columnOf(const Node &product, Ref rows);
 
-/// Whether all of the graph's products take their operands in one form.
-bool hasOneWordForm(const LoopGraph &graph);
+/// Whether one of the graph's products has this mark.
+bool hasMark(const LoopGraph &graph, llvm::StringRef mark);
+
+/// Whether the graph is whole, stores one shape, and has its products' operands all in one form. It
+/// must check no index either: a stage computes elements past the ends, and the assembler overlaps
+/// no wgmma in a kernel with an assertion.
+bool suitsStages(const LoopGraph &graph);
 
 /// The digits of a schedule, each of which weighs as much as its axis's earlier ones cover.
 class DigitList {

@@ -19,6 +19,8 @@ enum class WordForm : uint8_t {
 
 constexpr bool isSplit(WordForm form) { return form == WordForm::Split; }
 constexpr int64_t planesOf(WordForm form) { return isSplit(form) ? 2 : 1; }
+/// The most terms that one instruction sums.
+constexpr int64_t stepDepthOf(WordForm form) { return form == WordForm::Exact ? 16 : 8; }
 
 /// One instruction's share of a product: the plane that it takes of each operand.
 struct Term {

@@ -25,7 +25,8 @@ private:
   /// The axes of the first product at the current pixel, at `channel` of the tile and at `depth`.
   Placement place(mlir::AffineExpr channel, mlir::AffineExpr depth) const;
   mlir::AffineExpr depthAt(unsigned step) const;
-  /// Stores the words of one instruction's `operand` in `words`, by plane and by `digits`.
+  /// Stores the words of one instruction's `operand` in `words`, by plane and by `digits`, which
+  /// count through an instruction's words, fastest first.
   void makeWords(Evaluator &evaluator, Ref operand, llvm::ArrayRef<unsigned> digits,
                  mlir::Value words);
   void keepRows();

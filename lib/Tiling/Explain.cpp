@@ -179,7 +179,7 @@ static std::string haloText(const LoopGraph &graph, const HaloPlan &plan) {
                  plan.halo.outer ? "; then " + graph.target().instruction.name.str() : "");
 }
 
-static Estimate estimateOf(const ChainEstimate &own) {
+static Estimate estimateOf(const ShapeEstimate &own) {
   return {.cycles = own.cycles,
           .issue = own.issue,
           .cache = own.shared,

@@ -162,12 +162,15 @@ static bool standsAlone(ReduceOp reduction, const Cone &cone) {
         return false;
       later.insert_range(result.getUsers());
     }
-  return reduction.getMonoidInfo().name == "sum" &&
-         llvm::none_of(llvm::drop_begin(later), [&](Operation *op) {
-           return op->getNumResults() > 0 && llvm::any_of(cone.streamed, [&](Value tensor) {
-                    return llvm::is_contained(op->getOperands(), tensor);
-                  });
-         });
+  auto isSum = [](ReduceOp fold) { return fold.getMonoidInfo().name == "sum"; };
+  auto isAloof = [&](Operation *user) {
+    auto reader = dyn_cast<GroupOp>(user);
+    return reader && (reader == cone.group || !later.contains(reader)) &&
+           llvm::all_of(reader.getOps<ReduceOp>(), isSum);
+  };
+  return llvm::all_of(cone.streamed, [&](Value tensor) {
+    return !tensor.getDefiningOp() || llvm::all_of(tensor.getUsers(), isAloof);
+  });
 }
 
 /// What stands for `tensor` in the body of `copy`, which is one of `group`.
@@ -177,7 +180,7 @@ static Value bodyValueOf(Value tensor, GroupOp group, GroupOp copy, bool asStore
     const Value value =
         copy.getBody()->getTerminator()->getOperand(cast<OpResult>(tensor).getResultNumber());
     const Type element = typeOf(tensor).getElementType();
-    if (!asStored || (!element.isF16() && !element.isBF16()))
+    if (!(asStored || isPinned(value)) || (!element.isF16() && !element.isBF16()))
       return value;
     return MapOp::create(builder, value.getLoc(), value.getType(), roundingTo(element), value);
   }

@@ -4,8 +4,8 @@
 #include "Fuse/Elements.h"
 #include "Fuse/Groups.h"
 #include "Loops/Budgets.h"
-#include "Loops/ChainCost.h"
 #include "Loops/Prune.h"
+#include "Loops/Shapes.h"
 #include "Tiling/Cost.h"
 
 #include "mlir/IR/Builders.h"
@@ -233,7 +233,7 @@ static ViewOp yieldPermuted(GroupOp producer, AffineMap forward, Type element) {
 /// The cycles that a chain takes longer if it stores `axis` last; infinite if it cannot.
 static double chainDelayOf(GroupOp chain, unsigned axis) {
   auto cycles = [&] {
-    const auto ranked = rankChain(LoopGraph(chain));
+    const auto ranked = rankShapes(LoopGraph(chain));
     return ranked.empty() ? HUGE_VAL : ranked.front().first;
   };
   const double before = cycles();
@@ -273,14 +273,14 @@ std::optional<unsigned> Operands::findReordered(ViewOp operand, unsigned last) c
                         return isa<AffineDimExpr>(term.atom);
                       });
                     }) ||
-      (isChain(producer) && chainDelayOf(producer, place) == HUGE_VAL))
+      (runsInStages(producer) && chainDelayOf(producer, place) == HUGE_VAL))
     return std::nullopt;
   return place;
 }
 
 ContractOp productToLayOut(GroupOp group) {
   auto products = group.getOps<ContractOp>();
-  if (group.getSchedule() || isChain(group) || !llvm::hasSingleElement(products) ||
+  if (group.getSchedule() || runsInStages(group) || !llvm::hasSingleElement(products) ||
       !suitsTensorCores(*products.begin()))
     return nullptr;
   return *products.begin();
@@ -365,7 +365,7 @@ double Operands::cost(Layouts layouts) const {
             copy->reordered == 0U && typeOf(stored).getRank() > 3 &&
             (!producer.getOps<ContractOp>().empty() || hasOtherWindows(stored, product));
         cycles += (isOutermost ? kOutermostShare : kReorderShare) * bytes / kMemoryBytesPerCycle;
-        cycles += isChain(producer) ? chainDelayOf(producer, *copy->reordered) : 0;
+        cycles += runsInStages(producer) ? chainDelayOf(producer, *copy->reordered) : 0;
         continue;
       }
       const LoopGraph graph(copy->tensor.getResult(), [](Value) { return false; });

@@ -4,9 +4,9 @@
 #include "Fuse/Berth.h"
 #include "Fuse/Elements.h"
 #include "Fuse/Groups.h"
-#include "Loops/ChainCost.h"
 #include "Loops/KernelPlan.h"
 #include "Loops/Legality.h"
+#include "Loops/Shapes.h"
 #include "Tiling/Gather.h"
 #include "Tiling/Operands.h"
 #include "Tiling/Passes.h"
@@ -131,8 +131,8 @@ private:
   /// The best legal options, at most `count` of them.
   SmallVector<Option, 0> rank(size_t count, double best = HUGE_VAL, bool isRough = false) {
     SmallVector<Option, 0> ranked, legal;
-    if (isChain(group)) {
-      for (auto &[cycles, schedule] : rankChain(graphs.front()))
+    if (runsInStages(group)) {
+      for (auto &[cycles, schedule] : rankShapes(graphs.front()))
         if (ranked.size() < count)
           ranked.push_back({{std::move(schedule), cycles}, &graphs.front(), nullptr});
       return ranked;
@@ -210,7 +210,7 @@ private:
       return flaw;
     if (llvm::Error flaw = checkSchedule(*option.graph, schedule))
       return flaw;
-    if (isChain(group))
+    if (runsInStages(group))
       return option.graph == &graphs.front()
                  ? llvm::Expected<Option>(option)
                  : llvm::createStringError("a chain of products is not cut");
@@ -336,7 +336,7 @@ struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
       Memo memo;
       const auto groups = llvm::to_vector(program.getOps<GroupOp>());
       // A chain has been found to suit its inputs as they lie.
-      for (GroupOp group : llvm::make_filter_range(groups, fuse::isChain))
+      for (GroupOp group : llvm::make_filter_range(groups, fuse::runsInStages))
         settled.insert_range(group.getInputs());
       for (size_t place = groups.size(); place-- > 0;)
         layOutOperands(groups[place], ArrayRef(groups).take_front(place), options, settled, memo);
@@ -351,7 +351,7 @@ struct TilePass : PassWrapper<TilePass, OperationPass<ModuleOp>> {
     constexpr int kMaxCutsInARow = 3;
     for (int cuts = 0;; ++cuts)
       if (FailureOr<bool> wasCut = Tiler(group, cuts < kMaxCutsInARow && !storesUnlike(group),
-                                         isChain(group) ? nullptr : Gather::find(group))
+                                         runsInStages(group) ? nullptr : Gather::find(group))
                                        .run(options, memo);
           failed(wasCut) || !*wasCut)
         return wasCut;

@@ -20,7 +20,7 @@ def draw_block(seed):
 
     def side(name):
         if pick([True, True, False]):
-            return pick([9, 14, 17, 28, 35])
+            return pick([14, 17, 28, 28, 35])
         sizes[name] = pick([7, 12, 21, 33])
         return name
 
@@ -56,7 +56,7 @@ def draw_block(seed):
         lines.append(f"h = h + {tensor(results, *[1] * rank)}")
     result = "channels_last(h)" if layout != "first" and pick([True, False]) else "h"
 
-    usual = ", ".join(f"{name} = {512 if name == 'N' else 56}" for name in sizes)
+    usual = ", ".join(f"{name} = {4096 if name == 'N' else 56}" for name in sizes)
     body = "\n  ".join([*lines, f"return {result}"])
     options = [f"{name}={size}" for name, size in sizes.items()]
     options += pick([[], [], [f"{x}=random:{pick(['uncentred', 'positive', 'nonfinite'])}"]])

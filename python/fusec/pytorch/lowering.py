@@ -223,7 +223,10 @@ def _is_converted_inside(node: Node, result: object, steps: list[Step]) -> bool:
     product. Converting the whole call's operands instead loses no more bits.
     """
     expected = value_of(node)
-    if not is_tensor(node) or not torch.is_autocast_enabled(expected.device.type):
+    is_real = is_tensor(node) and expected.is_floating_point()
+    if not is_real or not torch.is_autocast_enabled(expected.device.type):
+        return False
+    if any(step.op._schema.is_mutable for step in steps):
         return False
     # A convolution with a named padding is such an operator.
     return not _agrees(result, expected) or any(
