@@ -224,7 +224,7 @@ def _is_converted_inside(node: Node, result: object, steps: list[Step]) -> bool:
     """
     expected = value_of(node)
     is_real = is_tensor(node) and expected.is_floating_point()
-    if not is_real or not torch.is_autocast_enabled(expected.device.type):
+    if not is_real or not torch._C._is_any_autocast_enabled():
         return False
     if any(step.op._schema.is_mutable for step in steps):
         return False
