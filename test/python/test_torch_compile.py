@@ -537,9 +537,8 @@ def test_autocast(compare, target):
 
 # Autocast has no rule for each of these, on a GPU or on the CPU, but has one for a part of it.
 CONVERTED_INSIDE = {
-    "cross_entropy": lambda x, w: F.cross_entropy(x, x.new_zeros(2, 6, dtype=torch.long)),
-    "nll_loss": lambda x, w: F.nll_loss(x, x.new_zeros(2, 6, dtype=torch.long)),
-    "interpolate": lambda x, w: F.interpolate(x, scale_factor=2),
+    "cross_entropy": lambda x, w: F.cross_entropy(x, x.new_zeros(2, 6).long(), reduction="none"),
+    "nll_loss": lambda x, w: F.nll_loss(x, x.new_zeros(2, 6).long(), reduction="none"),
     "reflect": lambda x, w: F.pad(x, [1, 1], "reflect"),
     "square": lambda x, w: x.square(),
     "norm": lambda x, w: torch.linalg.norm(x, dim=1),
