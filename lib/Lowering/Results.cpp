@@ -123,6 +123,10 @@ void storeRiders(Evaluator &evaluator, ArrayRef<Memory> outputs) {
     const IndexSet axes = axesOf(rider), digits = variables.digitsOf(axes);
     const SmallVector<unsigned> registers = variables.select(digits, {Level::Register});
     SmallVector<Bound> bounds = variables.holes(axes, evaluator.placement);
+    // It may be a slice of the rows.
+    for (const Bound &bound : variables.place(rider.access, evaluator.placement))
+      if (!llvm::is_contained(bounds, bound))
+        bounds.push_back(bound);
     llvm::append_range(bounds, variables.firstCopy(digits));
     if (variables.schedule.loop == fuse::MainLoop::Direct)
       for (unsigned digit : variables.select(storeDigits(variables) - digits,
