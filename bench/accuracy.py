@@ -113,6 +113,17 @@ class RoundProductsToTf32(TorchFunctionMode):
         return x + torch.where(value.isfinite(), rounded - value, 0)
 
 
+class PoolChannelsFirst(TorchFunctionMode):
+    """On a GPU, PyTorch's gradient of a padded channels-last average pool is off by the padding."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.nn.functional.avg_pool2d and args:
+            args = [args[0].contiguous(), *args[1:]]
+        return func(*args, **(kwargs or {}))
+
+
 @contextmanager
 def without_cudnn() -> Iterator[None]:
     """A convolution in float64 is then cuBLAS's product, with no search for an algorithm."""

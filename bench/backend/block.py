@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from bench.accuracy import Precision, Verdict, judge, pytorch_at, without_cudnn
+from bench.accuracy import PoolChannelsFirst, Precision, Verdict, judge, pytorch_at, without_cudnn
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -65,7 +65,7 @@ class Block:
         held = [(m, dict(m.named_buffers(recurse=False)) | _attributes(m)) for m in self.modules()]
         torch.set_default_dtype(torch.float64)
         try:
-            with without_cudnn():
+            with without_cudnn(), PoolChannelsFirst():
                 yield self.to(torch.float64)
         finally:
             torch.set_default_dtype(torch.float32)
