@@ -9,6 +9,8 @@ using fuse::MainLoop;
 
 /// Longer kernels are slow to compile and to read.
 static constexpr double kMaxCode = 10000, kMaxStoredCode = 3 * kMaxCode;
+/// Each unrolled check of an index is a branch, and a thousand take minutes to compile.
+static constexpr double kMaxChecks = 64;
 /// What a thread needs for addresses and operands, however much it spills.
 static constexpr double kFewestRegisters = 48;
 
@@ -78,6 +80,10 @@ Estimate Estimator::total(double registers) {
   double resident =
       isPiped ? static_cast<double>(schedule.residency) : residentBlocks(registers, shared);
   result.isOversized = registers > 250 || resident < 1 || code > kMaxCode;
+  if (work.product && schedule.loop == MainLoop::Direct)
+    result.isOversized |= llvm::any_of(work.steps, [&](const Workload::Step &step) {
+      return step.kind == Node::Kind::Check && size(step.axes, kThread) > kMaxChecks;
+    });
   if (result.isOversized && !isPiped) {
     // The assembler can spill anything but one instruction's sums.
     const double unspilled = static_cast<double>(schedule.columns) / 2 + kFewestRegisters;
