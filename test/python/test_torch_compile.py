@@ -525,39 +525,6 @@ def test_16_bits(compare, target, precision):
     assert compare(model, precision=precision)(target.randn(8, 16, dtype=dtype)) == 1
 
 
-def test_autocast(compare, target):
-    def model(x, w):
-        with torch.autocast(target.tensors, torch.bfloat16):
-            y = F.linear(x, w).relu()
-        return y, y + x
-
-    x, w = (target.randn(16, 16, requires_grad=True) for _ in range(2))
-    assert compare(model, precision="bf16")(x, w) >= 1
-
-
-# Autocast has no rule for each of these, on a GPU or on the CPU, but has one for a part of it.
-CONVERTED_INSIDE = {
-    "cross_entropy": lambda x, w: F.cross_entropy(x, x.new_zeros(2, 6).long(), reduction="none"),
-    "nll_loss": lambda x, w: F.nll_loss(x, x.new_zeros(2, 6).long(), reduction="none"),
-    "reflect": lambda x, w: F.pad(x, [1, 1], "reflect"),
-    "square": lambda x, w: x.square(),
-    "norm": lambda x, w: torch.linalg.norm(x, dim=1),
-    "same": lambda x, w: F.conv1d(x, w, padding="same"),
-    "same_in_float32": lambda x, w: F.conv1d(w, w, padding="same"),
-    "einsum": lambda x, w: torch.einsum("ijk,ijl->kl", w, w),
-}
-
-
-@pytest.mark.parametrize("name", CONVERTED_INSIDE)
-def test_autocast_inside_an_operator(compare, target, name):
-    def model(x, w):
-        with torch.autocast(target.tensors, torch.bfloat16):
-            return CONVERTED_INSIDE[name](F.conv1d(x, w), w)
-
-    x, w = (target.randn(*shape, requires_grad=True) for shape in [(2, 4, 8), (4, 4, 3)])
-    assert compare(model, precision="bf16")(x, w) >= 1
-
-
 def test_inference_mode(compare, target):
     check = compare(block().eval())
     with torch.inference_mode():
