@@ -62,7 +62,7 @@ Memories::Memories(fuse::ProgramOp source, kernel::ProgramOp program)
   for (fuse::FixedGroupOp group : source.getOps<fuse::FixedGroupOp>())
     if (OpOperand *base = group.getBase())
       heirs[base->get()] = group.getResult(0);
-  findVacancies(source);
+  findLoans(source);
 }
 
 void Memories::placePorts(fuse::ProgramOp source) {
@@ -119,29 +119,40 @@ void Memories::assign(ArrayRef<Value> line, Memory memory) {
   }
 }
 
-void Memories::findVacancies(fuse::ProgramOp source) {
+void Memories::findLoans(fuse::ProgramOp source) {
+  SmallVector<Vacancy> vacancies;
   for (Value parameter : llvm::make_filter_range(source.getBody()->getArguments(), isScratch)) {
     if (memories.contains(lineOf(parameter).back()))
       heirs.erase(parameter);
     const SmallVector<Value> line = lineOf(parameter);
     assign(line, memories.at(parameter));
-    vacancies.push_back({memories.at(parameter), endOf(line.back())});
+    Vacancy &vacancy = vacancies.emplace_back(memories.at(parameter));
+    if (Operation *end = endOf(line.back()))
+      vacancy.stays.push_back({nullptr, end});
   }
   // A result is free until the first tensor of its line is made.
   DenseSet<Value> seen;
+  SmallVector<Value> guests;
   for (Operation &op : *source.getBody())
     for (Value value : op.getResults()) {
       const Value last = lineOf(value).back();
-      if (memories.contains(last) && memories.at(last).source == "result" &&
-          seen.insert(last).second)
-        vacancies.push_back({memories.at(last), nullptr, &op});
+      if (!seen.insert(last).second)
+        continue;
+      if (!memories.contains(last))
+        guests.push_back(value);
+      else if (memories.at(last).source == "result")
+        vacancies.push_back({memories.at(last), {{&op, source.getBody()->getTerminator()}}});
     }
   std::ranges::stable_sort(vacancies, {}, [&](const Vacancy &vacancy) {
     return source.getUsual(vacancy.memory.type.getNumElements());
   });
+  // The largest tensors choose first.
+  std::ranges::stable_sort(guests, std::greater(), fuse::usualBytesOf);
+  for (Value guest : guests)
+    borrow(lineOf(guest), vacancies);
 }
 
-std::optional<Memory> Memories::borrow(ArrayRef<Value> line, const Twine &name) {
+void Memories::borrow(ArrayRef<Value> line, MutableArrayRef<Vacancy> vacancies) {
   const fuse::TensorType type = fuse::typeOf(line.front());
   Operation *start = line.front().getDefiningOp(), *end = endOf(line.back());
   if (fuse::usualBytesOf(line.front()) < kMinBorrowedBytes || constants.contains(line.front()) ||
@@ -149,24 +160,29 @@ std::optional<Memory> Memories::borrow(ArrayRef<Value> line, const Twine &name) 
         return !value.getDefiningOp<GroupOp>() ||
                !llvm::all_of(value.getUsers(), llvm::IsaPred<GroupOp>);
       }))
-    return std::nullopt;
-  for (auto &[memory, after, before] : vacancies) {
+    return;
+  auto isApart = [&](Stay stay) {
+    return (stay.first && end->isBeforeInBlock(stay.first)) || stay.last->isBeforeInBlock(start);
+  };
+  for (auto &[memory, stays] : vacancies) {
     const AffineExpr slack = fuse::simplify(memory.type.getNumElements() - type.getNumElements());
     if (memory.type.getElementType() != type.getElementType() || fuse::rangeOf(slack, {}).low < 0 ||
-        (after && !after->isBeforeInBlock(start)) || (before && !end->isBeforeInBlock(before)))
+        !llvm::all_of(stays, isApart))
       continue;
-    after = end;
-    return Memory{memory.source, memory.index, name.str(), type};
+    stays.push_back({start, end});
+    loans[line.back()] = memory;
+    return;
   }
-  return std::nullopt;
 }
 
 void Memories::place(Value output, const Twine &name) {
   const SmallVector<Value> line = lineOf(output);
   if (memories.contains(line.back()))
     return assign(line, memories.at(line.back()));
-  const std::optional<Memory> borrowed = borrow(line, name);
-  assign(line, borrowed ? *borrowed : allocate(name, fuse::typeOf(output)));
+  const auto loan = loans.find(line.back());
+  assign(line, loan == loans.end()
+                   ? allocate(name, fuse::typeOf(output))
+                   : Memory{loan->second.source, loan->second.index, name.str(), {}});
 }
 
 void Memories::enter(fuse::FixedGroupOp group) {

@@ -25,19 +25,23 @@ public:
   void leave(mlir::Operation *group);
 
 private:
-  /// A port's memory, which is free between these two groups. Null stands for an end of the call.
+  /// The ops that first and last need a place. Null stands for the start of the call.
+  struct Stay {
+    mlir::Operation *first, *last;
+  };
+  /// A port's memory, which is free but for these stays.
   struct Vacancy {
     Memory memory;
-    mlir::Operation *after = nullptr, *before = nullptr;
+    llvm::SmallVector<Stay, 2> stays = {};
   };
 
   void placePorts(fuse::ProgramOp source);
   void findHeirs(fuse::GroupOp group);
-  void findVacancies(fuse::ProgramOp source);
+  void findLoans(fuse::ProgramOp source);
   /// `first`, and all that is stored over it in turn.
   llvm::SmallVector<mlir::Value> lineOf(mlir::Value first) const;
   void assign(llvm::ArrayRef<mlir::Value> line, Memory memory);
-  std::optional<Memory> borrow(llvm::ArrayRef<mlir::Value> line, const llvm::Twine &name);
+  void borrow(llvm::ArrayRef<mlir::Value> line, llvm::MutableArrayRef<Vacancy> vacancies);
   /// Places `output`, and all that is stored over it in turn.
   void place(mlir::Value output, const llvm::Twine &name);
   Memory allocate(const llvm::Twine &name, fuse::TensorType type);
@@ -48,7 +52,8 @@ private:
   /// The result that is stored over a tensor.
   llvm::DenseMap<mlir::Value, mlir::Value> heirs;
   llvm::DenseSet<mlir::Value> constants;
-  llvm::SmallVector<Vacancy, 2> vacancies;
+  /// The port that a line borrows, by its last tensor.
+  MemoryMap loans;
   llvm::SmallVector<Memory, 2> prepared;
   /// Later kernels can use these for tensors of the same size.
   llvm::SmallVector<kernel::BufferAttr> released;
