@@ -79,7 +79,11 @@ void accumulate(LinearForm &form, AffineExpr expr, int64_t weight) {
   if (expr.getKind() == AffineExprKind::Add) {
     accumulate(form, binary.getLHS(), weight);
     accumulate(form, binary.getRHS(), weight);
-  } else if (expr.getKind() == AffineExprKind::Mul) {
+  } else if (expr.getKind() != AffineExprKind::Mul) {
+    addTerm(form, expr, weight);
+  } else if (std::optional<int64_t> factor = asConstant(binary.getRHS())) {
+    accumulate(form, binary.getLHS(), times(weight, *factor));
+  } else {
     LinearForm left = LinearForm::of(binary.getLHS()), right = LinearForm::of(binary.getRHS());
     accumulate(form, binary.getLHS(), times(weight, right.constant));
     for (auto [rightAtom, rightWeight] : right.terms) {
@@ -92,8 +96,6 @@ void accumulate(LinearForm &form, AffineExpr expr, int64_t weight) {
                 times(weight, times(leftWeight, rightWeight)));
       }
     }
-  } else {
-    addTerm(form, expr, weight);
   }
 }
 
@@ -176,10 +178,13 @@ AffineExpr simplifyAtoms(AffineExpr expr, ArrayRef<AffineExpr> extents) {
   auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
   if (!binary)
     return expr;
-  if (expr.getKind() == AffineExprKind::Add)
-    return simplifyAtoms(binary.getLHS(), extents) + simplifyAtoms(binary.getRHS(), extents);
-  if (expr.getKind() == AffineExprKind::Mul)
-    return simplifyAtoms(binary.getLHS(), extents) * simplifyAtoms(binary.getRHS(), extents);
+  if (expr.getKind() == AffineExprKind::Add || expr.getKind() == AffineExprKind::Mul) {
+    const AffineExpr left = simplifyAtoms(binary.getLHS(), extents);
+    const AffineExpr right = simplifyAtoms(binary.getRHS(), extents);
+    if (left == binary.getLHS() && right == binary.getRHS())
+      return expr;
+    return expr.getKind() == AffineExprKind::Add ? left + right : left * right;
+  }
   AffineExpr left = simplify(binary.getLHS(), extents), right = simplify(binary.getRHS(), extents);
   if (expr.getKind() == AffineExprKind::CeilDiv)
     left = simplify(left + right - 1, extents);
@@ -216,10 +221,15 @@ LinearForm LinearForm::of(AffineExpr expr) {
 }
 
 AffineExpr LinearForm::toExpr(MLIRContext *context) const {
-  AffineExpr sum = getAffineConstantExpr(0, context);
-  for (auto [atom, weight] : terms)
-    sum = sum + atom * weight;
-  return sum + constant;
+  if (terms.empty())
+    return getAffineConstantExpr(constant, context);
+  // Each operation looks its result up in the context, so idle ones are left out.
+  AffineExpr sum;
+  for (auto [atom, weight] : terms) {
+    const AffineExpr term = weight == 1 ? atom : atom * weight;
+    sum = sum ? sum + term : term;
+  }
+  return constant == 0 ? sum : sum + constant;
 }
 
 int64_t LinearForm::weightOf(AffineExpr atom) const {
@@ -264,6 +274,8 @@ Interval rangeOf(AffineExpr expr, ArrayRef<AffineExpr> extents) {
 }
 
 AffineExpr simplify(AffineExpr expr, ArrayRef<AffineExpr> extents) {
+  if (!isa<AffineBinaryOpExpr>(expr))
+    return simplifyAtoms(expr, extents);
   LinearForm form = LinearForm::of(simplifyAtoms(expr, extents));
   while (rejoinDigits(form)) {
   }

@@ -4,6 +4,7 @@
 #include "Fuse/Elements.h"
 #include "Fuse/Groups.h"
 #include "Fuse/Marks.h"
+#include "Fuse/ScatterOps.h"
 #include "Grouping/RoughCost.h"
 #include "Loops/Shapes.h"
 #include "Loops/Work.h"
@@ -31,6 +32,7 @@ static GroupOp onlyReaderOf(GroupOp group, const DenseSet<Value> &constants) {
   const Value result = group.getResult(0);
   auto reader = result.hasOneUse() ? dyn_cast<GroupOp>(*result.user_begin()) : nullptr;
   if (!reader || group.getNumResults() != 1 || storesUnlike(reader) || isJoined(reader) ||
+      !group.getOps<ScanOp>().empty() || !reader.getOps<ScanOp>().empty() ||
       isPinned(skipViews(group.getBody()->getTerminator()->getOperand(0))) ||
       constants.contains(result) != constants.contains(reader.getResult(0)))
     return nullptr;

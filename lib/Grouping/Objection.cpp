@@ -75,7 +75,7 @@ public:
         below.shared |= other.shared;
         below.terms = std::max(below.terms, other.terms);
       }
-      below.terms *= graph.points(setOf(node.folded));
+      below.terms *= graph.points(setOf(node.folded) - node.axes);
       if (node.broadcastsBack)
         below.shared |= setOf(node.folded);
       summary[&node] = below;

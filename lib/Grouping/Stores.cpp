@@ -47,7 +47,7 @@ Part Stores::gather(ArrayRef<Value> stored) const {
   return part;
 }
 
-bool isFold(Operation *op) { return isa<ReduceOp, ContractOp>(op); }
+bool isFold(Operation *op) { return isa<ReduceOp, ContractOp, ScanOp>(op); }
 
 bool hasChain(const Part &part) { return llvm::any_of(part.ops, chainOf); }
 

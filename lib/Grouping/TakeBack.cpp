@@ -1,8 +1,13 @@
 #include "Grouping/TakeBack.h"
 
+#include "Fuse/Elements.h"
+#include "Fuse/ScatterOps.h"
 #include "Grouping/Hints.h"
 #include "Grouping/Objection.h"
 #include "Grouping/RoughCost.h"
+#include "Loops/Budgets.h"
+#include "Loops/Legality.h"
+#include "Loops/Work.h"
 
 using namespace mlir;
 
@@ -22,11 +27,47 @@ static bool storesPairs(const Part &part) {
          usualBytesOf(part.stored.front()) > std::max(kLeastBytes, kLeastGrowth * read);
 }
 
+/// Whether the part is a scan whose rows a warp can hold, and whose results only kernels need.
+static bool isShortScan(const Part &part) {
+  auto scan = part.stored.front().getDefiningOp<ScanOp>();
+  if (!scan || llvm::any_of(scan->getUsers(), llvm::IsaPred<YieldOp>))
+    return false;
+  const ArrayRef<AffineExpr> shape = scan.getType().getShape();
+  const bool isAlongMemory =
+      llvm::all_of(shape.drop_front(scan.getAxis() + 1), [](AffineExpr size) { return size == 1; });
+  const int64_t length = asConstant(shape[scan.getAxis()]).value_or(0);
+  // Only a store wraps a byte around.
+  return length > 1 && length <= (isAlongMemory ? kMaxWarpScan : kMaxLoneScan) &&
+         scan.getType().getElementBytes() > 1;
+}
+
+/// Whether its scans, if it has any, run along one row, of which a thread can hold and unroll its
+/// share.
+static bool holdsScans(const LoopGraph &graph) {
+  constexpr double kMaxHeld = 112, kMaxInstructions = 5000;
+  const IndexSet row = scannedAxes(graph);
+  if (row.empty())
+    return true;
+  const double share = graph.points(row) / (graph.points(row) > kMaxLoneScan ? 32 : 1);
+  double held = 0, instructions = 0;
+  for (const Node &node : graph.nodes) {
+    if (node.kind == Node::Kind::Contract ||
+        (node.kind == Node::Kind::Scan && setOf(node.folded) != row))
+      return false;
+    if (!node.termAxes().intersects(row))
+      continue;
+    const bool isHeld = node.kind == Node::Kind::Load || node.source || node.folds();
+    held += isHeld ? share * fuse::registerBytesOf(node.value) / 4 : 0;
+    instructions += share * (1 + costOf(node));
+  }
+  return held <= kMaxHeld && instructions <= kMaxInstructions;
+}
+
 /// Has `users` compute the values of `part` for themselves, if that is faster or spares pairs.
 static bool tryTakeBack(Stores &stores, const Part &part, ArrayRef<Part *> users) {
   auto isProduct = llvm::IsaPred<ContractOp>;
   auto isSettled = [](const Part *one) { return isFixed(*one) || hasChain(*one); };
-  if (isSettled(&part) || llvm::any_of(users, isSettled))
+  if ((isSettled(&part) && !isShortScan(part)) || llvm::any_of(users, isSettled))
     return false;
   if (llvm::any_of(part.stored,
                    [&](Value value) { return stores.reasons.lookup(value).empty(); }) ||
@@ -59,7 +100,8 @@ static bool tryTakeBack(Stores &stores, const Part &part, ArrayRef<Part *> users
     if (fullness(stores.gather(user->stored)) > 1)
       return false;
     const LoopGraph graph = stores.graphOf(user->stored);
-    return !findObjection(
+    return holdsScans(graph) &&
+           !findObjection(
                graph, [](Value) { return false; }, [] { return true; }, /*allowsRepeats=*/true) &&
            (saved -= roughCycles(graph)) > 0;
   });

@@ -34,4 +34,7 @@ constexpr int64_t registersOfEach(int64_t threads) { return threads > 256 ? 6553
 /// The threads that run one matrix instruction together.
 constexpr int64_t kWarpgroup = 128;
 
+/// The longest scans that a kernel with other work takes: on a warp, and in one thread.
+constexpr int64_t kMaxWarpScan = 512, kMaxLoneScan = 16;
+
 } // namespace fusec

@@ -1,6 +1,7 @@
 // Builds the graph: instantiates ops at their indices, and splits axes until those are linear.
 
 #include "Fuse/Marks.h"
+#include "Fuse/ScatterOps.h"
 #include "Loops/IndexedRead.h"
 #include "Loops/LoopGraph.h"
 #include "Loops/Whereabouts.h"
@@ -285,7 +286,8 @@ private:
       node.axes |= operand.node->axes;
     for (const Bound &bound : node.bounds)
       node.axes |= setOf(bound.index);
-    node.axes.intersectWithComplement(setOf(node.folded));
+    if (node.kind != Node::Kind::Scan)
+      node.axes.intersectWithComplement(setOf(node.folded));
     known.push_back(&graph.nodes.emplace_back(std::move(node)));
     return known.back();
   }
@@ -353,6 +355,8 @@ private:
       node.bounds = accessOf(node.value, exact(node.value, index));
       for (Value operand : op->getOperands())
         node.operands.push_back(instantiate(operand, exact(node.value, index)));
+    } else if (auto scan = dyn_cast<ScanOp>(op)) {
+      describeScan(node, scan, exact(scan, index));
     } else {
       return instantiateFold(op, index);
     }
@@ -369,6 +373,22 @@ private:
     node.bounds.push_back(
         {compose(read.start, index), simplify(typeOf(read.source).getNumElements())});
     for (Value operand : gather.getIndices())
+      node.operands.push_back(instantiate(operand, index));
+  }
+
+  /// Its users have to run through the whole row, in order and by axes that say nothing else.
+  void describeScan(Node &node, ScanOp scan, const Index &index) {
+    const Bound place{index[scan.getAxis()], scan.getType().getShape()[scan.getAxis()]};
+    Index others = index;
+    others.erase(others.begin() + scan.getAxis());
+    if (!graph.overused &&
+        (!countsThrough(place.index, place.size) || setOf(others).intersects(setOf(place.index))))
+      graph.overused = scan;
+    node.kind = Node::Kind::Scan;
+    node.bounds = {place};
+    node.folded = variablesOf(place.index);
+    node.broadcastsBack = true;
+    for (Value operand : scan->getOperands())
       node.operands.push_back(instantiate(operand, index));
   }
 

@@ -19,6 +19,14 @@ IndexSet broadcastAxes(const LoopGraph &graph) {
   return axes;
 }
 
+IndexSet scannedAxes(const LoopGraph &graph) {
+  IndexSet axes;
+  for (const Node &node : graph.nodes)
+    if (node.kind == Node::Kind::Scan)
+      axes |= setOf(node.folded);
+  return axes;
+}
+
 int64_t maxRanks(const LoopGraph &graph) {
   return graph.contraction() || graph.summary() ? 1 : graph.target().ranks;
 }
@@ -45,13 +53,17 @@ static llvm::Error checkDigits(const LoopGraph &graph, const fuse::Schedule &sch
   // The products in the prologue of a stack's last layer run on tensor cores too.
   const IndexSet prologue = hasStack(graph) ? IndexSet() : prologueAxes(graph);
   IndexSet spreadable = spreadableAxes(graph), rest;
-  const IndexSet broadcast = broadcastAxes(graph);
+  const IndexSet broadcast = broadcastAxes(graph), scanned = scannedAxes(graph);
+  if (!scanned.empty() && graph.overused)
+    return createStringError("its scans are not needed along whole rows");
   SmallVector<int64_t> covered(graph.axes.size(), 1);
   for (const Digit &digit : schedule.digits) {
     if (digit.axis >= graph.axes.size())
       return createStringError("it has no axis %u", digit.axis);
     if (digit.level == Level::Grid && !spreadable.test(digit.axis))
       return createStringError("axis %u cannot span blocks", digit.axis);
+    if (scanned.test(digit.axis) && digit.level != Level::Register && digit.level != Level::Lane)
+      return createStringError("the scan along axis %u does not lie in one warp", digit.axis);
     if (digit.level == Level::Rank && !broadcast.test(digit.axis))
       return createStringError("axis %u has no reduction for a cluster to share", digit.axis);
     if (schedule.loop == fuse::MainLoop::Direct

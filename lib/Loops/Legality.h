@@ -10,6 +10,9 @@ namespace fusec {
 /// The axes over which a reduction is broadcast back.
 IndexSet broadcastAxes(const LoopGraph &graph);
 
+/// The axes along which scans run. They lie in one warp: on its lanes and in their registers.
+IndexSet scannedAxes(const LoopGraph &graph);
+
 /// How many blocks may share such reductions, as a cluster.
 int64_t maxRanks(const LoopGraph &graph);
 

@@ -56,7 +56,7 @@ AffineExpr positionOf(const Access &access, MLIRContext *context) {
 }
 
 const Monoid &Node::monoid() const {
-  return kind == Kind::Contract ? *findMonoid("sum") : cast<ReduceOp>(op()).getMonoidInfo();
+  return kind == Kind::Reduce ? cast<ReduceOp>(op()).getMonoidInfo() : *findMonoid("sum");
 }
 
 LoopGraph::LoopGraph(GroupOp group)
@@ -142,11 +142,14 @@ ProgramOp LoopGraph::program() const {
   return Value(stores.front().value).getParentRegion()->getParentOfType<ProgramOp>();
 }
 
-void LoopGraph::walk(const Node &root, function_ref<void(const Node &)> visit) {
+void LoopGraph::walk(const Node &root, function_ref<void(const Node &)> visit,
+                     function_ref<bool(const Node &)> stopsAt) {
   SetVector<const Node *> found;
   found.insert(&root);
   for (size_t next = 0; next < found.size(); ++next) {
     visit(*found[next]);
+    if (stopsAt && stopsAt(*found[next]))
+      continue;
     for (Ref operand : found[next]->operands)
       found.insert(operand.node);
   }

@@ -72,7 +72,8 @@ struct Node {
     Gather,
     Check,
     Reduce,
-    Contract
+    Contract,
+    Scan
   };
 
   Kind kind;
@@ -81,11 +82,12 @@ struct Node {
   llvm::SmallVector<Ref, 3> operands;
   /// Load: where. Iota, Random: one bound, whose index is the expression. Pad: where the operand
   /// shows through. Reduce, Contract: which terms exist. Gather: one bound, the position in
-  /// `source` at which all its operands are 0. Check: which element it is.
+  /// `source` at which all its operands are 0. Check: which element it is. Scan: one bound, the
+  /// place in its row.
   llvm::SmallVector<Bound> bounds;
   /// Constant: the number. Load, Pad: the value outside the bounds.
   double fill = 0;
-  /// Reduce, Contract: the axes that it folds.
+  /// Reduce, Contract, Scan: the axes that it folds. Only a scan also varies with them.
   llvm::SmallVector<unsigned> folded;
   /// Whether users of this reduction run over its folded axes too, as a softmax's do.
   bool broadcastsBack = false;
@@ -95,11 +97,13 @@ struct Node {
   mlir::Value source;
   llvm::SmallVector<mlir::AffineExpr, 1> strides;
 
-  bool folds() const { return kind == Kind::Reduce || kind == Kind::Contract; }
+  bool folds() const {
+    return kind == Kind::Reduce || kind == Kind::Contract || kind == Kind::Scan;
+  }
   mlir::Operation *op() const { return value.getDefiningOp(); }
   /// `axes` and `folded`: the axes of the terms.
   IndexSet termAxes() const { return axes | setOf(folded); }
-  /// The monoid of a node that folds.
+  /// The monoid of a node that folds. That of a scan only says that it has one component.
   const Monoid &monoid() const;
 };
 
@@ -166,8 +170,10 @@ public:
   fuse::ProgramOp program() const;
   Target target() const { return Target::of(program().getArch()); }
 
-  /// Calls `visit` on `root` and each node below it, once.
-  static void walk(const Node &root, llvm::function_ref<void(const Node &)> visit);
+  /// Calls `visit` on `root` and each node below it, once. It stays above the operands of nodes for
+  /// which `stopsAt` holds.
+  static void walk(const Node &root, llvm::function_ref<void(const Node &)> visit,
+                   llvm::function_ref<bool(const Node &)> stopsAt = {});
 
 private:
   LoopGraph(llvm::ArrayRef<mlir::Value> stored, llvm::function_ref<bool(mlir::Value)> inMemory,

@@ -21,18 +21,14 @@ bool hasStack(const LoopGraph &graph) { return hasMark(graph, fuse::kStacked); }
 /// Whether a thread that holds a few elements along `axis` can compute `root`, from the results of
 /// `before` if that is not null.
 static bool liesAlong(const Node &root, unsigned axis, const Node *before, const IndexSet &rows) {
-  SetVector<const Node *> found;
-  found.insert(&root);
-  for (size_t next = 0; next < found.size(); ++next) {
-    const Node &node = *found[next];
-    if (&node == before)
-      continue;
-    if (node.kind == Node::Kind::Contract || !(rows | setOf(axis)).contains(node.termAxes()) ||
-        rows.intersects(setOf(node.folded)))
-      return false;
-    found.insert_range(llvm::map_range(node.operands, std::mem_fn(&Ref::node)));
-  }
-  return true;
+  bool lies = true;
+  auto visit = [&](const Node &node) {
+    lies &= &node == before ||
+            (node.kind != Node::Kind::Contract && (rows | setOf(axis)).contains(node.termAxes()) &&
+             !rows.intersects(setOf(node.folded)));
+  };
+  LoopGraph::walk(root, visit, [&](const Node &node) { return &node == before; });
+  return lies;
 }
 
 std::optional<Stack> Stack::of(const LoopGraph &graph) {

@@ -160,22 +160,17 @@ SmallVector<Bound> Variables::holes(const IndexSet &axes, const Placement &place
 SmallVector<AffineExpr> Variables::indicesOf(const Node &node, const Placement &placement,
                                              const Node *given) const {
   SetVector<AffineExpr> indices;
-  SetVector<const Node *> found;
-  found.insert(&node);
-  for (size_t next = 0; next < found.size(); ++next) {
-    const Node &below = *found[next];
+  auto collect = [&](const Node &below) {
     if (&below == given)
-      continue;
-    if (below.folds()) {
+      return;
+    if (below.folds())
       for (unsigned axis : below.axes)
         indices.insert(getAffineDimExpr(axis, graph.context()));
-      continue;
-    }
-    for (const Bound &bound : below.bounds)
-      indices.insert(bound.index);
-    for (Ref operand : below.operands)
-      found.insert(operand.node);
-  }
+    else
+      indices.insert_range(llvm::map_range(below.bounds, std::mem_fn(&Bound::index)));
+  };
+  LoopGraph::walk(node, collect,
+                  [&](const Node &below) { return &below == given || below.folds(); });
   return llvm::map_to_vector(indices, [&](AffineExpr index) { return place(index, placement); });
 }
 

@@ -1,5 +1,6 @@
 #include "Loops/Work.h"
 
+#include "Fuse/ScatterOps.h"
 using namespace mlir;
 
 namespace fusec {
@@ -9,6 +10,13 @@ using Kind = Node::Kind;
 /// The instructions of one number from the counter-based generator.
 static constexpr double kRandomCost = 30;
 
+/// Each term takes part in three joins.
+static double scanCostOf(const Node &node) {
+  const StringRef monoid = cast<fuse::ScanOp>(node.op()).getMonoid();
+  const Monoid *row = findMonoid(monoid == "sum" ? "sum" : "logsumexp");
+  return 3 * (monoid == "linear" ? 4 : row->cost);
+}
+
 double costOf(const Node &node) {
   switch (node.kind) {
   case Kind::Map:
@@ -16,6 +24,8 @@ double costOf(const Node &node) {
   case Kind::Reduce:
   case Kind::Contract:
     return node.monoid().cost;
+  case Kind::Scan:
+    return scanCostOf(node);
   case Kind::Random:
     return kRandomCost;
   case Kind::Iota:

@@ -3,6 +3,7 @@
 #include "Loops/MatrixLayout.h"
 #include "Lowering/Fold.h"
 #include "Lowering/Indexing.h"
+#include "Lowering/WarpScan.h"
 #include "Scalar/Integers.h"
 
 using namespace mlir;
@@ -178,6 +179,8 @@ Held Evaluator::computeAll(const Node &node) {
     return gather(*this, node);
   if (node.kind == Kind::Contract && multiply)
     return multiply();
+  if (node.kind == Kind::Scan)
+    return scanInWarp(*this, node);
   if (node.folds())
     return fold(*this, node);
   SmallVector<unsigned> registers = registersOf(node);

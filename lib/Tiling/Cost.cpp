@@ -101,7 +101,7 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
   const Step &step = work.steps[number];
   const double elements = size(step.axes, kThread);
   const unsigned outer = outermost(loop, step.axes);
-  const bool leaves = outer != loop && (step.folds() || elements <= maxHoisted);
+  const bool leaves = outer != loop && (step.folded != 0 || step.folds() || elements <= maxHoisted);
   if (leaves)
     loop = outer;
   for (unsigned around = loop;; around = loops[around].parent) {
@@ -125,6 +125,8 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
       need.kept = std::max(need.kept, below.kept) + std::min(need.kept, below.kept) * share;
     }
     issue(loop, elements * step.cost * rates.mapScale);
+    if (step.kind == Kind::Scan)
+      scanLanes(step, loop, need);
   }
   placed[number] = static_cast<int>(loop);
   if (leaves)
@@ -257,6 +259,21 @@ void Estimator::joinThreads(const Step &step, unsigned loop, bool sharesSweeps) 
       sharedBytes += bytes + 2 * kSharedAlignment;
     }
   }
+}
+
+void Estimator::scanLanes(const Step &step, unsigned loop, Need &need) {
+  const double elements = size(step.axes, kThread);
+  // A thread's adjacent terms cross the lanes as one.
+  double runs = elements;
+  for (const Digit &digit : digits)
+    if (digit.level == Level::Register && digit.weight == 1 && has(step.folded, digit.axis))
+      runs /= static_cast<double>(digit.size);
+  const double rounds = std::log2(size(step.folded, levels(Level::Lane)));
+  issue(loop, runs * rounds * (2 + step.cost));
+  wavefronts += loops[loop].trips * runs * rounds;
+  waits += loops[loop].trips * rounds * rates.shuffleWait;
+  need.kept += elements;
+  need.peak = std::max(need.peak, need.kept + elements);
 }
 
 Estimator::Need Estimator::fold(const Step &step, unsigned loop, double maxHoisted) {

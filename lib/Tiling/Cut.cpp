@@ -46,8 +46,8 @@ static bool partsExtremeFromElements(const Workload &work, unsigned cut) {
     work.walk(store.first, [&](const Workload::Step &step) { rest.insert(&step); }, cut);
   work.walk(cut, [&](const Workload::Step &step) {
     const auto number = static_cast<unsigned>(&step - work.steps.data());
-    isRepeated |=
-        number != cut && step.folds() && !isExtreme(graph.nodes[number]) && rest.contains(&step);
+    isRepeated |= number != cut && graph.nodes[number].folds() && !isExtreme(graph.nodes[number]) &&
+                  rest.contains(&step);
   });
   return meetsElements && isRepeated;
 }
@@ -77,7 +77,7 @@ SmallVector<Cut> findCuts(const Workload &work) {
   for (auto [number, node] : llvm::enumerate(work.graph.nodes)) {
     const Workload::Step &step = work.steps[number];
     const double terms = work.points(step.folded), results = work.points(step.axes);
-    if (node.folds() && terms >= kMinTerms &&
+    if (step.folds() && terms >= kMinTerms &&
         results <= (node.kind == Node::Kind::Contract ? kMaxProductResults : kMaxResults) &&
         !partsExtremeFromElements(work, number))
       folds.push_back(number);

@@ -71,6 +71,7 @@ private:
   /// What it adds to a tensor's bytes that the levels in `mask` reach more pages than are at hand.
   double pageShareOf(const Spread &spread, LevelMask mask) const;
   Need fold(const Step &step, unsigned loop, double maxHoisted);
+  void scanLanes(const Step &step, unsigned loop, Need &need);
   void joinThreads(const Step &step, unsigned loop, bool sharesSweeps);
   /// The loop in each of whose trips the summaries give a partial state, if their terms are at hand
   /// in `loop`.

@@ -134,6 +134,8 @@ static StringRef paddingText(const RowFeed &feed) {
 }
 
 static std::string mainLoopText(const Workload &work, const fuse::Schedule &schedule) {
+  if (work.scanned != 0)
+    return "none, with a scan in each warp";
   if (schedule.loop == MainLoop::Direct)
     return work.product ? "FMA, on operands that each thread loads" : "none";
   const bool piped = schedule.loop == MainLoop::Piped;

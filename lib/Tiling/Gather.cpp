@@ -3,6 +3,7 @@
 #include "Fuse/Berth.h"
 #include "Fuse/Elements.h"
 #include "Fuse/Marks.h"
+#include "Fuse/ScatterOps.h"
 #include "Loops/Overwrite.h"
 
 #include "mlir/IR/Builders.h"
@@ -78,7 +79,7 @@ static bool touches(GroupOp group, Value tensor) {
 static bool canHost(GroupOp group, ReduceOp reduction, const Cone &cone) {
   return !Berth::of(group) &&
          usualElementsOf(group.getResult(0)) == usualElementsOf(reduction.getOperand(0)) &&
-         llvm::none_of(cone.ops, llvm::IsaPred<ContractOp, GatherOp, CheckOp>) &&
+         llvm::none_of(cone.ops, llvm::IsaPred<ContractOp, GatherOp, CheckOp, ScanOp>) &&
          llvm::all_of(cone.arguments, [&](BlockArgument argument) {
            Operation *source = cone.inputOf(argument).getDefiningOp();
            return !source || !group->isBeforeInBlock(source);

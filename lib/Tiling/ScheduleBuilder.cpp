@@ -76,7 +76,9 @@ private:
 
   void addAll(Digits &digits, Slot slot, Level level) {
     for (unsigned axis : space.order)
-      add(digits, axis, point.at(axis, slot), level);
+      add(digits, axis,
+          slot == Slot::Outer && has(work.scanned, axis) ? left(axis) : point.at(axis, slot),
+          level);
   }
 
   void addRest(Digits &digits, unsigned axis, Level level) {
@@ -99,7 +101,7 @@ private:
       }
       add(registers, axis, outer, Level::Register);
     }
-    return room > 0 && point.relayout == 0;
+    return room > 0 && point.relayout == 0 && work.scanned == 0;
   }
 
   void addSerial(Digits &digits, unsigned axis) {

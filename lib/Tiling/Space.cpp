@@ -64,6 +64,8 @@ Space::Space(const Workload &work, MainLoop loop, bool swap)
     chains[0].axes = order;
   for (unsigned axis : order) {
     places.emplace_back(axis, Slot::Inner);
+    if (has(work.scanned, axis))
+      continue;
     if (!has(work.live, axis) && (work.extents[axis] >= 8 || has(work.stored, axis)))
       places.emplace_back(axis, Slot::Warp);
     if (work.extents[axis] >= 32)
@@ -224,6 +226,9 @@ SmallVector<Point, 0> Space::seeds() const {
       // The axes that the largest input does not have get either the lanes or more registers.
       SmallVector<unsigned> axes = large(shared != 0 ? gridOrder : chains[0].axes);
       llvm::erase_if(axes, [&](unsigned axis) { return has(work.live, axis); });
+      std::ranges::stable_partition(axes, [&](unsigned axis) {
+        return has(work.scanned, axis) && work.extents[axis] > kMaxLoneScan;
+      });
       fill(point, axes.empty() ? chains[0].axes : axes, Slot::Fixed, 32);
       fill(point, large(gridOrder), Slot::Inner, shared == 0 && work.product ? 8 : 1);
       fill(point, kept, Slot::Warp, work.product ? 4 : 8);

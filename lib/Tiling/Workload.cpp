@@ -131,7 +131,7 @@ static SmallVector<Move, 0> movesOf(const LoopGraph &graph, const Node &operand)
 Workload::Workload(const LoopGraph &graph)
     : graph(graph), target(graph.target()), stored(maskOf(graph.storeAxes)),
       spreadable(maskOf(spreadableAxes(graph))), prologue(maskOf(prologueAxes(graph))),
-      broadcast(maskOf(broadcastAxes(graph))) {
+      broadcast(maskOf(broadcastAxes(graph))), scanned(maskOf(scannedAxes(graph))) {
   for (auto [number, axis] : llvm::enumerate(graph.axes)) {
     extents.push_back(std::max<int64_t>(graph.usualExtent(number), 1));
     all |= AxisMask{1} << number;

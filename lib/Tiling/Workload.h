@@ -80,6 +80,8 @@ struct Workload {
   AxisMask all = 0, open = 0, stored = 0, spreadable = 0, prologue = 0;
   /// The axes over which a reduction is broadcast back.
   AxisMask broadcast = 0;
+  /// Those of them along which a scan runs.
+  AxisMask scanned = 0;
   /// Whether a cluster may take what a block leaves of them.
   bool sharesRows = false;
   /// One for each of the graph's nodes.

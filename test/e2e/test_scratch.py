@@ -28,6 +28,15 @@ def test_the_workspace_shrinks(fusec, request, options, megabytes):
     assert "check passed" in call(fusec, "run", "-", "--check", "--device", device, *options)[1]
 
 
+def test_the_largest_tensor_borrows_first(fusec):
+    spec = """kernel k(x: f32[1024, 1040], y: f32[4, 1, 1]) {
+      small = store(sin(x))
+      large = store(small.flip(1) * y)
+      return store(sum(large.flip(1), [0, 2]))[:, None] * ones([1, 8320])
+    }"""
+    assert "with 4.3 MB of workspace" in call(fusec, "-", "--explain", spec=spec)[1]
+
+
 def test_the_launcher_may_write_to_scratch(fusec):
     _, text = call(fusec, "-", "--scratch", "h")
     assert re.search(r"cudaError_t k\(float \*h, const float \*g", text)

@@ -1,6 +1,7 @@
 """Random kernels of several stages agree with the interpreter. `--sweep` runs hundreds."""
 
 import pytest
+from scanned_blocks import draw_scan
 from stacked_blocks import draw_stack
 from test_chained import call
 from windowed_blocks import draw_block
@@ -9,6 +10,7 @@ from windowed_blocks import draw_block
 KINDS = {
     "window": (draw_block, "halo tile", [0, 9, 12, 14, 17, 25, 43, 44]),
     "stack": (draw_stack, "a stack of", [0, 1, 2, 3, 5, 6, 9, 10, 11, 12]),
+    "scan": (draw_scan, "with a scan in each warp", [0, 7, 12, 13, 16, 17, 20, 24]),
 }
 CASES = [
     pytest.param(kind, seed, marks=() if seed in quick else pytest.mark.sweep)
