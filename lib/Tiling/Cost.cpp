@@ -18,8 +18,9 @@ static double runShare(double overhead, double run) {
   return overhead * std::max(0.0, 1 / run - 1 / kPageBytes);
 }
 
-Estimator::Estimator(const Workload &work, fuse::Schedule &schedule, const Rates &rates)
-    : work(work), schedule(schedule), rates(rates),
+Estimator::Estimator(const Workload &work, const fuse::Schedule &schedule, const KernelPlan *plan,
+                     const Rates &rates)
+    : work(work), schedule(schedule), plan(plan), rates(rates),
       digits(schedule.digits.begin(), schedule.digits.end()), holed(work.open),
       threads(static_cast<double>(schedule.threads())),
       ranks(static_cast<double>(schedule.sizeOf(Level::Rank))), placed(work.steps.size(), -1) {
@@ -464,8 +465,12 @@ Estimate Estimator::run() {
   return total(hoisted + peak + (schedule.loop == MainLoop::Direct ? 20 : 28));
 }
 
-Estimate estimate(const Workload &work, fuse::Schedule &schedule, const Rates &rates) {
-  return Estimator(work, schedule, rates).run();
+Estimate estimate(const Workload &work, const KernelPlan &plan, const Rates &rates) {
+  return Estimator(work, plan.variables.schedule, &plan, rates).run();
+}
+
+Estimate sketch(const Workload &work, const fuse::Schedule &schedule) {
+  return Estimator(work, schedule, nullptr, kRates).run();
 }
 
 } // namespace fusec::tiling

@@ -1,9 +1,10 @@
 // The cost model: what a schedule asks of each part of the GPU, and how long that takes.
 //
-// It follows the lowering step by step, and counts instructions, cache wavefronts, tensor-core
-// cycles, bytes and waits. Rates.h has its constants.
+// It counts instructions, cache wavefronts, tensor-core cycles, bytes and waits. Rates.h has its
+// constants.
 #pragma once
 
+#include "Loops/KernelPlan.h"
 #include "Tiling/Rates.h"
 #include "Tiling/Spread.h"
 
@@ -20,9 +21,15 @@ struct Estimate {
   /// How many partial states each result has.
   double partials = 1;
   int64_t registers = 0, sharedBytes = 0;
+  /// The settings that suit the digits: the blocks on a multiprocessor, and the loop's stages.
+  int64_t residency = 1, stages = 1;
 };
 
-/// Also fills in what follows from the digits: the residency, and the piped loop's stages.
-Estimate estimate(const Workload &work, fuse::Schedule &schedule, const Rates &rates = kRates);
+/// Of the kernel that `plan` describes, with its shared memory, its patch and its stages.
+Estimate estimate(const Workload &work, const KernelPlan &plan, const Rates &rates = kRates);
+
+/// The same with a guess at those, and as many stages as fit. It takes a small part of a plan's
+/// time, so a search narrows its candidates down by it.
+Estimate sketch(const Workload &work, const fuse::Schedule &schedule);
 
 } // namespace fusec::tiling

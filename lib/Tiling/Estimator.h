@@ -9,7 +9,9 @@ namespace fusec::tiling {
 
 class Estimator {
 public:
-  Estimator(const Workload &work, fuse::Schedule &schedule, const Rates &rates);
+  /// Without `plan`, it guesses at what that would say.
+  Estimator(const Workload &work, const fuse::Schedule &schedule, const KernelPlan *plan,
+            const Rates &rates);
   Estimate run();
 
 private:
@@ -82,8 +84,8 @@ private:
   void storeBoxes(const Stream &stream, unsigned loop);
   Need relay(unsigned crossing, llvm::ArrayRef<std::pair<unsigned, Stream>> stores, unsigned loop);
 
-  /// Gives the piped loop as many stages as fit, and returns the registers that it then has.
-  double fitRing(double registers);
+  /// Gives `result` the piped loop's stages, and returns the registers that the loop has.
+  double fitRing(double registers, Estimate &result);
   double residentBlocks(double registers, double shared) const;
   /// The factor on the time that no count explains.
   double friction(double registers) const;
@@ -112,7 +114,8 @@ private:
   Need piped(const Step &product, unsigned loop);
 
   const Workload &work;
-  fuse::Schedule &schedule;
+  const fuse::Schedule &schedule;
+  const KernelPlan *plan;
   const Rates &rates;
   /// The schedule's, with "the rest" at its usual size.
   llvm::SmallVector<fuse::Digit, 24> digits;

@@ -208,9 +208,7 @@ static std::pair<Estimate, std::string> weigh(const KernelPlan &plan) {
             formatv("{0}: a stack of {1} layers, whose weights stay in shared memory",
                     graph.target().instruction.name, stacked->loops.size())};
   const Workload work(graph);
-  fuse::Schedule schedule = plan.variables.schedule;
-  std::string text = mainLoopText(work, schedule);
-  return {estimate(work, schedule), text};
+  return {estimate(work, plan), mainLoopText(work, plan.variables.schedule)};
 }
 
 static GroupAccount explainGroup(fuse::GroupOp group) {

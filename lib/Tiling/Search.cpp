@@ -34,8 +34,8 @@ constexpr int kMaxShortRounds = 5;
 /// best.
 constexpr double kHopelessSeed = 2.5, kHopeless = 1.12, kRoomy = 2;
 
-/// What the estimate of a block's shared memory may be off by.
-constexpr double kPatchSlack = 1.25;
+/// A candidate whose sketch is this much slower than the best planned one gets no plan.
+constexpr double kMaxPlanned = 1.05;
 
 /// The descent's tries from each start, and the share of the time to which a step has to get.
 constexpr int kDescentTries = 100;
@@ -146,6 +146,18 @@ public:
     return candidates;
   }
 
+  /// The same, with all that may be the best priced from their plans.
+  SmallVector<Candidate, 0> planned() const {
+    SmallVector<Candidate, 0> candidates = ranked(1);
+    double best = HUGE_VAL;
+    for (Candidate &candidate : candidates)
+      if (candidate.cycles <= kMaxPlanned * best)
+        best = std::min(best, candidate.cycles = weighPlan(candidate.schedule));
+    llvm::erase_if(candidates, [](const Candidate &one) { return one.cycles == HUGE_VAL; });
+    std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
+    return candidates;
+  }
+
   struct Found {
     Candidate candidate;
     const Space *space;
@@ -178,14 +190,11 @@ private:
   double weigh(const Space &space, const Point &point, double limit = HUGE_VAL) {
     if (!space.build(point, schedule))
       return HUGE_VAL;
-    const Estimate estimated = estimate(work, schedule);
-    if (estimated.isOversized)
-      return HUGE_VAL;
-    double cycles = estimated.cycles + (cut ? cut->cyclesAfter(estimated) : 0);
+    double cycles = settle(schedule, sketch(work, schedule));
     if (cycles >= limit || !mayBeLegal(cycles < record))
       return HUGE_VAL;
-    if (cycles < record && schedule.loop == MainLoop::Staged && schedule.halo != 0)
-      cycles *= patchExcess(estimated);
+    if (cycles < record && hasTapsInDepth())
+      cycles = weighPlan(schedule);
     record = std::min(record, cycles);
     const auto [place, isNew] = found.try_emplace(kindOf(schedule));
     if (isNew || cycles < place->second.candidate.cycles)
@@ -193,24 +202,30 @@ private:
     return cycles;
   }
 
-  /// Where a window's taps lie in the depth, the plan may keep apart what the estimate takes to
-  /// overlap in a patch. Staging then takes as much longer as the patch is larger.
-  double patchExcess(const Estimate &estimated) const {
-    const auto &moves = work.moves[schedule.swap != 0 ? 0 : 1];
-    if (llvm::none_of(schedule.digits, [&](const fuse::Digit &digit) {
-          return digit.level == Level::Depth &&
-                 llvm::count_if(moves, [&](const Move &move) {
-                   return move.direction == moves[digit.axis].direction;
-                 }) > 1;
-        }))
-      return 1;
+  /// Gives `chosen` the settings that its estimate found, and returns the cycles that it all takes.
+  double settle(Schedule &chosen, const Estimate &estimated) const {
+    chosen.residency = estimated.residency;
+    chosen.stages = estimated.stages;
+    return estimated.isOversized ? HUGE_VAL
+                                 : estimated.cycles + (cut ? cut->cyclesAfter(estimated) : 0);
+  }
+
+  double weighPlan(Schedule &chosen) const {
     const std::optional<KernelPlan> plan =
-        llvm::expectedToOptional(KernelPlan::of(work.graph, schedule));
-    if (!plan)
-      return HUGE_VAL;
-    const double excess =
-        static_cast<double>(plan->sharedBytes) / static_cast<double>(estimated.sharedBytes);
-    return excess > kPatchSlack ? excess : 1;
+        llvm::expectedToOptional(KernelPlan::of(work.graph, chosen));
+    return plan ? settle(chosen, estimate(work, *plan)) : HUGE_VAL;
+  }
+
+  /// A sketch may then take the patch for far smaller than it is.
+  bool hasTapsInDepth() const {
+    const auto &moves = work.moves[schedule.swap != 0 ? 0 : 1];
+    return schedule.loop == MainLoop::Staged && schedule.halo != 0 &&
+           llvm::any_of(schedule.digits, [&](const fuse::Digit &digit) {
+             return digit.level == Level::Depth &&
+                    llvm::count_if(moves, [&](const Move &move) {
+                      return move.direction == moves[digit.axis].direction;
+                    }) > 1;
+           });
   }
 
   /// The exact check is slow, so it runs only for a new best, and once for digits that lie alike.
@@ -331,7 +346,7 @@ SmallVector<Candidate, 0> search(const Workload &work, const Cut *cut, double to
         descender.toBeat = std::min(descender.toBeat, start.cycles);
       }
   }
-  return descender.ranked(1);
+  return descender.planned();
 }
 
 } // namespace fusec::tiling

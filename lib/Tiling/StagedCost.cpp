@@ -8,6 +8,9 @@ namespace fusec::tiling {
 using fuse::Digit;
 using Kind = Node::Kind;
 
+/// What spreading a patch over the banks may add to it.
+static constexpr double kPatchPadding = 1.5;
+
 /// The instructions that turn one element into its words.
 static double conversionCost(WordForm form) {
   if (form == WordForm::Exact)
@@ -90,6 +93,12 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
   for (const Share &share : shares) {
     words *= static_cast<double>(share.rounds);
     turns *= static_cast<double>(share.turns);
+  }
+  // Where a window's taps lie in the depth, the plan may keep apart what seems to overlap.
+  if (plan) {
+    const auto slots = static_cast<double>(std::get<StageLayout>(plan->loop).slots);
+    const double excess = slots / static_cast<double>(llvm::product_of(shape));
+    turns *= excess > kPatchPadding ? excess : 1;
   }
   const double share = words * turns,
                pieces = 32 / std::min(static_cast<double>(shares.front().threads), 32.0);

@@ -214,14 +214,13 @@ private:
       return option.graph == &graphs.front()
                  ? llvm::Expected<Option>(option)
                  : llvm::createStringError("a chain of products is not cut");
-    fuse::Schedule fitted = schedule;
     if (!option.cut && !Variables(*option.graph, schedule).partialDigits().empty())
       return llvm::createStringError("it spreads a reduction over blocks without a cut");
-    const Estimate needs = estimate(Workload(*option.graph), fitted);
-    if (needs.cycles == HUGE_VAL || needs.blocks > INT32_MAX || schedule.stages > fitted.stages)
+    const Estimate needs = sketch(Workload(*option.graph), schedule);
+    if (needs.cycles == HUGE_VAL || needs.blocks > INT32_MAX || schedule.stages > needs.stages)
       return llvm::createStringError("it does not fit the GPU");
     // This only bounds the registers, from an estimate that may have changed since it was stored.
-    schedule.residency = std::min(schedule.residency, fitted.residency);
+    schedule.residency = std::min(schedule.residency, needs.residency);
     if (option.cut || option.graph->summary()) {
       const Cut states = option.cut ? Cut{option.cut, 0, stateBytesOf(option.cut)} : gather->cost();
       if (states.cyclesAfter(needs) == HUGE_VAL)

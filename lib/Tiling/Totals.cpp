@@ -24,17 +24,17 @@ static double cacheBeside(double sharedBytes) {
   return (256 - *step) * 1024;
 }
 
-double Estimator::fitRing(double registers) {
+double Estimator::fitRing(double registers, Estimate &result) {
   constexpr double kBarrierBytes = 512;
   const double most =
       work.target.hasCopyEngine ? static_cast<double>(consumerRegisters(schedule.residency)) : 250;
   const double room = static_cast<double>(work.target.sharedBytesOfEach(schedule.residency)) -
                       scratchBytes - boxBytes - kBarrierBytes;
-  schedule.stages = static_cast<int64_t>(std::min(8.0, room / stageBytes));
-  sharedBytes = static_cast<double>(schedule.stages) * stageBytes + boxBytes + kBarrierBytes;
-  pipeCycles *= schedule.stages == 3 ? 1 + rates.shallowShare : 1;
+  result.stages = plan ? schedule.stages : static_cast<int64_t>(std::min(8.0, room / stageBytes));
+  sharedBytes = static_cast<double>(result.stages) * stageBytes + boxBytes + kBarrierBytes;
+  pipeCycles *= result.stages <= 3 ? 1 + rates.shallowShare : 1;
   // What follows the loop may spill.
-  feasible &= schedule.stages >= 3 && pipeRegisters + 28 <= most;
+  feasible &= (plan || result.stages >= 3) && pipeRegisters + 28 <= most;
   waits += std::max(0.0, registers - most) * rates.spillWait;
   return std::min(registers, most);
 }
@@ -72,11 +72,13 @@ double Estimator::oddities(double registers) const {
 }
 
 Estimate Estimator::total(double registers) {
-  Estimate result;
+  Estimate result{.residency = schedule.residency, .stages = schedule.stages};
   const bool isPiped = schedule.loop == MainLoop::Piped;
   if (isPiped)
-    registers = fitRing(registers);
-  const double warps = threads / 32, shared = sharedBytes + scratchBytes + 128;
+    registers = fitRing(registers, result);
+  const double warps = threads / 32, shared = (plan ? static_cast<double>(plan->sharedBytes)
+                                                    : sharedBytes + scratchBytes) +
+                                              128;
   double resident =
       isPiped ? static_cast<double>(schedule.residency) : residentBlocks(registers, shared);
   result.isOversized = registers > 250 || resident < 1 || code > kMaxCode;
@@ -94,7 +96,7 @@ Estimate Estimator::total(double registers) {
   // The estimate of a direct kernel's registers is too rough to hold the assembler to, unless
   // they are mostly rows that it holds.
   if (schedule.loop == MainLoop::Staged || holdsRows)
-    schedule.residency = static_cast<int64_t>(std::min(resident, std::floor(1024 / threads)));
+    result.residency = static_cast<int64_t>(std::min(resident, std::floor(1024 / threads)));
   result.registers = static_cast<int64_t>(registers);
   result.sharedBytes = static_cast<int64_t>(shared);
   result.blocks = size(work.all, levels(Level::Rank, Level::Grid));

@@ -33,11 +33,12 @@ constexpr std::pair<StringLiteral, double Rates::*> kWeights[] = {
 
 struct Kernel {
   explicit Kernel(fuse::GroupOp group)
-      : graph(group), work(graph), schedule(group.getScheduleAttr().getValue()) {}
+      : graph(group), work(graph),
+        plan(cantFail(KernelPlan::of(graph, group.getScheduleAttr().getValue()))) {}
 
   LoopGraph graph;
   tiling::Workload work;
-  fuse::Schedule schedule;
+  KernelPlan plan;
 };
 
 struct Sample {
@@ -47,10 +48,8 @@ struct Sample {
 
   double estimate(const Rates &rates) const {
     double cycles = 0;
-    for (const auto &kernel : kernels) {
-      fuse::Schedule schedule = kernel->schedule;
-      cycles += tiling::estimate(kernel->work, schedule, rates).cycles;
-    }
+    for (const auto &kernel : kernels)
+      cycles += tiling::estimate(kernel->work, kernel->plan, rates).cycles;
     return std::min(kEventTime + cycles / kCyclesPerMicrosecond, 10 * microseconds);
   }
 };
