@@ -347,12 +347,12 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
   // Passes store at different times, so they lengthen no run.
   const double run = static_cast<double>(spread.run(kBlock)) * bytes;
   const double stored = std::min(static_cast<double>(spread.run(mask, width)), 128.0) * bytes;
-  memoryBytes += stream.bytes * copies *
-                 (runShare(schedule.loop == MainLoop::Staged && !streams ? rates.writeRunBytes
-                                                                         : rates.directRunBytes,
-                           run) +
-                  pageShareOf(spread, kBlock) + rates.storeRunBytes / stored +
-                  (isDirect ? 0 : rates.raggedShare * ragged));
+  memoryBytes +=
+      stream.bytes * copies *
+      (runShare(schedule.loop == MainLoop::Staged ? rates.writeRunBytes : rates.directRunBytes,
+                run) +
+       pageShareOf(spread, kBlock) + rates.storeRunBytes / stored +
+       (isDirect ? 0 : rates.raggedShare * ragged));
   // A sector that several blocks write in parts may reach memory in parts.
   const LevelMask life = kBlock | kRolled;
   const double shared =

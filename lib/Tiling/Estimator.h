@@ -128,10 +128,6 @@ private:
   const double threads, ranks;
   /// Whether the kernel keeps long rows in its registers, from their reduction to its use.
   bool holdsRows = false;
-  /// Whether blocks are short-lived, and store beside their neighbours. A product that pools its
-  /// operand has so little to multiply that it streams through memory as a direct kernel does.
-  const bool streams = schedule.loop == fuse::MainLoop::Direct ||
-                       (schedule.loop == fuse::MainLoop::Staged && work.prologue != 0);
   llvm::SmallVector<Loop, 16> loops{Loop{}};
   /// For each step, the loop in which it was last computed.
   llvm::SmallVector<int, 32> placed;

@@ -103,7 +103,7 @@ Estimate Estimator::total(double registers) {
   result.partials = work.summaries.empty() ? size(~work.stored, levels(Level::Grid))
                                            : size(work.summarised, ~kBlock) / carriedTrips;
   // Memory serves a narrow front of addresses best, which takes threads that each store little.
-  if (streams)
+  if (schedule.loop == MainLoop::Direct)
     memoryBytes *=
         1 + rates.frontShare * std::log2(std::max(1.0, size(work.stored, kThread | kRolled) / 16));
 
