@@ -101,7 +101,7 @@ struct Schedule {
   int64_t stages = 1;
   /// Piped: how many blocks share each tile of columns.
   int64_t cluster = 1;
-  /// Piped: spare warps split each tile of columns as it lands, so that memory holds no copy.
+  /// Piped, chained: spare warps split tiles of floats as they land, so that memory holds no copy.
   int64_t split = 0;
   /// Piped, chained: the copy engine stores the results.
   int64_t boxes = 0;

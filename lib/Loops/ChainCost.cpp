@@ -24,6 +24,9 @@ constexpr double kWarpScale = 2, kWarpIssueShare = 0.5;
 constexpr double kLevel2BytesPerCycle = 64;
 /// What three warpgroups lose if they wait for their products, and the tensor cores are the limit.
 constexpr double kCrowdedShare = 0.05;
+/// For one part of a line that is split as it lands: the spare warps' cycles, and the instructions
+/// of a scheduler.
+constexpr double kLandingCycles = 7, kLandingIssue = 2.5;
 /// Resources that are nearly as busy as the busiest still get in its way.
 constexpr double kOverlap = 4, kSharingShare = 0.08;
 
@@ -110,9 +113,15 @@ ShapeEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
   double fetched = 0, extra = kLaunchCycles;
   for (const Node *mask : masks.tabled)
     extra += kLaunchCycles + graph.points(mask->axes) / kMemoryBytesPerCycle;
+  // The parts of lines that are split at a tile's start, and in all its steps.
+  double keptParts = 0, streamedParts = 0;
   for (const ChainLayout::Tile &tile : layout.tiles) {
-    fetched += static_cast<double>(2 * chain.planes * tile.elements()) * (tile.stays ? 1 : steps);
-    if (chain.planes > 1)
+    const double elements = static_cast<double>(tile.elements()) * (tile.stays ? 1 : steps);
+    const auto planes = static_cast<double>(chain.planes);
+    fetched += elements * (shape.split != 0 ? 4 : 2 * planes);
+    if (shape.split != 0)
+      (tile.stays ? keptParts : streamedParts) += elements / ChainLayout::kWidth * planes;
+    else if (chain.planes > 1)
       extra += kLaunchCycles + graph.bytesReached(tile.load->value, tile.load->axes) *
                                    static_cast<double>(2 + chain.planes) / 2 / kMemoryBytesPerCycle;
   }
@@ -134,6 +143,9 @@ ShapeEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
       waves * (steps * (step.tensor + waits +
                         std::max(step.issue * kAloneCycles, step.special * kSpecialCycles)) +
                kTileWait + finish * kAloneCycles);
+  estimate.issue += each * (keptParts + streamedParts) * kLandingIssue;
+  estimate.latency = std::max(estimate.latency, each * streamedParts * kLandingCycles) +
+                     each * keptParts * kLandingCycles;
   estimate.level2 = each * fetched / kLevel2BytesPerCycle;
   estimate.memory = memoryBytesOf(graph) / kMemoryBytesPerCycle;
   double cycles = estimate.overlapped(kOverlap);
@@ -156,7 +168,8 @@ ShapeEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
 }
 
 Ranking rankChain(const LoopGraph &graph) {
-  constexpr std::pair<int64_t, int64_t> kTeams[] = {{2, 1}, {3, 1}, {1, 1}, {1, 2}, {1, 3}};
+  constexpr std::array<int64_t, 3> kTeams[] = {{2, 1, 0}, {3, 1, 0}, {1, 1, 0},
+                                               {1, 2, 0}, {1, 3, 0}, {2, 1, 1}};
   constexpr int64_t kMostStages = 4;
   Ranking ranked;
   const std::optional<Chain> chain = Chain::of(graph);
@@ -172,10 +185,10 @@ Ranking rankChain(const LoopGraph &graph) {
     return false;
   };
   const int64_t longest = std::clamp<int64_t>(paddedExtent(graph, chain->stream), 32, 256);
-  for (auto [warpgroups, residency] : kTeams)
+  for (auto [warpgroups, residency, split] : kTeams)
     for (int64_t step = 16; step <= longest; step += 16) {
       // Boxes are faster wherever they fit.
-      ChainShape shape{warpgroups, step, 0, residency, 1, 0};
+      ChainShape shape{warpgroups, step, 0, residency, 1, 0, split};
       shape.boxes = (chain->column || chain->storesTerms()) && add(shape) ? 1 : 0;
       if (shape.boxes == 0 && !add(shape))
         break;

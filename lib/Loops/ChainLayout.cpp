@@ -39,6 +39,7 @@ static fuse::Schedule scheduleOf(const LoopGraph &graph, const Chain &chain,
                           .residency = shape.residency,
                           .columns = columns,
                           .stages = shape.stages,
+                          .split = shape.split,
                           .boxes = shape.boxes,
                           .turns = shape.turns};
   auto add = [&](Level level, unsigned axis, int64_t size, int64_t weight) {
@@ -121,7 +122,8 @@ void addTiles(ChainLayout &layout, const LoopGraph &graph, const Chain &chain) {
 bool fitSharedMemory(ChainLayout &layout, const LoopGraph &graph, const Chain &chain) {
   const ChainShape &shape = layout.shape;
   auto bytesWith = [&](int64_t keptStages) {
-    int64_t bytes = 4 * kSharedAlignment + 16 * layout.rings() * shape.stages +
+    int64_t bytes = (4 + shape.split) * kSharedAlignment +
+                    8 * (2 + shape.split) * layout.rings() * shape.stages +
                     shape.stages * ChainStrips::lengthFor(shape.step) * layout.strips.bytes();
     for (ChainLayout::Tile &tile : layout.tiles) {
       tile.stages = tile.stays ? keptStages : shape.stages;
@@ -210,10 +212,15 @@ llvm::Expected<ChainLayout> ChainLayout::of(const LoopGraph &graph, const Chain 
       !within(shape.residency, 1, shape.warpgroups > 1 ? 1 : 3) || !within(shape.step, 16, 256) ||
       shape.step % 16 != 0 || !within(shape.stages, 2, hasProducer ? 8 : 2) ||
       !within(shape.boxes, 0, 1) ||
+      !within(shape.split, 0, hasProducer && chain.planes > 1 && shape.warpgroups == 2 ? 1 : 0) ||
       !within(shape.turns, 0, hasProducer && shape.warpgroups > 1 ? 1 : 0))
     return llvm::createStringError("a setting is out of range");
   ChainLayout layout{shape, scheduleOf(graph, chain, shape), hasProducer};
   addTiles(layout, graph, chain);
+  if (shape.split != 0 && llvm::any_of(layout.tiles, [](const Tile &tile) {
+        return !fuse::typeOf(tile.load->value).getElementType().isF32();
+      }))
+    return llvm::createStringError("only floats are split as they land");
   if (layout.producerRegisters())
     layout.strips = ChainStrips(graph, chain);
   if (!fitSharedMemory(layout, graph, chain))
@@ -238,7 +245,8 @@ llvm::Expected<ChainLayout> ChainLayout::of(const LoopGraph &graph, const Chain 
                    schedule.stages,
                    schedule.residency,
                    schedule.boxes,
-                   schedule.turns};
+                   schedule.turns,
+                   schedule.split};
   for (const Digit &digit : schedule.digits)
     if (digit.axis == chain.stream && digit.level == Level::Serial)
       shape.step = digit.weight;

@@ -16,7 +16,7 @@ struct ChainShape {
   /// The length of one step along the stream.
   int64_t step = 64;
   /// As in `fuse::Schedule`.
-  int64_t stages = 2, residency = 1, boxes = 0, turns = 0;
+  int64_t stages = 2, residency = 1, boxes = 0, turns = 0, split = 0;
 };
 
 struct ChainLayout {

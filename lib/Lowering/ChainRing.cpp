@@ -23,6 +23,7 @@ void ChainRing::initBarriers() {
   const Type barrier = thread.builder.getIntegerType(64, false);
   const int64_t shape[] = {layout.rings(), layout.shape.stages};
   full = thread.shared("full", shape, barrier);
+  ready = layout.shape.split != 0 ? thread.shared("ready", shape, barrier) : full;
   empty = thread.shared("empty", shape, barrier);
   if (layout.shape.turns != 0)
     turns = thread.shared("turns", layout.shape.warpgroups, barrier);
@@ -35,7 +36,12 @@ void ChainRing::initBarriers() {
         thread.call("barrierInit", {thread.slice(barriers, {ring, variables[stage]}),
                                     thread.integer(warps * arrivals)});
     };
-    thread.loop({tile, stage}, [&] { init(variables[tile], 1); });
+    thread.loop({tile, stage}, [&] {
+      init(variables[tile], 1);
+      if (ready != full)
+        thread.call("barrierInit", {thread.slice(ready, {variables[tile], variables[stage]}),
+                                    thread.integer(32 * kSpareWarps)});
+    });
     // Threads write and read the strips themselves, so each lane arrives.
     if (!strips.empty())
       thread.loop(stage, [&] { init(variables.constant(layout.rings() - 1), 32); });
@@ -54,24 +60,31 @@ void ChainRing::produce() {
   if (given)
     thread.call("releaseRegisters", {}, *given);
   const AffineExpr warp = thread.warp - thread.workers / 32, one = variables.constant(1);
+  auto stays = [](const Tile &tile) { return tile.stays; };
   auto drive = [&] {
     thread.comment("One warp drives the copy engine.");
     forEachTile([&] {
-      fetch([](const Tile &tile) { return tile.stays; });
-      forEachStep([&] { fetch([](const Tile &tile) { return !tile.stays; }); });
+      fetch(stays);
+      forEachStep([&] { fetch(std::not_fn(stays)); });
     });
   };
   auto prepare = [&] {
-    thread.comment("The others prepare what all rows of a step share, each in stages of its own.");
+    thread.comment(
+        strips.empty()
+            ? "The others split the tiles as they land."
+            : "The others prepare what all rows of a step share, each in stages of its own.");
     forEachTile([&] {
+      split(stays);
       forEachStep([&] {
-        thread.when(thread.compare(CmpIPredicate::eq, streamed.stage % kSpareWarps, warp - 1),
-                    [&] { fillStrips(); });
+        if (!strips.empty())
+          thread.when(thread.compare(CmpIPredicate::eq, streamed.stage % kSpareWarps, warp - 1),
+                      [&] { fillStrips(); });
+        split(std::not_fn(stays));
       });
     });
   };
   thread.when(given ? thread.holds(Bound{warp, one}) : Value(), drive,
-              strips.empty() ? Thread::Body() : prepare);
+              strips.empty() && ready == full ? Thread::Body() : prepare);
 }
 
 void ChainRing::run(Thread::Body consume) {
@@ -162,24 +175,44 @@ void ChainRing::fetch(Filter tiles) {
     // A stage was emptied in the round before.
     thread.call("barrierWait",
                 {barrierOf(empty, tile, counter.stage), thread.index(1 - counter.round)});
+    // Floats land in the first two planes, each with half of a piece's line.
+    const bool landsFloats = layout.shape.split != 0;
+    const int64_t boxes = landsFloats ? 2 : chain.planes;
+    Sides box = tile.box;
+    box.all.front().box /= landsFloats ? 2 : 1;
     thread.when(thread.holds(Bound{thread.lane(), variables.constant(1)}), [&] {
       thread.call("barrierExpect", {barrierOf(full, tile, counter.stage),
-                                    thread.integer(2 * chain.planes * tile.elements())});
+                                    thread.integer(2 * boxes * tile.elements())});
     });
     const unsigned counted = variables.add("piece", tile.pieces, Level::Register);
     const AffineExpr along = variables.simplify(variables[counted]) * ChainLayout::kWidth;
     thread.loop(counted, [&] {
-      for (auto [plane, memory] : llvm::enumerate(planes)) {
+      for (int64_t plane = 0; plane < boxes; ++plane) {
+        const Memory &memory = planes[landsFloats ? 0 : plane];
+        const AffineExpr first = along + (landsFloats ? plane * box.all.front().box : 0);
         SmallVector<Value> arguments{
-            thread.address(ring, {counter.stage, variables.constant(static_cast<int64_t>(plane)),
-                                  along * tile.lines}),
-            thread.argument(memory, false, kUnitBytes, mapOf(tile.box, chain.element)),
+            thread.address(ring, {counter.stage, variables.constant(plane), along * tile.lines}),
+            thread.argument(memory, false, kUnitBytes, mapOf(box, memory.type.getElementType())),
             barrierOf(full, tile, counter.stage), thread.integer(0)};
         for (auto [side, start] : llvm::enumerate(cornerOf(tile)))
-          arguments.push_back(thread.narrow(side == 0 ? start + along : start));
-        thread.call("fetchBox", arguments, {1, 0}).setAligned(true);
+          arguments.push_back(thread.narrow(side == 0 ? start + first : start));
+        (landsFloats ? thread.call("fetchFloats", arguments)
+                     : thread.call("fetchBox", arguments, {1, 0}))
+            .setAligned(true);
       }
     });
+  }
+}
+
+void ChainRing::split(Filter tiles) {
+  for (auto [tile, ring] : llvm::zip_equal(layout.tiles, rings)) {
+    if (layout.shape.split == 0 || !tiles(tile))
+      continue;
+    const Counter &counter = counterOf(tile);
+    thread.call("barrierWait", {barrierOf(full, tile, counter.stage), thread.index(counter.round)});
+    thread.call("splitLines", thread.slice(ring, {counter.stage, variables.constant(0)}),
+                {tile.pieces * tile.lines, chain.planes, 32 * kSpareWarps});
+    thread.call("barrierArrive", barrierOf(ready, tile, counter.stage));
   }
 }
 
@@ -218,7 +251,7 @@ void ChainRing::releaseStrips() {
 
 void ChainRing::await(Filter tiles) {
   for (const Tile &tile : llvm::make_filter_range(layout.tiles, tiles))
-    thread.call("barrierWait", {barrierOf(full, tile, counterOf(tile).stage),
+    thread.call("barrierWait", {barrierOf(ready, tile, counterOf(tile).stage),
                                 thread.index(counterOf(tile).round)});
 }
 

@@ -45,11 +45,13 @@ private:
   mlir::Value stripBarrierOf(mlir::Value barriers);
   void forEachTile(Thread::Body body);
   void fetch(Filter tiles);
+  void split(Filter tiles);
   void fillStrips();
   void produce();
 
-  /// `[ring][stage]`, and for the turns `[warpgroup]`.
-  mlir::Value full, empty, turns, turnsTaken;
+  /// `[ring][stage]`, and for the turns `[warpgroup]`. A tile is ready once it is split or, if it
+  /// need not be, full.
+  mlir::Value full, ready, empty, turns, turnsTaken;
   /// Each as `[stage][place]`.
   llvm::SmallVector<mlir::Value> strips;
   Counter kept, streamed;

@@ -218,7 +218,7 @@ private:
 
   /// The tensors that the tiles of `source` come from: itself, or its 16-bit parts.
   SmallVector<Memory, 3> prepareParts(const Memory &source, const Chain &chain) {
-    if (chain.planes == 1)
+    if (chain.planes == 1 || variables.schedule.split != 0)
       return {source};
     const auto type = fuse::TensorType::get(source.type.getShape(), chain.element);
     const auto parts = llvm::map_to_vector<3>(llvm::seq(chain.planes), [&](int64_t plane) {

@@ -165,7 +165,9 @@ static std::string chainText(const LoopGraph &graph, const Chain &chain,
   return formatv("{0} on {1}: {2} inner and {3} outer products, in steps of {4}{5}{6}",
                  graph.target().instruction.name,
                  chain.planes == 1 ? "16-bit values"
-                                   : formatv("{0} bfloat16 parts", chain.planes).str(),
+                                   : formatv("{0} bfloat16 parts{1}", chain.planes,
+                                             layout.shape.split != 0 ? ", split as they land" : "")
+                                         .str(),
                  chain.inner.size(), llvm::range_size(chain.products()), layout.shape.step,
                  chain.top ? ", with a running maximum" : "",
                  ChainMasks(graph, chain).dead.empty() ? "" : "; masked steps are skipped");

@@ -65,6 +65,72 @@ __device__ inline float partOf(float value) {
   return Part == 1 ? second : (rest - second) * kPartScale;
 }
 
+// Fetches a box of floats into a plane of 16-bit parts.
+template <bool Aligned, class T, class... Indices>
+__device__ inline void fetchFloats(T *to, const TensorMap &map, unsigned long long &barrier,
+                                   int piece, Indices... indices) {
+  fetchBox<1, 0, Aligned>(reinterpret_cast<float *>(to), map, barrier, piece, indices...);
+}
+
+// The words of two floats in each of their parts. Finite ones take half the instructions.
+template <int Parts, bool AreFinite>
+__device__ inline void splitPair(float (&words)[3], float a, float b) {
+  if constexpr (AreFinite) {
+#pragma unroll
+    for (int part = 0; part < Parts; ++part) {
+      words[part] = packBFloat16(a, b);
+      a = (a - __uint_as_float(__float_as_uint(words[part]) << 16)) * kPartScale;
+      b = (b - __uint_as_float(__float_as_uint(words[part]) & 0xffff0000u)) * kPartScale;
+    }
+  } else {
+    words[0] = nearestBFloat16s(partOf<0, Parts>(a), partOf<0, Parts>(b));
+    words[1] = nearestBFloat16s(partOf<1, Parts>(a), partOf<1, Parts>(b));
+    words[2] = nearestBFloat16s(partOf<2, Parts>(a), partOf<2, Parts>(b));
+  }
+}
+
+// Writes the parts of four floats, `Plane` words apart.
+template <int Parts, int Plane, bool AreFinite>
+__device__ inline void putParts(float *to, const float (&values)[4]) {
+  float low[3], high[3];
+  splitPair<Parts, AreFinite>(low, values[0], values[1]);
+  splitPair<Parts, AreFinite>(high, values[2], values[3]);
+#pragma unroll
+  for (int part = 0; part < Parts; ++part)
+    writeVector<2>(to + part * Plane, Vector<float, 2>{{low[part], high[part]}});
+}
+
+// The block's last `Threads` threads split `Lines` swizzled lines of 64 floats into their parts, in
+// place. Each line has landed in two halves, in the first two planes. Half a warp takes a line.
+template <int Lines, int Parts, int Threads, class T>
+__device__ inline void splitLines(T *planes) {
+  constexpr int kPlane = 32 * Lines;
+  const unsigned member = threadIdx.x + Threads - blockDim.x, quad = member % 16;
+#pragma unroll 1
+  for (unsigned first = member / 16 * 2; first < Lines; first += Threads / 8) {
+    float *line = reinterpret_cast<float *>(planes) + 32 * first;
+    Vector<float, 4> values[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      values[i] =
+          readVector<4>(line + quad / 8 * kPlane + 32 * i + 4 * (quad % 8 ^ (first + i) % 8));
+    __syncwarp();
+    float size = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      size += fabsf(values[i / 4].elements[i % 4]);
+    float *to[] = {line + (2 * quad ^ first % 8 * 4), line + 32 + (2 * quad ^ (first + 1) % 8 * 4)};
+    if (size < 0x1p127f) {
+      putParts<Parts, kPlane, true>(to[0], values[0].elements);
+      putParts<Parts, kPlane, true>(to[1], values[1].elements);
+    } else {
+      putParts<Parts, kPlane, false>(to[0], values[0].elements);
+      putParts<Parts, kPlane, false>(to[1], values[1].elements);
+    }
+  }
+  publishShared();
+}
+
 // Scales a sum of small parts back, for that of the next larger ones to be added.
 template <int Count>
 __device__ inline void unscaleParts(float (&sums)[Count]) {
