@@ -42,6 +42,10 @@ constexpr double kMinPipedDepth = 128;
 /// the operand, for a product that is at least this wide and deep.
 constexpr double kMinWidthAfterNorm = 192, kMinDepthAfterNorm = 384;
 
+/// A sum of rows this long, over this many bytes, gains more from a kernel of its own than its
+/// launch and its results cost.
+constexpr double kMinStreamedRow = 32, kMinStreamedBytes = 64 << 20;
+
 /// What lies at or below a node.
 struct Below {
   bool fold = false, contraction = false;
@@ -168,6 +172,22 @@ private:
     return value;
   }
 
+  /// Whether `node` is a sum that reads much, and nothing that a product in its kernel reads.
+  bool streamsBesideProduct(const Node &node) {
+    if (node.kind != Node::Kind::Reduce || node.monoid().components.size() > 1 ||
+        !graph.contraction() || summary[&node].contraction ||
+        graph.points(setOf(node.folded)) < kMinStreamedRow)
+      return false;
+    DenseSet<Value> shared;
+    LoopGraph::walk(*graph.contraction(), [&](const Node &below) { shared.insert(below.value); });
+    double bytes = 0;
+    LoopGraph::walk(node, [&](const Node &below) {
+      if (below.kind == Node::Kind::Load && !shared.contains(below.value))
+        bytes += graph.bytesReached(below.value, below.axes);
+    });
+    return !shared.contains(node.value) && bytes >= kMinStreamedBytes;
+  }
+
   /// Reviews `node` beside those that were reviewed before it.
   std::optional<Objection> reviewNode(const Node &node) {
     if (isDear(node) && summary[&node].repeated && !seen.insert(node.value).second)
@@ -178,6 +198,8 @@ private:
     if (node.kind == Node::Kind::Check && graph.contraction() && isLargeProduct() &&
         !summary[&node].contraction && !isStored(node.value))
       return Objection{node.value, "checking indices would slow the product's main loop"};
+    if (streamsBesideProduct(node) && !isStored(node.value) && mayEconomise())
+      return Objection{node.value, "a product's kernel has too few threads to stream its terms"};
     if (node.kind != Node::Kind::Contract)
       return std::nullopt;
     if (std::exchange(seenProduct, true))

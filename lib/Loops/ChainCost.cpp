@@ -24,9 +24,10 @@ constexpr double kWarpScale = 2, kWarpIssueShare = 0.5;
 constexpr double kLevel2BytesPerCycle = 64;
 /// What three warpgroups lose if they wait for their products, and the tensor cores are the limit.
 constexpr double kCrowdedShare = 0.05;
-/// For one part of a line that is split as it lands: the spare warps' cycles, and the instructions
-/// of a scheduler.
-constexpr double kLandingCycles = 7, kLandingIssue = 2.5;
+/// What each line that is split as it lands adds, since the spare warps get in the others' way.
+constexpr double kLandingCycles = 12;
+/// Sparing the workspace copies of more bytes than this is worth up to this much more time.
+constexpr double kFreeCopies = 16 << 20, kSparingScale = 1.3;
 /// Resources that are nearly as busy as the busiest still get in its way.
 constexpr double kOverlap = 4, kSharingShare = 0.08;
 
@@ -88,6 +89,19 @@ Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &la
   return step;
 }
 
+/// What the parts of the operands take, where kernels of their own split them.
+double copiedBytesOf(const LoopGraph &graph, const Chain &chain) {
+  SetVector<const Node *> loads;
+  for (const Chain::Inner &inner : chain.inner)
+    loads.insert_range(std::array{inner.rows, inner.columns});
+  for (const Chain::Outer &outer : chain.products())
+    loads.insert(outer.values);
+  double floats = 0;
+  for (const Node *load : loads)
+    floats += graph.bytesReached(load->value, load->axes);
+  return floats * static_cast<double>(chain.planes) / 2;
+}
+
 } // namespace
 
 ShapeEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const ChainLayout &layout) {
@@ -113,14 +127,13 @@ ShapeEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
   double fetched = 0, extra = kLaunchCycles;
   for (const Node *mask : masks.tabled)
     extra += kLaunchCycles + graph.points(mask->axes) / kMemoryBytesPerCycle;
-  // The parts of lines that are split at a tile's start, and in all its steps.
-  double keptParts = 0, streamedParts = 0;
+  double splitLines = 0;
   for (const ChainLayout::Tile &tile : layout.tiles) {
     const double elements = static_cast<double>(tile.elements()) * (tile.stays ? 1 : steps);
     const auto planes = static_cast<double>(chain.planes);
     fetched += elements * (shape.split != 0 ? 4 : 2 * planes);
     if (shape.split != 0)
-      (tile.stays ? keptParts : streamedParts) += elements / ChainLayout::kWidth * planes;
+      splitLines += elements / ChainLayout::kWidth;
     else if (chain.planes > 1)
       extra += kLaunchCycles + graph.bytesReached(tile.load->value, tile.load->axes) *
                                    static_cast<double>(2 + chain.planes) / 2 / kMemoryBytesPerCycle;
@@ -143,9 +156,7 @@ ShapeEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
       waves * (steps * (step.tensor + waits +
                         std::max(step.issue * kAloneCycles, step.special * kSpecialCycles)) +
                kTileWait + finish * kAloneCycles);
-  estimate.issue += each * (keptParts + streamedParts) * kLandingIssue;
-  estimate.latency = std::max(estimate.latency, each * streamedParts * kLandingCycles) +
-                     each * keptParts * kLandingCycles;
+  extra += each * splitLines * kLandingCycles;
   estimate.level2 = each * fetched / kLevel2BytesPerCycle;
   estimate.memory = memoryBytesOf(graph) / kMemoryBytesPerCycle;
   double cycles = estimate.overlapped(kOverlap);
@@ -196,6 +207,10 @@ Ranking rankChain(const LoopGraph &graph) {
       add(shape);
     }
   std::ranges::stable_sort(ranked, llvm::less_first());
+  const auto lands = llvm::find_if(ranked, [](const auto &one) { return one.second.split != 0; });
+  if (lands != ranked.end() && lands->first < kSparingScale * ranked.front().first &&
+      copiedBytesOf(graph, *chain) > kFreeCopies)
+    std::rotate(ranked.begin(), lands, lands + 1);
   return ranked;
 }
 

@@ -120,6 +120,9 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
         spread.alignment(levels(Level::Depth)) >= slot && windows == 1) {
       copies = ahead && &step == &work.steps[operand];
       part /= static_cast<double>(slot);
+      level2Bytes += copies ? loops[loop].trips * static_cast<double>(llvm::product_of(shape)) *
+                                  rates.copiedSlotBytes
+                            : 0;
       registers += copies ? 0 : part * static_cast<double>(slot);
     } else {
       registers += part;

@@ -32,6 +32,7 @@ _RECOMPUTED_TERMS = 100
 _STAGED_USES = {"matmul": 512, "conv": 2048}
 # They read their operand again once its statistics are known.
 _TWO_PASSES = {"cross_entropy_loss", "group_norm", "instance_norm", "log_softmax", "var_mean"}
+_SCATTERS = {"index_add", "index_put", "scatter_add", "scatter_reduce"}
 # On their results these have the same values and derivatives as on their operands.
 _IDEMPOTENT = {"relu", "relu6", "hardtanh"}
 
@@ -133,7 +134,8 @@ def _is_stored_anyway(node: Node, group: Group) -> bool:
     elements = hint(value_of(node).numel())
     if product_kind(node):
         is_dear = _terms_of(node) * 4 > _RECOMPUTED_TERMS * elements * value_of(node).itemsize
-        return is_dear and any(map(_reads_twice, _readers(node, group, CONVERSIONS)))
+        is_read_twice = any(map(_reads_twice, _readers(node, group, CONVERSIONS)))
+        return is_dear and (is_read_twice or _is_scattered(node, group))
     return any(
         (kind := product_kind(user)) and _terms_of(user) > _STAGED_USES[kind] * elements
         for user in _readers(node, group)
@@ -146,6 +148,19 @@ def _readers(node: Node, group: Group, skipped: Container[str] = ()) -> Iterator
     for user in (user for user in node.users if user in group.calls):
         is_passed_on = is_view(user) or own_name(user) in skipped
         yield from _readers(user, group, skipped) if is_passed_on else [user]
+
+
+def _is_scattered(node: Node, group: Group) -> bool:
+    """Whether a scatter takes it, after elementwise steps. Its kernels hold no product."""
+    found = {node}
+    for user in group.calls:
+        if not is_tensor(user) or found.isdisjoint(user.all_input_nodes):
+            continue
+        if own_name(user) in _SCATTERS:
+            return True
+        if not product_kind(user) and bytes_of(user) == bytes_of(node):
+            found.add(user)
+    return False
 
 
 def _reads_twice(node: Node) -> bool:
