@@ -12,6 +12,10 @@ def main() -> int:
         from bench.indices import main as on_indices
 
         return on_indices(sys.argv[2:])
+    if sys.argv[1:2] == ["shapes"]:
+        from bench.shapes import main as on_shapes
+
+        return on_shapes(sys.argv[2:])
     if sys.argv[1:2] == ["models"]:
         from bench.models.command import main as on_models
 

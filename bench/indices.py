@@ -1,8 +1,7 @@
-"""Times scatters on awkward indices, scans, a loss and a layer of 4-bit weights, on the GPU."""
+"""`python -m bench indices`."""
 
-import argparse
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -10,10 +9,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import fusec
-from bench.accuracy import PRECISIONS, judge
+from bench.accuracy import PRECISIONS
 from bench.backend.workloads.indexed import continuous_filter, molecules, widened
 from bench.chains import ROOT
-from bench.timing import copy_bandwidth, median_ms, peak_bytes, queued_median_ms
+from bench.rows import Row, Runner
+from bench.timing import median_ms, peak_bytes, queued_median_ms
 
 FILTER = """
 kernel continuous_filter(positions: f32[A, 3], h: f32[A, D], w1: f32[D, 64], b1: f32[D],
@@ -39,42 +39,8 @@ SCANS = [
 EDGES_AT_ONCE = 1 << 21
 
 
-@dataclass(frozen=True)
-class Row:
-    name: str
-    is_right: bool
-    ms: float | None
-    """None off the GPU."""
-    remark: str = ""
-
-
-class Runner:
-    def __init__(self, device: str) -> None:
-        self.device, self.is_full = device, device == "cuda"
-        self.bandwidth = copy_bandwidth() if self.is_full else 0.0
-
-    def measure(
-        self,
-        name: str,
-        kernel: fusec.Kernel,
-        inputs: list[Tensor],
-        reference: Callable[..., Tensor],
-        timer: Callable[..., float] = median_ms,
-    ) -> Row:
-        """Holds the result to `reference` in float64, and a second call to the same bits."""
-        found = kernel(*inputs)
-        exact = reference(*(x.double() if x.is_floating_point() else x for x in inputs))
-        precision = PRECISIONS["bf16" if found.dtype == torch.bfloat16 else "f32"]
-        verdict = judge([found], [exact], precision, lambda: [reference(*inputs)])
-        is_right = verdict.passed and torch.equal(found, kernel(*inputs))
-        del found, exact
-        return Row(name, is_right, timer(partial(kernel, *inputs)) if self.is_full else None)
-
-    def with_share(self, row: Row, moved: int) -> Row:
-        if row.ms is None:
-            return row
-        share = 1000 * moved / row.ms / self.bandwidth
-        return replace(row, remark=f"{share:.0%} of the bandwidth (target 80%)")
+class Indices(Runner):
+    """Times scatters on awkward indices, scans, a loss and a layer of 4-bit weights."""
 
     def scatters(self) -> Iterator[Row]:
         atoms, degree, width = (65536, 32, 128) if self.is_full else (24, 4, 16)
@@ -170,25 +136,4 @@ def _unpacked(packed: Tensor, scales: Tensor) -> Tensor:
 
 
 def main(arguments: list[str]) -> int:
-    groups = ["scatters", "scans", "losses", "quantised"]
-    parser = argparse.ArgumentParser(prog="python -m bench indices", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=groups, default=groups)
-    parser.add_argument(
-        "--device",
-        choices=["cuda", "emulator", "reference"],
-        default="cuda",
-        help="off the GPU it only checks, at reduced sizes",
-    )
-    options = parser.parse_args(arguments)
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("there is no GPU; --device emulator only checks")
-    torch.manual_seed(0)
-    wrong = 0
-    with torch.device("cuda" if options.device == "cuda" else "cpu"), torch.no_grad():
-        runner = Runner(options.device)
-        for group in options.only:
-            for row in getattr(runner, group)():
-                wrong += not row.is_right
-                time = "" if row.ms is None else f"{row.ms:9.4f} ms  {row.remark}"
-                print(f"{row.name:46} {'right' if row.is_right else 'WRONG'} {time}", flush=True)
-    return int(wrong > 0)
+    return Indices.main(arguments, ["scatters", "scans", "losses", "quantised"])
