@@ -11,6 +11,8 @@ using Kind = Node::Kind;
 
 /// A thread that holds fewer elements of a row has registers to spare.
 static constexpr double kFewestHeld = 16;
+/// With tests for more narrow loads than this, a thread no longer has them all in flight.
+static constexpr double kMostTests = 16;
 
 /// What runs of `run` bytes add, as a share. Beyond a page of memory, length gains nothing.
 static double runShare(double overhead, double run) {
@@ -211,6 +213,14 @@ Estimator::Need Estimator::load(const Step &step, unsigned loop) {
   const bool guarded = stream.padded || (step.axes & holed) != 0;
   issue(loop, 3 + vectors + (stream.elementBytes == 2 ? elements : 0) +
                   (guarded ? (vectors + elements / 2) * rates.guardInstructions : 0));
+  // The assembler takes a window's tests out of a loop over tiles that has no barrier, and keeps
+  // each in a register.
+  if (schedule.loop == MainLoop::Direct && schedule.relayout == 0 && stream.padded &&
+      width * stream.elementBytes == 2 && loop != 0 && has(work.stored, loops[loop].axis) &&
+      vectors > kMostTests && std::popcount(step.axes & holed & ~work.open) > 1) {
+    issue(loop, 2 * vectors);
+    hoisted += vectors;
+  }
   const double lines = spread.blocks(levels(Level::Lane), kLineBytes, width);
   wavefronts += loops[loop].trips * vectors *
                 std::max(lines, static_cast<double>(width * stream.elementBytes) / 8);

@@ -3,10 +3,12 @@
 #include "Fuse/Berth.h"
 #include "Fuse/Elements.h"
 #include "Fuse/Groups.h"
+#include "Fuse/ScatterOps.h"
 #include "Loops/Budgets.h"
 #include "Loops/Prune.h"
 #include "Loops/Shapes.h"
 #include "Tiling/Cost.h"
+#include "Tiling/Search.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/IRMapping.h"
@@ -230,16 +232,29 @@ static ViewOp yieldPermuted(GroupOp producer, AffineMap forward, Type element) {
   return view;
 }
 
-/// The cycles that a chain takes longer if it stores `axis` last; infinite if it cannot.
-static double chainDelayOf(GroupOp chain, unsigned axis) {
+/// Whether the group only maps parameters. Those keep their order, so it may have to transpose.
+static bool mapsParameters(GroupOp group) {
+  return llvm::none_of(*group.getBody(), llvm::IsaPred<ContractOp, ReduceOp, ScanOp>) &&
+         llvm::all_of(group.getInputs(), llvm::IsaPred<BlockArgument>);
+}
+
+/// The cycles that `group` takes longer if it stores its result with `axis` last.
+static double delayOf(GroupOp group, unsigned axis) {
   auto cycles = [&] {
-    const auto ranked = rankShapes(LoopGraph(chain));
-    return ranked.empty() ? HUGE_VAL : ranked.front().first;
+    const LoopGraph graph(group);
+    if (runsInStages(group)) {
+      const auto ranked = rankShapes(graph);
+      return ranked.empty() ? HUGE_VAL : ranked.front().first;
+    }
+    if (graph.axes.size() > kMaxAxes)
+      return HUGE_VAL;
+    const auto ranked = search(Workload(graph), nullptr, HUGE_VAL, /*isRough=*/true);
+    return ranked.empty() ? HUGE_VAL : ranked.front().cycles;
   };
   const double before = cycles();
-  Value result = chain.getResult(0);
+  Value result = group.getResult(0);
   const TensorType type = typeOf(result);
-  ViewOp view = yieldPermuted(chain, movingLast(axis, type), type.getElementType());
+  ViewOp view = yieldPermuted(group, movingLast(axis, type), type.getElementType());
   result.setType(view.getType());
   const double after = cycles();
   result.setType(type);
@@ -273,7 +288,7 @@ std::optional<unsigned> Operands::findReordered(ViewOp operand, unsigned last) c
                         return isa<AffineDimExpr>(term.atom);
                       });
                     }) ||
-      (runsInStages(producer) && chainDelayOf(producer, place) == HUGE_VAL))
+      (runsInStages(producer) && delayOf(producer, place) == HUGE_VAL))
     return std::nullopt;
   return place;
 }
@@ -364,8 +379,14 @@ double Operands::cost(Layouts layouts) const {
         const bool isOutermost =
             copy->reordered == 0U && typeOf(stored).getRank() > 3 &&
             (!producer.getOps<ContractOp>().empty() || hasOtherWindows(stored, product));
-        cycles += (isOutermost ? kOutermostShare : kReorderShare) * bytes / kMemoryBytesPerCycle;
-        cycles += runsInStages(producer) ? chainDelayOf(producer, *copy->reordered) : 0;
+        const double least =
+            (isOutermost ? kOutermostShare : kReorderShare) * bytes / kMemoryBytesPerCycle;
+        if (runsInStages(producer))
+          cycles += least + delayOf(producer, *copy->reordered);
+        else if (mapsParameters(producer))
+          cycles += std::max(least, delayOf(producer, *copy->reordered));
+        else
+          cycles += least;
         continue;
       }
       const LoopGraph graph(copy->tensor.getResult(), [](Value) { return false; });

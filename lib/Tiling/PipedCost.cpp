@@ -94,6 +94,7 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
                                          present[static_cast<size_t>(Level::Warp)]);
   const int sides = std::max(std::popcount(rows.axes & inBox), std::popcount(columns.axes & inBox));
   cycles *= 1 + rates.sideShare * std::max(0, sides - 1);
+  cycles *= warpgroups * static_cast<double>(schedule.residency) == 1 ? 1 + rates.loneShare : 1;
   pipeCycles += stages * cycles + rates.tileWait;
   code += batch * 3 + registers * 4.5;
   // Unless one operand fits there, what a wave of tiles reads stays in L2 only for that wave.
