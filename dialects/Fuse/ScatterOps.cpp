@@ -1,5 +1,7 @@
 #include "Fuse/ScatterOps.h"
 
+#include "Fuse/Elements.h"
+
 #include "Fuse/IndexExpr.h"
 
 #include "mlir/IR/Builders.h"
@@ -62,6 +64,12 @@ LogicalResult ScanOp::verify() {
       }))
     return emitOpError("needs operands of its result's shape, and one of their axes");
   return success();
+}
+
+const Monoid *monoidOf(ScanOp op) {
+  if (op.getMonoid() == "product" && registerTypeOf(op).isF32())
+    return findMonoid("scaled_product");
+  return findMonoid(op.getMonoid() == "decayed" ? "logsumexp" : op.getMonoid());
 }
 
 SmallVector<Value, 2> fusedOperandsOf(Operation *fixed) {

@@ -48,6 +48,11 @@ static bool holdsScans(const LoopGraph &graph) {
   const IndexSet row = scannedAxes(graph);
   if (row.empty())
     return true;
+  // Beside a reduction that is broadcast back along other axes, few blocks may remain.
+  const IndexSet broadcast = broadcastAxes(graph);
+  if (broadcast != row && graph.points(graph.storeAxes - broadcast) <
+                              2 * static_cast<double>(graph.target().multiprocessors))
+    return false;
   const double share = graph.points(row) / (graph.points(row) > kMaxLoneScan ? 32 : 1);
   double held = 0, instructions = 0;
   for (const Node &node : graph.nodes) {

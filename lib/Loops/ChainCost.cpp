@@ -209,8 +209,11 @@ Ranking rankChain(const LoopGraph &graph) {
   std::ranges::stable_sort(ranked, llvm::less_first());
   const auto lands = llvm::find_if(ranked, [](const auto &one) { return one.second.split != 0; });
   if (lands != ranked.end() && lands->first < kSparingScale * ranked.front().first &&
-      copiedBytesOf(graph, *chain) > kFreeCopies)
+      copiedBytesOf(graph, *chain) > kFreeCopies) {
+    // It counts as no slower, or storing the terms might seem the better choice.
+    lands->first = ranked.front().first;
     std::rotate(ranked.begin(), lands, lands + 1);
+  }
   return ranked;
 }
 

@@ -12,9 +12,9 @@ static constexpr double kRandomCost = 30;
 
 /// Each term takes part in three joins.
 static double scanCostOf(const Node &node) {
-  const StringRef monoid = cast<fuse::ScanOp>(node.op()).getMonoid();
-  const Monoid *row = findMonoid(monoid == "sum" ? "sum" : "logsumexp");
-  return 3 * (monoid == "linear" ? 4 : row->cost);
+  constexpr double kLinearCost = 4;
+  const Monoid *row = fuse::monoidOf(cast<fuse::ScanOp>(node.op()));
+  return 3 * (row ? row->cost : kLinearCost);
 }
 
 double costOf(const Node &node) {

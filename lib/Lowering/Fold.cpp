@@ -205,7 +205,7 @@ private:
   void shareSweep(const Monoid::Sweep &pass, const Held &state, Value lanes) {
     for (unsigned component : pass.gathered) {
       const Value part = state.parts[component], own = thread.load(part, state.subscripts);
-      const Value other = shuffle(thread.load(part, state.subscripts), lanes);
+      const Value other = thread.swap(thread.load(part, state.subscripts), lanes);
       thread.store(evaluator.apply(*findScalarFunction(pass.join), {own, other}), part,
                    state.subscripts);
     }
@@ -313,18 +313,13 @@ private:
     });
   }
 
-  Value shuffle(Value value, Value lanes) {
-    return thread.call("__shfl_xor_sync", {thread.integer(-1), value, lanes}, {}, value.getType())
-        .getResult();
-  }
-
   /// Takes in the state of the lane whose number differs in the bits of `lanes`.
   void joinLane(const Held &state, Value lanes) {
     SmallVector<Value> others = read(state);
     if (others.size() > 1 && lanes.getDefiningOp<arith::ShLIOp>())
       lanes.setLoc(thread.named("distance"));
     for (auto [component, value] : llvm::enumerate(others)) {
-      value = shuffle(value, lanes);
+      value = thread.swap(value, lanes);
       if (others.size() > 1)
         value.setLoc(thread.named("other_" + nameOf(node, component)));
     }

@@ -4,28 +4,17 @@ using namespace mlir;
 
 namespace fusec::lowering {
 
-/// That of `op`, but a product of floats counts its powers of two apart.
-static StringRef monoidOf(fuse::ScanOp op) {
-  return op.getMonoid() == "product" && fuse::registerTypeOf(op).isF32() ? "scaled_product"
-                                                                         : op.getMonoid();
-}
-
-/// The monoid of the table whose states it joins, unless it is "linear".
-static const Monoid &rowOf(StringRef monoid) {
-  return *findMonoid(monoid == "decayed" ? "logsumexp" : monoid);
-}
-
-static SmallVector<double, 2> emptyOf(StringRef monoid) {
-  return monoid == "linear" ? SmallVector<double, 2>{1, 0}
-                            : SmallVector<double, 2>(rowOf(monoid).identity);
+static SmallVector<double, 2> emptyOf(const Monoid *row) {
+  return row ? SmallVector<double, 2>(row->identity) : SmallVector<double, 2>{1, 0};
 }
 
 Folder::Folder(Thread &thread, fuse::ScanOp op)
-    : thread(thread), monoid(monoidOf(op)), type(fuse::registerTypeOf(op)) {}
+    : thread(thread), monoid(op.getMonoid()), type(fuse::registerTypeOf(op)),
+      row(fuse::monoidOf(op)) {}
 
-bool Folder::hasWeight(fuse::ScanOp op) { return emptyOf(monoidOf(op)).size() > 1; }
+bool Folder::hasWeight(fuse::ScanOp op) { return emptyOf(fuse::monoidOf(op)).size() > 1; }
 
-SmallVector<double, 2> Folder::empty() const { return emptyOf(monoid); }
+SmallVector<double, 2> Folder::empty() const { return emptyOf(row); }
 
 State Folder::identity() {
   return llvm::map_to_vector<2>(empty(), [&](double value) { return thread.real(value, type); });
@@ -34,7 +23,7 @@ State Folder::identity() {
 State Folder::single(State operands) {
   if (monoid == "logsumexp")
     operands.push_back(thread.real(1));
-  if (monoid != "scaled_product")
+  if (!isScaled())
     return operands;
   const State split = declare("split", {});
   thread.call("startScaledProduct", {split[0], split[1], operands[0]});
@@ -75,13 +64,13 @@ State Folder::join(const State &earlier, const State &later) {
   }
   const State joined = declare("joined", {});
   write(earlier, joined, {});
-  thread.call(monoid == "linear" ? "mergeLinear" : StringRef(rowOf(monoid).deviceMerge),
+  thread.call(row ? StringRef(row->deviceMerge) : "mergeLinear",
               {joined[0], joined[1], later[0], later[1]});
   return read(joined, {});
 }
 
 Value Folder::finish(const State &state) {
-  if (monoid == "scaled_product")
+  if (isScaled())
     return thread.apply("unscaled", state);
   return monoid == "logsumexp" ? thread.apply("+", {state[0], thread.apply("logf", state[1])})
                                : state.back();

@@ -37,6 +37,11 @@ public:
   Thread &thread;
   const llvm::StringRef monoid;
   const mlir::Type type;
+
+private:
+  bool isScaled() const { return row && row->name == "scaled_product"; }
+
+  const Monoid *row;
 };
 
 } // namespace fusec::lowering

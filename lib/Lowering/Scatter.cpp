@@ -307,12 +307,8 @@ private:
       thread.comment("Join the sharers' results.");
     for (int64_t distance = 1; distance < layout.sharers; distance *= 2)
       thread.loop(registers, [&] {
-        takeIn(named("other", thread
-                                  .call("__shfl_xor_sync",
-                                        {thread.integer(-1), thread.load(state, subscript),
-                                         thread.integer(distance * layout.lanes)},
-                                        {}, stateType)
-                                  .getResult()));
+        takeIn(named("other", thread.swap(thread.load(state, subscript),
+                                          thread.integer(distance * layout.lanes))));
       });
   }
 

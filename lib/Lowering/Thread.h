@@ -136,6 +136,10 @@ public:
                     llvm::ArrayRef<int64_t> constants = {}, mlir::Type type = {});
   kernel::CallOp call(llvm::StringRef callee, mlir::ValueRange inputs = {},
                       llvm::ArrayRef<int64_t> constants = {}, mlir::Type type = {});
+  /// The `value` of the lane whose number differs in the bits of `lanes`.
+  mlir::Value swap(mlir::Value value, mlir::Value lanes) {
+    return call("__shfl_xor_sync", {integer(-1), value, lanes}, {}, value.getType()).getResult();
+  }
   /// A barrier for the workers.
   void sync();
   /// One matrix instruction of the warpgroup.

@@ -117,11 +117,7 @@ private:
     for (int64_t run = 1; run < variables.sizeOf(digit); run *= 2) {
       const State own = read(totals);
       const auto other = llvm::map_to_vector<2>(own, [&](Value value) -> Value {
-        Value taken =
-            thread
-                .call("__shfl_xor_sync", {thread.integer(-1), value, thread.integer(run * stride)},
-                      {}, folder.type)
-                .getResult();
+        Value taken = thread.swap(value, thread.integer(run * stride));
         taken.setLoc(thread.named("other"));
         return taken;
       });

@@ -104,7 +104,8 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
   const Step &step = work.steps[number];
   const double elements = size(step.axes, kThread);
   const unsigned outer = outermost(loop, step.axes);
-  const bool leaves = outer != loop && (step.folded != 0 || step.folds() || elements <= maxHoisted);
+  const bool leaves =
+      outer != loop && (step.folded != 0 || step.reduces() || elements <= maxHoisted);
   if (leaves)
     loop = outer;
   for (unsigned around = loop;; around = loops[around].parent) {
@@ -117,7 +118,7 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
   Need need;
   if (step.kind == Kind::Load) {
     need = load(step, loop);
-  } else if (step.folds()) {
+  } else if (step.reduces()) {
     need = fold(step, loop, maxHoisted);
   } else {
     for (unsigned operand : step.operands) {
@@ -133,7 +134,7 @@ Estimator::Need Estimator::visit(unsigned number, unsigned loop, double maxHoist
   }
   placed[number] = static_cast<int>(loop);
   if (leaves)
-    hoisted += step.kind == Kind::Load || step.folds() ? need.kept : elements;
+    hoisted += step.kind == Kind::Load || step.reduces() ? need.kept : elements;
   return {leaves ? 0 : need.kept, leaves ? need.peak - need.kept : std::max(need.peak, need.kept)};
 }
 

@@ -77,7 +77,7 @@ SmallVector<Cut> findCuts(const Workload &work) {
   for (auto [number, node] : llvm::enumerate(work.graph.nodes)) {
     const Workload::Step &step = work.steps[number];
     const double terms = work.points(step.folded), results = work.points(step.axes);
-    if (step.folds() && terms >= kMinTerms &&
+    if (step.reduces() && terms >= kMinTerms &&
         results <= (node.kind == Node::Kind::Contract ? kMaxProductResults : kMaxResults) &&
         !partsExtremeFromElements(work, number))
       folds.push_back(number);

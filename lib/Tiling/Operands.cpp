@@ -9,6 +9,7 @@
 #include "Loops/Shapes.h"
 #include "Tiling/Cost.h"
 #include "Tiling/Search.h"
+#include "Tiling/SharedCopies.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/IRMapping.h"
@@ -20,8 +21,6 @@ namespace fusec::tiling {
 using namespace fuse;
 
 static constexpr StringLiteral kLayoutNames[] = {"kept", "depth", "across"};
-static constexpr StringLiteral kCopyReason =
-    "the product is faster on an operand that is laid out for it";
 /// What a copy that transposes takes, over one that does not; and what storing in another order
 /// adds, as a share of the stores.
 static constexpr double kCopyScale = 1.15, kReorderShare = 0.1;
@@ -474,38 +473,6 @@ void Operands::apply(Layouts layouts) {
     if (stored && (!copy || copy->reordered))
       settled.insert_range(partsWith(stored));
     changed |= copy.has_value();
-  }
-}
-
-/// Whether the groups compute the same, in whatever order they take their inputs.
-static bool areTwins(GroupOp first, GroupOp second) {
-  IRMapping twins;
-  for (auto [input, argument] : llvm::zip(second.getInputs(), second.getBody()->getArguments())) {
-    const auto place = llvm::find(first.getInputs(), input);
-    if (place == first.getInputs().end())
-      return false;
-    twins.map(first.getBody()->getArgument(place - first.getInputs().begin()), argument);
-  }
-  return first.getResultTypes() == second.getResultTypes() &&
-         llvm::equal(*first.getBody(), *second.getBody(), [&](Operation &one, Operation &other) {
-           return OperationEquivalence::isEquivalentTo(
-               &one, &other, [&](Value a, Value b) { return success(twins.lookupOrNull(a) == b); },
-               [&](Value a, Value b) { twins.map(a, b); }, OperationEquivalence::IgnoreLocations);
-         });
-}
-
-void shareCopies(ProgramOp program) {
-  SmallVector<GroupOp> copies;
-  for (GroupOp group : llvm::make_early_inc_range(program.getOps<GroupOp>())) {
-    if (group.getDeclined() != kCopyReason)
-      continue;
-    const auto *twin = llvm::find_if(copies, [&](GroupOp one) { return areTwins(one, group); });
-    if (twin == copies.end()) {
-      copies.push_back(group);
-    } else {
-      group->replaceAllUsesWith(*twin);
-      group.erase();
-    }
   }
 }
 

@@ -27,9 +27,6 @@ std::optional<Layouts> parseLayouts(llvm::StringRef text);
 /// The product whose operands may be laid out, or null.
 fuse::ContractOp productToLayOut(fuse::GroupOp group);
 
-/// Where several products have had the same copy made, keeps only the first.
-void shareCopies(fuse::ProgramOp program);
-
 /// A group's product, with each way to lay its operands out.
 class Operands {
 public:

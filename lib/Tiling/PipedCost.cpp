@@ -120,7 +120,7 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
   if (keepsTwo && work.target.instruction.isAsynchronous)
     pipeRegisters += sums - 20;
   // Beside more sums than these, a reduction makes the assembler spill within the loop.
-  if (llvm::count_if(work.steps, [](const Step &step) { return step.folds(); }) > 1)
+  if (llvm::count_if(work.steps, [](const Step &step) { return step.reduces(); }) > 1)
     feasible &= sums <= (work.summaries.empty() ? 128 : 96);
   return {sums, pipeRegisters};
 }

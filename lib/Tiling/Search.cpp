@@ -73,7 +73,7 @@ double floorOf(const Workload &work, MainLoop loop) {
     bytes += step.stream.isCached ? 0 : step.stream.bytes;
     double count = work.points(step.axes | step.folded);
     if (step.kind != Node::Kind::Contract)
-      issue += step.folds() ? count : 0;
+      issue += step.reduces() ? count : 0;
     else if (loop == MainLoop::Direct)
       issue += count * work.liveShare;
     else

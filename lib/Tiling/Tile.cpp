@@ -11,6 +11,7 @@
 #include "Tiling/Operands.h"
 #include "Tiling/Passes.h"
 #include "Tiling/Search.h"
+#include "Tiling/SharedCopies.h"
 
 #include "mlir/IR/BuiltinOps.h"
 

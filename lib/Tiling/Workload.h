@@ -60,7 +60,7 @@ struct Workload {
     /// Whether it lies below a reduction that is broadcast back.
     bool isEarly = false;
 
-    bool folds() const { return kind == Node::Kind::Reduce || kind == Node::Kind::Contract; }
+    bool reduces() const { return kind == Node::Kind::Reduce || kind == Node::Kind::Contract; }
   };
 
   explicit Workload(const LoopGraph &graph);

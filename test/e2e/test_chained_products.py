@@ -349,6 +349,25 @@ def test_a_stored_mask_stays_narrow(fusec, tmp_path):
     assert '"where"' in chain
 
 
+@pytest.mark.parametrize(("precision", "head"), [("f32", 64), ("tf32", 56), ("f32", 24)])
+@pytest.mark.parametrize("kinds", ["q=random:huge k=random:tiny", "v=random:nonfinite"])
+def test_floats_are_split_as_they_land(fusec, request, tmp_path, precision, head, kinds):
+    tensors = ", ".join(f"{name}: f32[B, 200, {head}]" for name in "qkv")
+    path = tmp_path / "k.fuse"
+    path.write_text(f"dim B = 4096\nkernel k({tensors}) {{ return softmax(q @ k.mT, -1) @ v }}")
+    spec = [path, "--precision", precision]
+    assert "in 1 launch, with 0 B of workspace" in call(fusec, *spec, "--explain")
+    check(fusec, request, spec, kinds)
+
+
+def test_a_long_sum_beside_a_product_has_a_kernel_of_its_own(fusec, tmp_path):
+    path = tmp_path / "k.fuse"
+    path.write_text("""kernel k(x: f32[262144, 64], w: f32[64, 64], y: f32[262144, 128]) {
+      return sum(tanh(linear(x, w)), 1) + sum(y * y, 1)
+    }""")
+    assert "too few threads to stream its terms" in call(fusec, path, "--explain")
+
+
 def test_wide_layers_stay_apart(fusec, tmp_path):
     path = tmp_path / "wide.fuse"
     path.write_text("""kernel k(x: bf16[64, 256], a: bf16[16384, 256], b: bf16[256, 16384]) {

@@ -161,6 +161,21 @@ def test_many_rows_are_read_once(runner):
     assert "reads 100.0 MB, writes 100.0 MB" in report
 
 
+@pytest.mark.parametrize(
+    ("code", "launches"),
+    [
+        ("sum(exp(-cumsum(x, 2)) * x, 2)", 1),
+        ("grad(sum(sin(cumsum(exp(x), 2))), x)", 1),
+        # One kernel would have only eight blocks.
+        ("softmax(cumsum(x, 2), 1)", 2),
+    ],
+)
+def test_a_short_scan_runs_in_its_users_kernel(runner, code, launches):
+    spec = runner.folder / "k.fuse"
+    spec.write_text(f"kernel k(x: f32[8, 256, 256]) {{ return {code} }}")
+    assert f"in {launches} launch" in runner.call(sample(""), spec, "--explain", "-o", "k.cu")
+
+
 def test_an_open_length(runner):
     case = replace(sample("x.cumsum(1)", x=[3, 700]), shapes={"x": "[3, L]"})
     replace(runner, share=1).compare(case)

@@ -5,6 +5,8 @@ import torch
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+import fusec
+
 
 def test_autocast(compare, target):
     def model(x, w):
@@ -76,6 +78,8 @@ AFTER_RESIZING = {
     "maps": lambda x, w: (doubled(x) + x[..., :1]).relu().mT,
     "parts": lambda x, w: [part * 2 for part in doubled(x).chunk(2, 1)],
     "product": lambda x, w: F.conv1d(torch.cat([doubled(x), x], -1), w),
+    "type_read": lambda x, w: w.to(doubled(x).dtype) * 1.001,
+    "after_a_break": lambda x, w: (doubled(x), torch._dynamo.graph_break(), doubled(-x))[::2],
     "writes": written_after_conversions,
     "into_checkpoint": lambda x, w: in_checkpoint(torch.sin, doubled(x)) * 2,
     "out_of_checkpoint": lambda x, w: in_checkpoint(doubled, x) * 2,
@@ -100,3 +104,33 @@ def test_types_after_resizing(target, launches, widened_resizing, name, dynamic)
     compiled = target.compile(model, strict=name not in LEFT_TO_PYTORCH, dynamic=dynamic)
     torch.testing.assert_close(compiled(x, w), model(x, w))
     assert launches
+
+
+def resized(x):
+    with torch.autocast(x.device.type, torch.bfloat16):
+        return doubled(x) * 3
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_resizing_without_autograd(target, widened_resizing, mode):
+    x = target.randn(2, 3, 4).bfloat16()
+    with mode():
+        torch.testing.assert_close(target.compile(resized)(x), resized(x))
+
+
+def test_pytorch_is_left_as_it_was(target, widened_resizing):
+    op = torch.ops.aten.upsample_nearest1d.vec
+    before = dict(op.py_kernels), list(torch._dynamo.callback_handler.end_callbacks)
+    target.compile(resized)(target.randn(2, 3, 4).bfloat16())
+    assert (op.py_kernels, torch._dynamo.callback_handler.end_callbacks) == before
+
+
+def test_an_exported_resizing(widened_resizing):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return resized(x)
+
+    x = torch.randn(2, 3, 4).bfloat16()
+    torch.testing.assert_close(
+        fusec.compile(fusec.export(Model(), [x]), device="reference")(x), resized(x)
+    )

@@ -180,6 +180,17 @@ def test_a_large_and_shallow_product_is_not_saved(target, monkeypatch):
     assert {each.data_ptr() for each in saved} == {each.data_ptr() for each in (x, w, b)}
 
 
+def test_a_product_that_a_scatter_stores_anyway_is_saved(target, monkeypatch):
+    def messages(x, w, h, index):
+        return torch.zeros_like(h).index_add(0, index, F.linear(x, w) * h[index])
+
+    monkeypatch.setattr(fusec.kernel.Plan, "launch", lambda *_: None)
+    shapes = [(1 << 17, 128), (96, 128), (64, 96)]
+    x, w, h = (target.randn(*shape, requires_grad=True) for shape in shapes)
+    saved = saved_by(target.compile(messages), x, w, h, x.new_zeros(len(x)).long())
+    assert (len(x), 96) in [each.shape for each in saved]
+
+
 def test_an_input_that_no_derivative_reads_is_freed(target):
     x = target.randn(4, 8, requires_grad=True)
     hidden = x * 2

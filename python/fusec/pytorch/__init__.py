@@ -12,8 +12,7 @@ supports a call.
     indexed    its rows for indices, resampling and losses
     recorder   the ATen operators that a piece of Python runs
     transforms `torch.func.grad` and `checkpoint` inside a graph
-    rerun      a call of Dynamo's graph, run again
-    resizing   the types that Dynamo has wrong after `interpolate` under autocast
+    resizing   eager's types after `interpolate` under autocast, which Dynamo has wrong
     lowering   Dynamo's graph as ATen operators
     writes     in-place operators as pure ones, by PyTorch's functionalisation
     assignments writes that stay, as statements of an exported spec

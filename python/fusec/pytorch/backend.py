@@ -31,6 +31,7 @@ from fusec.pytorch.options import Options
 from fusec.pytorch.partition import partition, repeat_broadcasts
 from fusec.pytorch.region import Launch, Region
 from fusec.pytorch.replay import with_replays
+from fusec.pytorch.resizing import trace_again_if_mistyped
 from fusec.pytorch.scratch import offer_last_uses
 from fusec.pytorch.support import (
     RAISES,
@@ -64,6 +65,7 @@ def compile_graph(
     if mode not in (None, "default", "reduce-overhead"):
         raise ArgumentError(f"fusec has no mode {mode!r}; it has 'default' and 'reduce-overhead'")
     settings = Options.parse({"cuda_graphs": mode == "reduce-overhead", **(options or {})})
+    trace_again_if_mistyped(module)
     graph = copy_graph(module)
     lower(graph)
     return _compile(module, graph, settings)

@@ -19,6 +19,7 @@ from fusec.pytorch.assignments import is_assignment, spell_out_numbers
 from fusec.pytorch.effects import is_constant, is_counter, own_name
 from fusec.pytorch.group import Group
 from fusec.pytorch.lowering import lower
+from fusec.pytorch.resizing import traced_as_in_eager
 from fusec.pytorch.support import find_refusals, list_refusals
 from fusec.pytorch.values import is_call, is_scalar, is_tensor, value_of
 from fusec.pytorch.writes import functionalise
@@ -87,7 +88,11 @@ def _capture(
     # Dynamo keeps its record of earlier compilations with the code object.
     fresh = types.FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
     try:
-        with torch.no_grad(), torch._dynamo.config.patch(suppress_errors=False):
+        with (
+            torch.no_grad(),
+            traced_as_in_eager(),
+            torch._dynamo.config.patch(suppress_errors=False),
+        ):
             torch.compile(fresh, backend=stop, fullgraph=True, dynamic=False)(inputs, tensors)
     except BackendCompilerFailed as failure:
         if not isinstance(failure.inner_exception, _Captured):

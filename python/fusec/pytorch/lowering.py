@@ -4,21 +4,24 @@ Each of PyTorch's functions and methods is run again on tensors without data, an
 operators that it came to. The other calls stay as they are, with the values that Dynamo gave them.
 """
 
+import operator
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
+from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import Graph, Node, map_arg
 from torch.utils._pytree import tree_map_only
 
 from fusec.pytorch.constants import spell_out_fills, spell_out_lists
 from fusec.pytorch.effects import VIEW, erase_unused, is_item, own_name
-from fusec.pytorch.operators import CONVOLUTIONS
+from fusec.pytorch.operators import CONVOLUTIONS, is_in_table
 from fusec.pytorch.recorder import Step, Untraceable, insert, record
-from fusec.pytorch.rerun import OBSTACLE, call, in_turn, is_pytorchs, switches_kept
-from fusec.pytorch.resizing import correct_types
 from fusec.pytorch.transforms import BODY
 from fusec.pytorch.values import (
     NEEDS_GRADIENT,
@@ -38,45 +41,70 @@ from fusec.pytorch.values import (
     value_of,
 )
 
+# Why a call stays as Dynamo had it, where that is not for want of an operator.
+OBSTACLE = "fusec_obstacle"
+
+SWITCHES = {"_set_grad_enabled", "_enter_autocast", "_exit_autocast"}
+
 
 def lower(graph: Graph) -> None:
-    _prepare(graph)
-    if fakes := [tensor for tensor in tensors_of(*graph.nodes) if is_plain(tensor)]:
-        with fakes[0].fake_mode:  # type: ignore[attr-defined]
-            correct_types(graph)
-            _replace_calls(graph)
-
-
-def _prepare(graph: Graph) -> None:
     # Making a module, as a slice of a `ModuleList` does, leaves such a call.
     for node in graph.find_nodes(op="call_function", target=torch._C._log_api_usage_once):
         graph.erase_node(node)
     spell_out_lists(graph)
     spell_out_fills(graph)
-    _find_obstacles(graph, [node for node in graph.nodes if is_call(node)])
-    for node in graph.nodes:
-        if BODY in node.meta:
-            _prepare(node.meta[BODY][1])
-
-
-def _replace_calls(graph: Graph) -> None:
+    fakes = [tensor for tensor in tensors_of(*graph.nodes) if is_plain(tensor)]
+    calls = [node for node in graph.nodes if is_call(node)]
+    _find_obstacles(graph, calls)
+    if not fakes:
+        return
     for node in graph.nodes:
         node.meta[NEEDS_GRADIENT] = any(tensor.requires_grad for tensor in tensors_of(node))
-    for node in filter(is_call, graph.nodes):
+    for node in calls:
         node.meta[VIEW] = _shows_an_argument(node)
         # Only Dynamo's values know of the gradients that come through calls that stay as they are.
         tensors = tensors_of(node) or tensors_of(*node.all_input_nodes)
         has_gradient = any(tensor.requires_grad for tensor in tensors)
         node.meta[NEEDS_GRADIENT] = has_gradient and not is_scalar(node)
-    with switches_kept():
-        for node in in_turn(graph):
-            if BODY in node.meta:
-                _replace_calls(node.meta[BODY][1])
+    switched: dict[Node, Any] = {}
+    with fakes[0].fake_mode, _switches_kept():  # type: ignore[attr-defined]
+        for node in calls:
+            if node._erased:
+                continue
+            if own_name(node) in SWITCHES:
+                switched[node] = _call(
+                    node, *map_arg((node.args, node.kwargs), switched.__getitem__)
+                )
+                torch.set_autocast_cache_enabled(False)
+            elif BODY in node.meta:
+                lower(node.meta[BODY][1])
             elif is_scalar(node):
                 _free_number(node)
-            elif OBSTACLE not in node.meta and is_pytorchs(node):
+            elif OBSTACLE not in node.meta and _is_pytorchs(node):
                 _replace(node)
     erase_unused(graph)
+
+
+@contextmanager
+def _switches_kept() -> Iterator[None]:
+    """A graph may end inside `no_grad` or `autocast`. Autocast must keep no tensor of ours."""
+    devices = ("cpu", "cuda")
+    states = [(d, torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in devices]
+    caches, depth = torch.is_autocast_cache_enabled(), torch.autocast_increment_nesting()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        with (
+            torch.set_grad_enabled(torch.is_grad_enabled()),
+            _disable_saved_tensors_hooks_during_tracing(),
+        ):
+            yield
+    finally:
+        while torch.autocast_decrement_nesting() >= depth:
+            pass
+        torch.set_autocast_cache_enabled(caches)
+        for device, enabled, dtype in states:
+            torch.set_autocast_enabled(device, enabled)
+            torch.set_autocast_dtype(device, dtype)
 
 
 def _find_obstacles(graph: Graph, calls: list[Node]) -> None:
@@ -115,6 +143,34 @@ def _shows_an_argument(node: Node) -> bool:
     return is_new and bool(memory_of(node) & memory_of(*node.all_input_nodes))
 
 
+def _is_pytorchs(node: Node) -> bool:
+    """Whether it is public, and takes and gives only tensors and numbers.
+
+    Other functions may have a gradient of their own, which their operators would not show.
+    """
+    if not all(is_tensor(each) or is_scalar(each) for each in node.all_input_nodes):
+        return False
+    if not tensors_of(node) and node.target is not operator.setitem:
+        return False
+    if isinstance(node.target, OpOverload | OpOverloadPacket):
+        return True
+    is_private = re.match("_[^_]", own_name(node)) and not is_in_table(own_name(node))
+    if is_private or (node.target is getattr and node.args[1] == "data"):
+        return False
+    module = getattr(node.target, "__module__", None) or ""
+    is_own = re.fullmatch(r"_operator|torch(\._C.*|\._tensor|(\.nn)?\.functional)?", module)
+    return node.op == "call_method" or node.target is getattr or bool(is_own)
+
+
+def _call(node: Node, args: Any, kwargs: Any) -> Any:
+    if node.target == "contiguous":
+        # The method does not reach the operator where it expects no work.
+        return torch.ops.aten.contiguous.default(*args, **kwargs)
+    if isinstance(node.target, str):
+        return getattr(args[0], node.target)(*args[1:], **kwargs)
+    return node.target(*args, **kwargs)
+
+
 def _free_number(node: Node) -> None:
     """Frees a size from the tensor that it was read off."""
     value = value_of(node)
@@ -139,13 +195,13 @@ def _substitute(node: Node, number: float) -> None:
 def _replace(node: Node) -> None:
     args, kwargs = map_arg((node.args, node.kwargs), value_of)
     try:
-        result, steps = record(lambda: call(node, args, kwargs))
+        result, steps = record(lambda: _call(node, args, kwargs))
         # A method such as `requires_grad_` changes a tensor without any operator.
         changes = own_name(node).endswith("_") or result is None
         if changes and not steps:
             return
         if _is_converted_inside(node, result, steps):
-            result, steps = record(lambda: call(node, *_in_type_of(node, (args, kwargs))))
+            result, steps = record(lambda: _call(node, *_in_type_of(node, (args, kwargs))))
         if not _agrees(result, value_of(node)):
             node.meta[OBSTACLE] = "autocast converts a tensor inside it"
             return

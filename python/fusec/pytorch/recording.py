@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from fusec.errors import UnsupportedError
-from fusec.pytorch.rerun import switches_kept
+from fusec.pytorch.lowering import _switches_kept
 
 Work = Callable[[], Sequence[Any]]
 
@@ -89,7 +89,7 @@ class Recording:
         self.weights = [place for place in tensors if place not in (*copied, *written)]
 
         def forward() -> Sequence[Any]:
-            with switches_kept():
+            with _switches_kept():
                 ends: Sequence[Any] = function(*own)
             self.ends = ends
             return ends

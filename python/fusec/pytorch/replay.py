@@ -19,9 +19,9 @@ from torch.fx import Graph, Node
 from fusec.pytorch.effects import is_aten, is_constant, is_item, own_name
 from fusec.pytorch.group import Group
 from fusec.pytorch.lifetimes import may_write_to
+from fusec.pytorch.lowering import SWITCHES
 from fusec.pytorch.options import Options
 from fusec.pytorch.recording import RECORDERS, Recording
-from fusec.pytorch.rerun import SWITCHES
 from fusec.pytorch.values import (
     is_call,
     is_ever_written,

@@ -1,118 +1,84 @@
-"""Autocast widens `interpolate` on a GPU, but Dynamo traces a Python version that it skips.
+"""Autocast widens `interpolate` on a GPU, but Dynamo traces a Python version that autocast skips.
 
-So the types that Dynamo recorded are wrong from there on, as far as the wider value reaches.
+The types that it then records are wrong, and so is each `y.dtype` that it folds into the graph.
 """
 
 import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
-from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
-from torch.fx import Graph, Node, map_arg
-from torch.utils._pytree import tree_map_only
+from torch._dynamo import callback_handler
+from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+from torch._ops import OpOverloadPacket
+from torch.fx import GraphModule
 
 from fusec.pytorch.effects import own_name
-from fusec.pytorch.rerun import OBSTACLE, call, in_turn, is_pytorchs, switches_kept
-from fusec.pytorch.transforms import BODY
-from fusec.pytorch.values import (
-    SYMBOLIC,
-    hint,
-    is_plain,
-    memory_of,
-    tensors_of,
-    value_of,
-    with_value,
-)
-
-_UNKNOWN = "autocast widens a resizing before it, and the types after that are not known"
+from fusec.pytorch.values import tensors_of
 
 
-def correct_types(graph: Graph) -> None:
-    """Gives each node the value that it has in eager PyTorch."""
-    _correct(graph, set())
+@cache
+def _resizings() -> list[OpOverloadPacket]:
+    names = torch._C._dispatch_get_all_op_names()
+    found = (re.fullmatch(r"aten::(_?upsample_\w+d(?:_aa)?)\.vec", name) for name in names)
+    return [getattr(torch.ops.aten, each[1]) for each in found if each]
 
 
-def _correct(graph: Graph, changed: set[Node]) -> None:
-    with switches_kept():
-        for node in in_turn(graph):
-            inputs = node.all_input_nodes
-            if BODY in node.meta:
-                _correct_body(node, changed)
-            elif not tensors_of(node):
-                continue
-            elif any(map(_is_unknown, inputs)):
-                node.meta[OBSTACLE] = _UNKNOWN
-            elif changed.intersection(inputs) or _may_be_widened(node):
-                _run_again(node, changed)
+def _is_widened(resizing: OpOverloadPacket, x: Tensor) -> bool:
+    """Whether autocast has a rule for it, which is always to take float32."""
+    if x.device.type not in ("cpu", "cuda") or not x.is_floating_point() or x.itemsize > 2:
+        return False
+    key = f"Autocast{x.device.type.upper()}"
+    return torch._C._dispatch_has_kernel_for_dispatch_key(resizing.default.name(), key)
 
 
-def _correct_body(node: Node, changed: set[Node]) -> None:
-    body: Graph = node.meta[BODY][1]
-    for parameter, argument in zip(body.find_nodes(op="placeholder"), node.args, strict=True):
-        if isinstance(argument, Node) and _is_unknown(argument):
-            parameter.meta[OBSTACLE] = _UNKNOWN
-        elif argument in changed:
-            changed.add(with_value(parameter, value_of(argument)))
-    _correct(body, changed)
-    output = body.output_node()
-    if any(map(_is_unknown, output.all_input_nodes)):
-        node.meta[OBSTACLE] = _UNKNOWN
-    elif changed.intersection(output.all_input_nodes):
-        changed.add(with_value(node, map_arg(output.args[0], value_of)))
+def _as_in_eager(
+    resizing: OpOverloadPacket, kernel: Callable[..., Any], x: Tensor, *rest: Any
+) -> Any:
+    widens = _is_widened(resizing, x) and torch.is_autocast_enabled(x.device.type)
+    return kernel(x.float() if widens else x, *rest)
 
 
-def _is_unknown(node: Node) -> bool:
-    return node.meta.get(OBSTACLE) == _UNKNOWN
+@contextmanager
+def traced_as_in_eager() -> Iterator[None]:
+    with ExitStack() as patches:
+        for each in _resizings():
+            own = each.vec.py_kernels.items()
+            kernels = {key: partial(_as_in_eager, each, kernel) for key, kernel in own}
+            patches.enter_context(mock.patch.dict(each.vec.py_kernels, kernels))
+            patches.enter_context(mock.patch.dict(each.vec._dispatch_cache, clear=True))
+        yield
 
 
-def _may_be_widened(node: Node) -> bool:
-    return (
-        bool(re.match("interpolate|_?upsample", own_name(node)))
-        and torch._C._is_any_autocast_enabled()
-        and all(is_plain(x) and x.dtype.itemsize == 2 for x in tensors_of(node))
-    )
+class _Retrace:
+    """Holds the change to PyTorch until Dynamo is done with the frame, however that ends."""
+
+    def __init__(self) -> None:
+        self.patches = ExitStack()
+        self.patches.enter_context(traced_as_in_eager())
+        callback_handler.register_end_callback(self)
+
+    def __call__(self, _: object) -> None:
+        self.patches.close()
+        # Dynamo is going through the list.
+        callback_handler.end_callbacks = [
+            x for x in callback_handler.end_callbacks if x is not self
+        ]
 
 
-def _run_again(node: Node, changed: set[Node]) -> None:
-    traced, was_view = tensors_of(node), _is_view(node)
-    try:
-        value = _value_in_eager(node)
-    except (RuntimeError, TypeError):
-        value = None
-    if value is None:
-        node.meta[OBSTACLE] = _UNKNOWN
+def trace_again_if_mistyped(module: GraphModule) -> None:
+    """Called from a backend, which then gets a graph with eager's types."""
+    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
+    calls = [(own_name(node), node) for graph in graphs for node in graph.nodes]
+    resized = [node for name, node in calls if re.match("interpolate|_?upsample", name)]
+    casts = torch._C._is_any_autocast_enabled() or "_enter_autocast" in dict(calls)
+    if not casts or any(isinstance(each, _Retrace) for each in callback_handler.end_callbacks):
         return
-    before = value_of(node)
-    found = tensors_of(with_value(node, value))
-    # A conversion copies for one type, and gives its argument for another.
-    if was_view or _is_view(node) or [x.dtype for x in found] != [x.dtype for x in traced]:
-        changed.add(node)
-    else:
-        with_value(node, before)
-
-
-def _is_view(node: Node) -> bool:
-    return bool(memory_of(node) & memory_of(*node.all_input_nodes))
-
-
-def _value_in_eager(node: Node) -> Any:
-    arguments = map_arg((node.args, node.kwargs), value_of)
-    if OBSTACLE in node.meta or not (is_pytorchs(node) or own_name(node) == "getitem"):
-        return None
-    with enable_python_dispatcher():
-        value = call(node, *arguments)
-    if not _may_be_widened(node):
-        return value
-    # PyTorch's own version would fix the open sizes.
-    fixed = tree_map_only(SYMBOLIC, hint, tree_map_only(Tensor, _at_usual_sizes, arguments))
-    with no_python_dispatcher():
-        dtype = call(node, *fixed).dtype
-    with enable_python_dispatcher():
-        return value.to(dtype)
-
-
-def _at_usual_sizes(tensor: Tensor) -> Tensor:
-    return torch.empty(
-        [hint(size) for size in tensor.shape], dtype=tensor.dtype, device=tensor.device
-    )
+    if any(_is_widened(each, x) for x in tensors_of(*resized) for each in _resizings()):
+        _Retrace()
+        # This is the one restart that a backend may ask for.
+        raise TensorifyScalarRestartAnalysis(restart_reason="autocast widens a resizing")

@@ -26,10 +26,10 @@ from fusec.pytorch.effects import (
 )
 from fusec.pytorch.flow import carries_gradient
 from fusec.pytorch.group import Group
+from fusec.pytorch.lowering import OBSTACLE
 from fusec.pytorch.means import NARROW_HEAD
 from fusec.pytorch.operators import is_in_table, translate
 from fusec.pytorch.plans import Description, describe, make_plan
-from fusec.pytorch.rerun import OBSTACLE
 from fusec.pytorch.tape import keep_parameters
 from fusec.pytorch.values import (
     Bindings,
