@@ -17,7 +17,7 @@ def test_regret_on_held_out_layers(fusec):
     summary = re.search(r"held out: (\d+) layers, .* regret ([\d.]+) by geometric mean", report)
     # A change to the kernels makes timed runs stale. With few left, the figure would mean little.
     assert int(summary[1]) >= 60, report
-    assert float(summary[2]) <= 1.06, report
+    assert float(summary[2]) <= 1.045, report
 
 
 def test_a_batch_of_one_more_or_less_keeps_the_estimate(fusec):
