@@ -12,7 +12,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from torch._dynamo import callback_handler
+from torch._dynamo.callback import callback_handler
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch._ops import OpOverloadPacket
 from torch.fx import GraphModule
@@ -33,7 +33,7 @@ def _is_widened(resizing: OpOverloadPacket, x: Tensor) -> bool:
     if x.device.type not in ("cpu", "cuda") or not x.is_floating_point() or x.itemsize > 2:
         return False
     key = f"Autocast{x.device.type.upper()}"
-    return torch._C._dispatch_has_kernel_for_dispatch_key(resizing.default.name(), key)
+    return torch._C._dispatch_has_kernel_for_dispatch_key(resizing.default._schema.name, key)
 
 
 def _as_in_eager(
