@@ -1,6 +1,7 @@
 #include "Loops/Work.h"
 
 #include "Fuse/ScatterOps.h"
+
 using namespace mlir;
 
 namespace fusec {

@@ -237,7 +237,7 @@ static bool mapsParameters(GroupOp group) {
          llvm::all_of(group.getInputs(), llvm::IsaPred<BlockArgument>);
 }
 
-/// The cycles that `group` takes longer if it stores its result with `axis` last.
+/// The cycles that `group` takes longer if it stores `axis` last; infinite if it cannot.
 static double delayOf(GroupOp group, unsigned axis) {
   auto cycles = [&] {
     const LoopGraph graph(group);
