@@ -13,4 +13,7 @@ llvm::ArrayRef<int64_t> constantPositions(mlir::Operation *program);
 /// Those parameters, and the values that need no other and no seed. Empty if there are none.
 llvm::DenseSet<mlir::Value> findConstants(ProgramOp program);
 
+/// The same for the values within `group`.
+llvm::DenseSet<mlir::Value> findConstants(GroupOp group);
+
 } // namespace fusec::fuse

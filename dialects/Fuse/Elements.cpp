@@ -52,4 +52,25 @@ bool suitsTensorCores(ContractOp op) {
          op->getParentOfType<ProgramOp>().getPrecision() != Precision::IEEE;
 }
 
+double usualDepthOf(ContractOp op) {
+  auto program = op->getParentOfType<ProgramOp>();
+  double depth = 1;
+  for (int64_t axis : op.getAxes())
+    depth *= static_cast<double>(program.getUsual(op.getTermShape()[axis]));
+  return depth;
+}
+
+bool hasManyPairs(ContractOp op) {
+  constexpr double kManyBytes = 4 << 20, kLikeSize = 16;
+  const TensorType left = typeOf(op.getLhs()), right = typeOf(op.getRhs());
+  const auto [fewer, more] =
+      std::minmax({usualElementsOf(op.getLhs()), usualElementsOf(op.getRhs())});
+  // A layer's weights may be nearly as large as its input, but have no batch.
+  const bool isBatched = llvm::any_of(llvm::seq(left.getRank()), [&](int64_t axis) {
+    return !left.isUnit(axis) && !right.isUnit(axis) && !llvm::is_contained(op.getAxes(), axis);
+  });
+  return (isBatched ? kLikeSize : 1) * fewer >= more && usualBytesOf(op) > kManyBytes &&
+         !op.getLive();
+}
+
 } // namespace fusec::fuse

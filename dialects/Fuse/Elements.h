@@ -41,6 +41,13 @@ mlir::Type computingTypeOf(MapOp op);
 /// Whether tensor cores can compute `op` as accurately as the program asks.
 bool suitsTensorCores(ContractOp op);
 
+/// The terms of each of its results, at the usual sizes.
+double usualDepthOf(ContractOp op);
+
+/// Whether `op` pairs the rows of two tensors of like size, and its results take megabytes. Their
+/// number grows by the square of the length, so keeping them out of memory is worth time.
+bool hasManyPairs(ContractOp op);
+
 /// The function that rounds to a 16-bit type.
 inline llvm::StringRef roundingTo(mlir::Type element) {
   return element.isF16() ? "round_f16" : "round_bf16";

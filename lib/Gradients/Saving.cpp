@@ -2,6 +2,7 @@
 
 #include "Gradients/Saving.h"
 
+#include "Fuse/Elements.h"
 #include "Fuse/ScatterOps.h"
 #include "Gradients/Builder.h"
 
@@ -16,6 +17,8 @@ namespace {
 /// Writing an element and reading it again takes about as long as this many multiply-adds on
 /// tensor cores at full float32 accuracy.
 constexpr double kTermsPerSavedElement = 100;
+/// Pairs are computed again as far as a chain of products can take them.
+constexpr double kTermsPerPair = 256;
 
 class Network {
 public:
@@ -104,9 +107,6 @@ double costToSave(Value value) {
 
 bool isCheap(ContractOp product) {
   auto program = product->getParentOfType<ProgramOp>();
-  double terms = 1;
-  for (int64_t axis : product.getAxes())
-    terms *= static_cast<double>(program.getUsual(product.getTermShape()[axis]));
   const bool isNarrowed =
       isNarrow(elementOf(product.getLhs())) && isNarrow(elementOf(product.getRhs()));
   // Results that are twice as wide as their operands take twice as long to save.
@@ -115,7 +115,10 @@ bool isCheap(ContractOp product) {
                       : program.getPrecision() == Precision::TF32 ? 2
                                                                   : 1;
   auto elements = [](Value value) { return usualElementsOf(skipViews(value)); };
-  return terms <= kTermsPerSavedElement * rate &&
+  const double allowed =
+      std::max(kTermsPerSavedElement * rate,
+               hasManyPairs(product) && suitsTensorCores(product) ? kTermsPerPair : 0);
+  return usualDepthOf(product) <= allowed &&
          elements(product.getLhs()) + elements(product.getRhs()) < elements(product);
 }
 

@@ -26,21 +26,15 @@ constexpr size_t kMaxValues = 96;
 /// to this share of the time, and are tried only for few products and values.
 constexpr double kClearWin = 0.8;
 constexpr size_t kMaxExposed = 2, kMaxExposedProducts = 3;
+/// Keeping pairs out of memory is worth at least this factor in time.
+constexpr double kPairsScale = 2;
 /// The instructions that each step may spend on an element so as to load fewer bytes.
 constexpr double kMaxRepeatedCost = 3;
-
-double depthOf(ContractOp product) {
-  auto program = product->getParentOfType<ProgramOp>();
-  double depth = 1;
-  for (int64_t axis : product.getAxes())
-    depth *= static_cast<double>(program.getUsual(product.getTermShape()[axis]));
-  return depth;
-}
 
 bool mayBeInner(Operation *op) {
   auto product = dyn_cast_if_present<ContractOp>(op);
   return product && !chainOf(op) && !product.getLive() && suitsTensorCores(product) &&
-         !op->hasAttr(kKeepsFloat32) && depthOf(product) <= kMaxDepth;
+         !op->hasAttr(kKeepsFloat32) && usualDepthOf(product) <= kMaxDepth;
 }
 
 /// Whether `op` makes a value like its operand `from`, element by element.
@@ -136,7 +130,7 @@ double cyclesApart(const Family &family, ProgramOp program) {
   for (Operation *op : llvm::concat<Operation *const>(family.inner, family.folds)) {
     double bytes = stored, terms = 0;
     if (auto product = dyn_cast<ContractOp>(op)) {
-      terms = usualElementsOf(product) * depthOf(product);
+      terms = usualElementsOf(product) * usualDepthOf(product);
       bytes = 0;
       for (Value tensor : {Value(product.getLhs()), Value(product.getRhs()), Value(product)})
         bytes += usualElementsOf(skipViews(tensor)) * (isNarrow ? 2 : 4);
@@ -144,6 +138,14 @@ double cyclesApart(const Family &family, ProgramOp program) {
     cycles += kLaunchCycles + std::hypot(bytes / kMemoryBytesPerCycle, terms / rate);
   }
   return cycles;
+}
+
+/// How many times as long a chain may take: for pairs, as many as they outnumber an operand.
+double affordedScale(const Family &family) {
+  auto product = cast<ContractOp>(family.inner.front());
+  if (!family.exposed.empty() || !hasManyPairs(product))
+    return 1;
+  return std::max(kPairsScale, usualElementsOf(product) / usualElementsOf(product.getLhs()));
 }
 
 /// Of `value` and those that cheap maps of one tensor make it from, the one with the fewest bytes.
@@ -264,7 +266,7 @@ private:
     if (isStoredAnyway || llvm::any_of(drafts, std::mem_fn(&ChainDraft::sharesStream)))
       together /= kClearWin;
     const StringRef name = nameOf(family.inner.front()->getResult(0));
-    if (together > apart) {
+    if (together > apart * affordedScale(family)) {
       family.inner.front()->setAttr(
           kUnchained, StringAttr::get(program.getContext(),
                                       llvm::formatv("one loop with the next product would take "

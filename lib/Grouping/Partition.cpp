@@ -4,6 +4,7 @@
 
 #include "Grouping/Partition.h"
 
+#include "Fuse/Elements.h"
 #include "Fuse/Marks.h"
 #include "Grouping/Chains.h"
 #include "Grouping/Hints.h"
@@ -224,6 +225,16 @@ private:
            !graphOf(stored).riders.empty() && mayEconomise();
   }
 
+  /// Whether one loop fits both, and beats a loop for each. Many sums leave room only for short
+  /// steps.
+  bool suitOneChain(const Part &part, ArrayRef<Value> values) const {
+    auto cyclesOf = [&](ArrayRef<Value> stored) {
+      const Ranking ranked = rankChain(graphOf(stored));
+      return ranked.empty() ? HUGE_VAL : ranked.front().first;
+    };
+    return cyclesOf(storedWith(part, values)) < cyclesOf(part.stored) + cyclesOf(values);
+  }
+
   bool tryJoin(size_t target, ArrayRef<Value> values) {
     Part &part = parts[target];
     const Value value = values.front();
@@ -245,7 +256,7 @@ private:
     if (fullness(joined) > 2 || needs(joined, target) || bypassesStore(stored, joined.ops) ||
         findObjection(
             graphOf(stored), [](Value) { return false; }, mayEconomise) ||
-        (hasChain(joined) && rankChain(graphOf(stored)).empty()))
+        (hasChain(joined) && !suitOneChain(part, values)))
       return false;
     part = std::move(joined);
     for (Value one : values)
@@ -344,13 +355,11 @@ private:
   /// Whether computing a product in each of the parts `users` beats storing it.
   bool prefersRecomputing(ContractOp product, const SetVector<size_t> &users) {
     auto elements = [](Value value) { return usualElementsOf(skipViews(value)); };
-    double terms = 1;
-    for (int64_t axis : product.getAxes())
-      terms *= static_cast<double>(program.getUsual(product.getTermShape()[axis]));
     double allowed = kTermsPerStoredElement * (program.getPrecision() == Precision::TF32   ? 2
                                                : program.getPrecision() == Precision::IEEE ? 0.3
                                                                                            : 1);
-    return users.size() == 2 && terms <= allowed && elements(product) > kSmallElements &&
+    return users.size() == 2 && usualDepthOf(product) <= allowed &&
+           elements(product) > kSmallElements &&
            elements(product.getLhs()) + elements(product.getRhs()) < elements(product) &&
            !exposesExtreme(product, users);
   }

@@ -1,5 +1,6 @@
 #include "Loops/ChainCost.h"
 
+#include "Fuse/Elements.h"
 #include "Loops/Budgets.h"
 #include "Loops/ChainMasks.h"
 #include "Loops/Work.h"
@@ -28,6 +29,8 @@ constexpr double kCrowdedShare = 0.05;
 constexpr double kLandingCycles = 12;
 /// Sparing the workspace copies of more bytes than this is worth up to this much more time.
 constexpr double kFreeCopies = 16 << 20, kSparingScale = 1.3;
+/// The same for a chain of many pairs, whose users count on it to take no workspace.
+constexpr double kFreePairs = 4 << 20, kPairsScale = 2;
 /// Resources that are nearly as busy as the busiest still get in its way.
 constexpr double kOverlap = 4, kSharingShare = 0.08;
 
@@ -122,7 +125,7 @@ ShapeEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
   }
   ShapeEstimate estimate{.registers = layout.registers};
   estimate.tiles =
-      parts(chain.row, layout.rows()) *
+      parts(chain.row, layout.rows()) * static_cast<double>(shape.slabs) *
       graph.points(graph.storeAxes - setOf({chain.row, chain.column.value_or(chain.stream)}));
   double fetched = 0, extra = kLaunchCycles;
   for (const Node *mask : masks.tabled)
@@ -179,8 +182,8 @@ ShapeEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
 }
 
 Ranking rankChain(const LoopGraph &graph) {
-  constexpr std::array<int64_t, 3> kTeams[] = {{2, 1, 0}, {3, 1, 0}, {1, 1, 0},
-                                               {1, 2, 0}, {1, 3, 0}, {2, 1, 1}};
+  constexpr std::array<int64_t, 3> kTeams[] = {{2, 1, 0}, {3, 1, 0}, {1, 1, 0}, {1, 2, 0},
+                                               {1, 3, 0}, {2, 1, 1}, {1, 1, 1}};
   constexpr int64_t kMostStages = 4;
   Ranking ranked;
   const std::optional<Chain> chain = Chain::of(graph);
@@ -196,20 +199,24 @@ Ranking rankChain(const LoopGraph &graph) {
     return false;
   };
   const int64_t longest = std::clamp<int64_t>(paddedExtent(graph, chain->stream), 32, 256);
-  for (auto [warpgroups, residency, split] : kTeams)
-    for (int64_t step = 16; step <= longest; step += 16) {
-      // Boxes are faster wherever they fit.
-      ChainShape shape{warpgroups, step, 0, residency, 1, 0, split};
-      shape.boxes = (chain->column || chain->storesTerms()) && add(shape) ? 1 : 0;
-      if (shape.boxes == 0 && !add(shape))
-        break;
-      shape.turns = 1;
-      add(shape);
-    }
+  for (const int64_t slabs : {1, 2})
+    for (auto [warpgroups, residency, split] : kTeams)
+      for (int64_t step = 16; step <= longest; step += 16) {
+        // Boxes are faster wherever they fit.
+        ChainShape shape{warpgroups, step, 0, residency, 1, 0, split, slabs};
+        shape.boxes = (chain->column || chain->storesTerms()) && add(shape) ? 1 : 0;
+        if (shape.boxes == 0 && !add(shape))
+          break;
+        shape.turns = 1;
+        add(shape);
+      }
   std::ranges::stable_sort(ranked, llvm::less_first());
   const auto lands = llvm::find_if(ranked, [](const auto &one) { return one.second.split != 0; });
-  if (lands != ranked.end() && lands->first < kSparingScale * ranked.front().first &&
-      copiedBytesOf(graph, *chain) > kFreeCopies) {
+  const bool hasPairs =
+      fuse::hasManyPairs(cast<fuse::ContractOp>(chain->inner.front().product->op()));
+  if (lands != ranked.end() &&
+      lands->first < (hasPairs ? kPairsScale : kSparingScale) * ranked.front().first &&
+      copiedBytesOf(graph, *chain) > (hasPairs ? kFreePairs : kFreeCopies)) {
     // It counts as no slower, or storing the terms might seem the better choice.
     lands->first = ranked.front().first;
     std::rotate(ranked.begin(), lands, lands + 1);

@@ -24,17 +24,30 @@ int64_t ChainLayout::consumerRegisters() const {
 }
 
 std::optional<int64_t> ChainLayout::producerRegisters() const {
-  if (shape.warpgroups == 1 || !hasProducer)
+  if ((shape.warpgroups == 1 && shape.split == 0) || !hasProducer)
     return std::nullopt;
-  return shape.warpgroups == 2 ? kProducerRegisters : 32;
+  return shape.warpgroups < 3 ? kProducerRegisters : 32;
+}
+
+int64_t ChainLayout::spareWarps() const {
+  if (!producerRegisters())
+    return 0;
+  return shape.warpgroups == 1 ? 7 : 3;
+}
+
+/// Of the results of a block. Slabs end where the pieces of a tile do.
+static int64_t columnsOf(const LoopGraph &graph, const Chain &chain, const ChainShape &shape) {
+  if (!chain.column)
+    return shape.step;
+  const int64_t unit = shape.slabs > 1 ? ChainLayout::kWidth : 8;
+  return llvm::divideCeilSigned(graph.usualExtent(*chain.column), unit * shape.slabs) * unit;
 }
 
 static fuse::Schedule scheduleOf(const LoopGraph &graph, const Chain &chain,
                                  const ChainShape &shape) {
   // The lanes of a row lie along the results' columns or, if there are none, along the stream.
   const unsigned across = chain.column.value_or(chain.stream);
-  const int64_t columns =
-      chain.column ? llvm::divideCeilSigned(graph.usualExtent(across), 8) * 8 : shape.step;
+  const int64_t columns = columnsOf(graph, chain, shape);
   fuse::Schedule schedule{.loop = fuse::MainLoop::Chained,
                           .residency = shape.residency,
                           .columns = columns,
@@ -59,6 +72,7 @@ static fuse::Schedule scheduleOf(const LoopGraph &graph, const Chain &chain,
   for (const Chain::Inner &inner : chain.inner)
     add(Level::Serial, inner.depth, Digit::kRest, 1);
   add(Level::Grid, chain.row, Digit::kRest, 64 * shape.warpgroups);
+  add(Level::Grid, across, shape.slabs, columns);
   // Blocks that walk the same stream run together, and find it in L2.
   const IndexSet streamed = chain.inner.front().columns->axes;
   for (bool isStreamed : {false, true})
@@ -88,7 +102,8 @@ ChainLayout::Tile &addTile(ChainLayout &layout, const LoopGraph &graph, const Ch
   std::rotate(box.all.begin() + 1, second, second + 1);
   for (auto [side, span] : llvm::zip(box.all, std::array{along, across})) {
     side.box = &side == box.all.begin() ? ChainLayout::kWidth : span.length;
-    if (span.axis != chain.row && span.axis != chain.stream)
+    if (span.axis != chain.row && span.axis != chain.stream &&
+        (span.axis != chain.column || layout.shape.slabs == 1))
       side.index = getAffineConstantExpr(0, graph.context());
   }
   auto *tile = llvm::find_if(layout.tiles, [&](const ChainLayout::Tile &known) {
@@ -113,10 +128,10 @@ void addTiles(ChainLayout &layout, const LoopGraph &graph, const Chain &chain) {
     addTile(layout, graph, chain, *inner.rows, depth, rows).stays = true;
     addTile(layout, graph, chain, *inner.columns, depth, step).feedsInner = true;
   }
-  const unsigned column = chain.column.value_or(0);
+  const Span columns{chain.column.value_or(0),
+                     llvm::divideCeilSigned(layout.schedule.columns, 16) * 16};
   for (const Chain::Outer &outer : chain.products())
-    addTile(layout, graph, chain, *outer.values, step, {column, paddedExtent(graph, column)})
-        .feedsOuter = true;
+    addTile(layout, graph, chain, *outer.values, step, columns).feedsOuter = true;
 }
 
 bool fitSharedMemory(ChainLayout &layout, const LoopGraph &graph, const Chain &chain) {
@@ -209,10 +224,12 @@ llvm::Expected<ChainLayout> ChainLayout::of(const LoopGraph &graph, const Chain 
   };
   const bool hasProducer = graph.target().hasCopyEngine;
   if (!within(shape.warpgroups, 1, 3) ||
-      !within(shape.residency, 1, shape.warpgroups > 1 ? 1 : 3) || !within(shape.step, 16, 256) ||
-      shape.step % 16 != 0 || !within(shape.stages, 2, hasProducer ? 8 : 2) ||
-      !within(shape.boxes, 0, 1) ||
-      !within(shape.split, 0, hasProducer && chain.planes > 1 && shape.warpgroups == 2 ? 1 : 0) ||
+      !within(shape.residency, 1, shape.warpgroups > 1 || shape.split != 0 ? 1 : 3) ||
+      !within(shape.step, 16, 256) || shape.step % 16 != 0 ||
+      !within(shape.stages, 2, hasProducer ? 8 : 2) || !within(shape.boxes, 0, 1) ||
+      !within(shape.split, 0, hasProducer && chain.planes > 1 && shape.warpgroups < 3 ? 1 : 0) ||
+      !within(shape.slabs, 1,
+              chain.column && graph.usualExtent(*chain.column) > 2 * kWidth ? 2 : 1) ||
       !within(shape.turns, 0, hasProducer && shape.warpgroups > 1 ? 1 : 0))
     return llvm::createStringError("a setting is out of range");
   ChainLayout layout{shape, scheduleOf(graph, chain, shape), hasProducer};
@@ -250,6 +267,8 @@ llvm::Expected<ChainLayout> ChainLayout::of(const LoopGraph &graph, const Chain 
   for (const Digit &digit : schedule.digits)
     if (digit.axis == chain.stream && digit.level == Level::Serial)
       shape.step = digit.weight;
+    else if (digit.axis == chain.column && digit.level == Level::Grid)
+      shape.slabs = digit.size;
   llvm::Expected<ChainLayout> layout = of(graph, chain, shape);
   if (layout && layout->schedule != schedule)
     return llvm::createStringError("its digits are not those of a chain");

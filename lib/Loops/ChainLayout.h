@@ -17,6 +17,8 @@ struct ChainShape {
   int64_t step = 64;
   /// As in `fuse::Schedule`.
   int64_t stages = 2, residency = 1, boxes = 0, turns = 0, split = 0;
+  /// The blocks that share the columns of the results. Each computes all the terms.
+  int64_t slabs = 1;
 };
 
 struct ChainLayout {
@@ -27,7 +29,7 @@ struct ChainLayout {
   /// along adjacent memory.
   struct Tile {
     const Node *load;
-    /// In terms of axes, but 0 along those that a tile spans whole.
+    /// In terms of axes, but 0 along those that every tile spans whole.
     Sides box;
     int64_t pieces, lines;
     /// The elements of a line's pieces that products read.
@@ -77,6 +79,8 @@ struct ChainLayout {
   /// What a consumer thread may have, and a producer. Without the second, they trade none.
   int64_t consumerRegisters() const;
   std::optional<int64_t> producerRegisters() const;
+  /// The warps beside the consumers and the one that drives the copy engine.
+  int64_t spareWarps() const;
 };
 
 /// The depth that the instructions of an inner product cover.

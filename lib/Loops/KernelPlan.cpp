@@ -146,7 +146,7 @@ static llvm::Expected<KernelPlan> planChain(const LoopGraph &graph,
                   .sharedBytes = layout->bytes};
   plan.matrix = MatrixLayout::ofChain(plan.variables);
   if (layout->hasProducer)
-    plan.threads += layout->producerRegisters() ? kWarpgroup : 32;
+    plan.threads += 32 * (1 + layout->spareWarps());
   if (layout->boxes)
     addBoxes(plan, *layout->boxes);
   return plan;

@@ -40,7 +40,7 @@ void ChainRing::initBarriers() {
       init(variables[tile], 1);
       if (ready != full)
         thread.call("barrierInit", {thread.slice(ready, {variables[tile], variables[stage]}),
-                                    thread.integer(32 * kSpareWarps)});
+                                    thread.integer(32 * layout.spareWarps())});
     });
     // Threads write and read the strips themselves, so each lane arrives.
     if (!strips.empty())
@@ -77,8 +77,9 @@ void ChainRing::produce() {
       split(stays);
       forEachStep([&] {
         if (!strips.empty())
-          thread.when(thread.compare(CmpIPredicate::eq, streamed.stage % kSpareWarps, warp - 1),
-                      [&] { fillStrips(); });
+          thread.when(
+              thread.compare(CmpIPredicate::eq, streamed.stage % layout.spareWarps(), warp - 1),
+              [&] { fillStrips(); });
         split(std::not_fn(stays));
       });
     });
@@ -211,7 +212,7 @@ void ChainRing::split(Filter tiles) {
     const Counter &counter = counterOf(tile);
     thread.call("barrierWait", {barrierOf(full, tile, counter.stage), thread.index(counter.round)});
     thread.call("splitLines", thread.slice(ring, {counter.stage, variables.constant(0)}),
-                {tile.pieces * tile.lines, chain.planes, 32 * kSpareWarps});
+                {tile.pieces * tile.lines, chain.planes, 32 * layout.spareWarps()});
     thread.call("barrierArrive", barrierOf(ready, tile, counter.stage));
   }
 }

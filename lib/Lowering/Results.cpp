@@ -128,10 +128,9 @@ void storeRiders(Evaluator &evaluator, ArrayRef<Memory> outputs) {
       if (!llvm::is_contained(bounds, bound))
         bounds.push_back(bound);
     llvm::append_range(bounds, variables.firstCopy(digits));
-    if (variables.schedule.loop == fuse::MainLoop::Direct)
-      for (unsigned digit : variables.select(storeDigits(variables) - digits,
-                                             {Level::Grid, Level::Pass, Level::Serial}))
-        bounds.push_back({variables[digit], variables.constant(1)});
+    for (unsigned digit : variables.select(storeDigits(variables) - digits,
+                                           {Level::Grid, Level::Pass, Level::Serial}))
+      bounds.push_back({variables[digit], variables.constant(1)});
     evaluator.prepare(*rider.source.node, registers);
     evaluator.thread.comment("Store " + output.name + ", once for each row.");
     storeEach(evaluator.thread, output, positionOf(variables, rider, evaluator.placement), bounds,

@@ -93,6 +93,10 @@ private:
   double oddities(double registers) const;
   Estimate total(double registers);
 
+  /// Counts a kernel that moves these bytes to lay `operand` out, unless it runs only once.
+  void countCopy(const Step &operand, double bytes) {
+    extraCycles += operand.isPrepared ? 0 : kLaunchCycles + bytes / kMemoryBytesPerCycle;
+  }
   /// Whether the sum moves from the tensor cores to other registers as it goes.
   bool isFlushed(const Step &product) const;
   double instructionCycles() const;

@@ -1,6 +1,7 @@
 #include "Tiling/Operands.h"
 
 #include "Fuse/Berth.h"
+#include "Fuse/Constants.h"
 #include "Fuse/Elements.h"
 #include "Fuse/Groups.h"
 #include "Fuse/ScatterOps.h"
@@ -368,10 +369,11 @@ static bool hasOtherWindows(Value stored, ContractOp own) {
 }
 
 double Operands::cost(Layouts layouts) const {
+  const DenseSet<Value> constants = findConstants(group);
   double cycles = 0;
   for (auto [all, layout] : llvm::zip(copies, layouts))
     if (std::optional<Copy> copy = all[static_cast<size_t>(layout)]) {
-      double bytes = usualBytesOf(copy->tensor);
+      const double bytes = usualBytesOf(copy->tensor);
       if (copy->reordered) {
         const Value stored = storedBehind(copy->tensor);
         auto producer = stored.getDefiningOp<GroupOp>();
@@ -389,9 +391,14 @@ double Operands::cost(Layouts layouts) const {
         continue;
       }
       const LoopGraph graph(copy->tensor.getResult(), [](Value) { return false; });
+      double read = 0;
       for (const Node &node : graph.nodes)
-        bytes += node.kind == Node::Kind::Load ? graph.bytesReached(node.value, node.axes) : 0;
-      cycles += copy->share * (kLaunchCycles + kCopyScale * bytes / kMemoryBytesPerCycle);
+        read += node.kind == Node::Kind::Load ? graph.bytesReached(node.value, node.axes) : 0;
+      // A copy that is prepared once costs no time, but must not take back what packed weights
+      // save.
+      if (!constants.contains(copy->tensor) || bytes >= 2 * read)
+        cycles +=
+            copy->share * (kLaunchCycles + kCopyScale * (bytes + read) / kMemoryBytesPerCycle);
     }
   return cycles;
 }

@@ -108,9 +108,9 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
   memoryBytes *= schedule.cluster > 1 && planes == 1 ? rates.clusterScale : 1;
   const double copies = from.padsColumns || fetched > 1 ? fetched : 0;
   if (copies > 0)
-    extraCycles += kLaunchCycles + (1 + copies) * columns.stream.bytes / kMemoryBytesPerCycle;
+    countCopy(columns, (1 + copies) * columns.stream.bytes);
   if (from.padsRows)
-    extraCycles += kLaunchCycles + 2 * rows.stream.bytes / kMemoryBytesPerCycle;
+    countCopy(rows, 2 * rows.stream.bytes);
   extraCycles += rates.ringWait;
   copyBytes = copies * columns.stream.bytes + (from.padsRows ? rows.stream.bytes : 0);
   const bool keepsTwo =

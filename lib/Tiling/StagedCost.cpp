@@ -207,8 +207,7 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
     waits += loops[loop].trips * words * stored * rates.rowWordWait;
     memoryBytes += bytes;
     const Stream *source = work.largestBelow(operand);
-    extraCycles += kLaunchCycles +
-                   (bytes + 2 * std::max(bytes, source ? source->bytes : 0)) / kMemoryBytesPerCycle;
+    countCopy(work.steps[operand], bytes + 2 * std::max(bytes, source ? source->bytes : 0));
     feasible &= bytes <= 32 << 20 && (axes & work.open) == 0;
   }
   if (!leaves)

@@ -2,6 +2,7 @@
 // chosen one.
 
 #include "Fuse/Berth.h"
+#include "Fuse/Constants.h"
 #include "Fuse/Elements.h"
 #include "Fuse/Groups.h"
 #include "Loops/KernelPlan.h"
@@ -54,10 +55,11 @@ struct Memo {
 
 /// The same for groups that differ only in their names.
 llvm::hash_code hashOf(GroupOp group) {
+  const DenseSet<Value> constants = fuse::findConstants(group);
   DenseMap<Value, unsigned> numbers;
   auto number = [&](Value value) {
     return llvm::hash_combine(numbers.try_emplace(value, numbers.size()).first->second,
-                              value.getType());
+                              value.getType(), constants.contains(value));
   };
   const auto [tensor, axis, offset] = fuse::Berth::of(group).value_or(fuse::Berth{});
   llvm::hash_code hash =

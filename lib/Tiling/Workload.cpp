@@ -1,5 +1,6 @@
 #include "Tiling/Workload.h"
 
+#include "Fuse/Constants.h"
 #include "Fuse/Elements.h"
 #include "Loops/BoxStore.h"
 #include "Loops/Legality.h"
@@ -185,6 +186,11 @@ Workload::Workload(const LoopGraph &graph)
     form = wordFormOf(graph);
     maxRun = maxRunOf(graph);
     isPlain = hasPlainOperands(graph);
+    if (auto group = dyn_cast<fuse::GroupOp>(node->op()->getParentOp())) {
+      const DenseSet<Value> constants = fuse::findConstants(group);
+      for (auto [step, operand] : llvm::zip(steps[*product].operands, node->op()->getOperands()))
+        steps[step].isPrepared = constants.contains(operand);
+    }
     for (auto [operand, rows, columns] : llvm::zip(node->operands, asRows, asColumns)) {
       rows = majorOf(graph, *operand.node, true);
       columns = majorOf(graph, *operand.node, false);

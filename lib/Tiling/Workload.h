@@ -59,6 +59,8 @@ struct Workload {
     Stream stream;
     /// Whether it lies below a reduction that is broadcast back.
     bool isEarly = false;
+    /// Whether it is an operand that needs only `const` parameters, so that a copy is made once.
+    bool isPrepared = false;
 
     bool reduces() const { return kind == Node::Kind::Reduce || kind == Node::Kind::Contract; }
   };

@@ -124,3 +124,11 @@ def test_hints_change_no_value_and_no_gradient(command):
     for number in range(4):
         hinted, plain = ((command.folder / f"{name}{number}.npy").read_bytes() for name in "ab")
         assert hinted == plain
+
+
+def test_a_copy_that_is_made_once_costs_nothing(command):
+    spec = "kernel k(x: f32[1, 256, 14, 14], {}w: f32[256, 256, 3, 3]) {{ return conv2d(x, w) }}"
+    each, once = (explain(command, spec.format(word)).stdout for word in ("", "const "))
+    assert "once, in k_prepare" in once
+    each, once = (int(re.search(r"total: about (\d+)", text)[1]) for text in (each, once))
+    assert once < 0.9 * each

@@ -360,6 +360,38 @@ def test_floats_are_split_as_they_land(fusec, request, tmp_path, precision, head
     check(fusec, request, spec, kinds)
 
 
+def write_heads(folder, precision, head, code):
+    tensors = ", ".join(f"{name}: T[B, {'L' if name in 'qg' else 'S'}, {head}]" for name in "qkvg")
+    return write_kernel(folder, tensors, f"y = {SDPA}(q, k, v, is_causal=true)\n {code}", precision)
+
+
+@pytest.mark.parametrize(
+    ("precision", "head"),
+    [("bf16", 192), ("bf16", 256), ("tf32", 40), ("tf32", 200), ("f32", 128)],
+)
+def test_wide_heads_store_no_pairs(fusec, request, tmp_path, precision, head):
+    spec = write_heads(tmp_path, precision, head, "return y * g")
+    explained = call(fusec, *spec, "--backward", "q,k,v", "--explain")
+    assert "with 0 B of workspace" in explained
+    # A tensor of pairs would take at least 537 MB.
+    sizes = re.findall(r"writes ([\d.]+) MB", explained)
+    assert max(map(float, sizes)) < 300
+    assert " GB" not in explained
+    spec = write_heads(tmp_path, precision, head, "return grad(y, [q, k, v], g) + [y]")
+    check(fusec, request, spec, "L=70 S=90")
+
+
+@pytest.mark.parametrize(
+    ("precision", "head", "arch"), [("tf32", 200, "sm_90"), ("f32", 256, "sm_90"), ("tf32", 192, "sm_80")]
+)
+def test_blocks_share_the_columns_of_wide_results(fusec, request, tmp_path, precision, head, arch):
+    code = "return y * g, logsumexp(q @ k.mT, -1)"
+    spec = [*write_heads(tmp_path, precision, head, code), "--arch", arch]
+    assert re.search(rf" {head} in 2 grid x 16 register", call(fusec, *spec, "--explain"))
+    if arch == "sm_90" or request.config.getoption("device") == "emulator":
+        check(fusec, request, spec, "L=70 S=90")
+
+
 def test_a_long_sum_beside_a_product_has_a_kernel_of_its_own(fusec, tmp_path):
     path = tmp_path / "k.fuse"
     path.write_text("""kernel k(x: f32[262144, 64], w: f32[64, 64], y: f32[262144, 128]) {
