@@ -76,11 +76,19 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
                                                   halo ? setOf(matrix.e) : setOf(order));
   stage.placement = substitute(scheduled, footprint.substitution);
 
-  // An odd stride across the depth spreads a warp's stores over the banks.
+  // An odd stride across the depth spreads a warp's stores over the banks. Adjacent threads take
+  // its shortest steps, which may lie below those of the instruction.
+  const ArrayRef<fuse::Digit> digits = variables.schedule.digits;
+  const unsigned half = matrix.e.front();
+  auto startsDepth = [&](unsigned variable) {
+    return variable == half || (std::max(variable, half) < digits.size() &&
+                                digits[variable].axis == digits[half].axis &&
+                                digits[variable].weight < digits[half].weight);
+  };
   AffineExpr slot = variables.constant(0);
   stage.slots = 1;
-  for (auto [variable, subscript] : footprint.directions) {
-    if (depth.test(variable))
+  for (bool isSpread = false; auto [variable, subscript] : footprint.directions) {
+    if (startsDepth(variable) && !std::exchange(isSpread, true))
       stage.slots |= 1;
     stage.directions.push_back({variable, stage.slots});
     slot = slot + subscript * stage.slots;
