@@ -75,12 +75,14 @@ def Kernel_Binding : Kernel_Attr<"Binding", "binding"> {
     `source` is `param`, `result`, `buffer` or `dim`, counted by `index`, or `seed`. `written`
     marks a tensor that the kernel stores to. If a pointer is not a multiple of `alignment`
     bytes, the launcher takes the kernel's unaligned variant. With `map`, the argument is a
-    tensor map over the tensor; the unaligned variant gets the same facts in plain words.
+    tensor map over the tensor; the unaligned variant gets the same facts in plain words. The loads
+    of an `ordered` tensor stay where they are written, which those of read-only memory need not.
   }];
   let parameters = (ins StringRefParameter<>:$source, "int64_t":$index,
                         DefaultValuedParameter<"bool", "false">:$written,
                         DefaultValuedParameter<"int64_t", "0">:$alignment,
-                        OptionalParameter<"TensorMapAttr">:$map);
+                        OptionalParameter<"TensorMapAttr">:$map,
+                        DefaultValuedParameter<"bool", "false">:$ordered);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

@@ -77,11 +77,12 @@ std::string KernelPrinter::parameter(BlockArgument argument, NameScope &scope) {
     return "const __grid_constant__ " + exprs.typeName(argument.getType()) + " " + text;
   if (!isa<MemRefType>(argument.getType()))
     return exprs.typeName(argument.getType()) + " " + text;
-  const bool alone = llvm::count_if(bindings, [&](kernel::BindingAttr other) {
-                       return other.getSource() == binding.getSource() &&
-                              other.getIndex() == binding.getIndex() &&
-                              (!other.getMap() || binding.getWritten());
-                     }) == 1;
+  const bool alone =
+      !binding.getOrdered() && llvm::count_if(bindings, [&](kernel::BindingAttr other) {
+                                 return other.getSource() == binding.getSource() &&
+                                        other.getIndex() == binding.getIndex() &&
+                                        (!other.getMap() || binding.getWritten());
+                               }) == 1;
   return exprs.declare(argument, (alone ? "*__restrict__ " : text[0] == '/' ? "* " : "*") + text);
 }
 

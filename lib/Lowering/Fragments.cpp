@@ -161,6 +161,11 @@ void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoad
       prepare(made);
     if (!packed)
       thread.call("startLoads");
+    if (!packed && !hoisted && !evaluator.supply.node)
+      LoopGraph::walk(*matrix.rows.node, [&](const Node &node) {
+        if (node.kind == Node::Kind::Load)
+          thread.orderLoads(evaluator.inputs.at(node.value));
+      });
     if (!hoisted)
       afterLoads();
 

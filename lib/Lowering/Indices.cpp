@@ -58,7 +58,7 @@ AffineExpr Thread::overOperands(AffineExpr expr, Operands &operands) {
   if (auto symbol = dyn_cast<AffineSymbolExpr>(expr)) {
     unsigned dim = symbol.getPosition();
     Value size = bindArgument(
-        builder.getAttr<kernel::BindingAttr>("dim", dim, false, 0, kernel::TensorMapAttr()),
+        builder.getAttr<kernel::BindingAttr>("dim", dim, false, 0, kernel::TensorMapAttr(), false),
         builder.getI64Type(), func.getParentOp().getSignature().getDims()[dim].getName());
     return builder.getAffineSymbolExpr(positionIn(operands.symbols, size));
   }

@@ -51,7 +51,8 @@ Value Thread::bindArgument(BindingAttr binding, Type type, const Twine &name) {
     auto known = cast<BindingAttr>(*place);
     *place = builder.getAttr<BindingAttr>(
         known.getSource(), known.getIndex(), known.getWritten() || binding.getWritten(),
-        std::max(known.getAlignment(), binding.getAlignment()), known.getMap());
+        std::max(known.getAlignment(), binding.getAlignment()), known.getMap(),
+        known.getOrdered() || binding.getOrdered());
   }
   func.setBindingsAttr(builder.getArrayAttr(bindings));
   return func.getBody()->getArgument(position);
@@ -64,12 +65,19 @@ Value Thread::argument(const Memory &memory, bool written, int64_t alignment, Te
   else if (memory.byValue)
     type = memory.inRegisters();
   return bindArgument(
-      builder.getAttr<BindingAttr>(memory.source, memory.index, written, alignment, map), type,
-      memory.name + (map && map.getRemainder() ? "_last" : "") + (map ? "_map" : ""));
+      builder.getAttr<BindingAttr>(memory.source, memory.index, written, alignment, map, false),
+      type, memory.name + (map && map.getRemainder() ? "_last" : "") + (map ? "_map" : ""));
+}
+
+void Thread::orderLoads(const Memory &memory) {
+  if (!memory.byValue)
+    bindArgument(
+        builder.getAttr<BindingAttr>(memory.source, memory.index, false, 0, TensorMapAttr(), true),
+        MemRefType::get({ShapedType::kDynamic}, memory.type.getElementType()), memory.name);
 }
 
 Value Thread::seed() {
-  return bindArgument(builder.getAttr<BindingAttr>("seed", 0, false, 0, TensorMapAttr()),
+  return bindArgument(builder.getAttr<BindingAttr>("seed", 0, false, 0, TensorMapAttr(), false),
                       builder.getIntegerType(64, false), "seed");
 }
 

@@ -49,6 +49,9 @@ public:
 
   mlir::Value argument(const Memory &memory, bool written = false, int64_t alignment = 0,
                        kernel::TensorMapAttr map = {});
+  /// Keeps the assembler from moving the loads of `memory` down to their uses, as it may do to save
+  /// registers. Each would then wait for the one before.
+  void orderLoads(const Memory &memory);
   mlir::Value seed();
 
   // Variables and scopes.
