@@ -1,7 +1,6 @@
 #include "Fuse/ScatterOps.h"
 
 #include "Fuse/Elements.h"
-
 #include "Fuse/IndexExpr.h"
 
 #include "mlir/IR/Builders.h"

@@ -17,7 +17,7 @@ namespace {
 /// Writing an element and reading it again takes about as long as this many multiply-adds on
 /// tensor cores at full float32 accuracy.
 constexpr double kTermsPerSavedElement = 100;
-/// Pairs are computed again as far as a chain of products can take them.
+/// Pairs that outnumber both operands are computed again, as far as a chain of products takes them.
 constexpr double kTermsPerPair = 256;
 
 class Network {
@@ -106,6 +106,9 @@ double costToSave(Value value) {
 } // namespace
 
 bool isCheap(ContractOp product) {
+  if (pairsPerElement(product) > 2 && suitsTensorCores(product) &&
+      usualDepthOf(product) <= kTermsPerPair)
+    return true;
   auto program = product->getParentOfType<ProgramOp>();
   const bool isNarrowed =
       isNarrow(elementOf(product.getLhs())) && isNarrow(elementOf(product.getRhs()));
@@ -115,10 +118,7 @@ bool isCheap(ContractOp product) {
                       : program.getPrecision() == Precision::TF32 ? 2
                                                                   : 1;
   auto elements = [](Value value) { return usualElementsOf(skipViews(value)); };
-  const double allowed =
-      std::max(kTermsPerSavedElement * rate,
-               hasManyPairs(product) && suitsTensorCores(product) ? kTermsPerPair : 0);
-  return usualDepthOf(product) <= allowed &&
+  return usualDepthOf(product) <= kTermsPerSavedElement * rate &&
          elements(product.getLhs()) + elements(product.getRhs()) < elements(product);
 }
 

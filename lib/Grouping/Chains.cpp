@@ -142,10 +142,8 @@ double cyclesApart(const Family &family, ProgramOp program) {
 
 /// How many times as long a chain may take: for pairs, as many as they outnumber an operand.
 double affordedScale(const Family &family) {
-  auto product = cast<ContractOp>(family.inner.front());
-  if (!family.exposed.empty() || !hasManyPairs(product))
-    return 1;
-  return std::max(kPairsScale, usualElementsOf(product) / usualElementsOf(product.getLhs()));
+  const double pairs = pairsPerElement(cast<ContractOp>(family.inner.front()));
+  return family.exposed.empty() && pairs > 0 ? std::max(kPairsScale, pairs) : 1;
 }
 
 /// Of `value` and those that cheap maps of one tensor make it from, the one with the fewest bytes.

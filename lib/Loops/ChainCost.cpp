@@ -212,11 +212,12 @@ Ranking rankChain(const LoopGraph &graph) {
       }
   std::ranges::stable_sort(ranked, llvm::less_first());
   const auto lands = llvm::find_if(ranked, [](const auto &one) { return one.second.split != 0; });
-  const bool hasPairs =
-      fuse::hasManyPairs(cast<fuse::ContractOp>(chain->inner.front().product->op()));
+  const double pairs =
+      fuse::pairsPerElement(cast<fuse::ContractOp>(chain->inner.front().product->op()));
   if (lands != ranked.end() &&
-      lands->first < (hasPairs ? kPairsScale : kSparingScale) * ranked.front().first &&
-      copiedBytesOf(graph, *chain) > (hasPairs ? kFreePairs : kFreeCopies)) {
+      lands->first < (pairs > 0 ? kPairsScale : kSparingScale) * ranked.front().first &&
+      (pairs == HUGE_VAL ||
+       copiedBytesOf(graph, *chain) > (pairs > 0 ? kFreePairs : kFreeCopies))) {
     // It counts as no slower, or storing the terms might seem the better choice.
     lands->first = ranked.front().first;
     std::rotate(ranked.begin(), lands, lands + 1);

@@ -364,10 +364,15 @@ void Estimator::write(const Stream &stream, const Spread &spread, LevelMask mask
                 run) +
        pageShareOf(spread, kBlock) + rates.storeRunBytes / stored +
        (isDirect ? 0 : rates.raggedShare * ragged));
-  // A sector that several blocks write in parts may reach memory in parts.
-  const LevelMask life = kBlock | kRolled;
-  const double shared =
-      spread.blocks(life, kSectorBytes) * kSectorBytes / (spread.elements(life) * bytes) - 1;
+  // A sector that several blocks write in parts may reach memory in parts. So may one that a block
+  // completes with its next tile, if the GPU stores more than L2 holds in the meantime.
+  auto excessOf = [&](LevelMask span) {
+    return spread.blocks(span, kSectorBytes) * kSectorBytes / (spread.elements(span) * bytes) - 1;
+  };
+  const LevelMask tile = kBlock | levels(Level::Pass);
+  const double meantime = spread.elements(tile) * bytes * 256 / threads *
+                          static_cast<double>(work.target.multiprocessors);
+  const double shared = excessOf(meantime > rates.level2Bytes ? tile : kBlock | kRolled);
   memoryBytes += stream.bytes * (isDirect ? rates.directSharedSectors : rates.sharedSectors) *
                  std::min(1.0, shared);
 }

@@ -392,6 +392,16 @@ def test_blocks_share_the_columns_of_wide_results(fusec, request, tmp_path, prec
         check(fusec, request, spec, "L=70 S=90")
 
 
+@pytest.mark.parametrize("element", ["bf16", "f32"])
+def test_open_lengths_store_no_pairs_however_short_they_usually_are(fusec, tmp_path, element):
+    tensors = ", ".join(f"{name}: {element}[2, T, 128]" for name in "qkv")
+    path = tmp_path / "k.fuse"
+    path.write_text(f"dim T = 9\nkernel k({tensors}) {{ return {SDPA}(q, k, v) }}")
+    loops = re.findall(r"main loop +(.*)", call(fusec, path, "--backward", "q,k,v", "--explain"))
+    assert len(loops) >= 4
+    assert all(" inner and " in loop for loop in loops)
+
+
 def test_a_long_sum_beside_a_product_has_a_kernel_of_its_own(fusec, tmp_path):
     path = tmp_path / "k.fuse"
     path.write_text("""kernel k(x: f32[262144, 64], w: f32[64, 64], y: f32[262144, 128]) {

@@ -3,6 +3,7 @@
 import copy
 import re
 import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -178,6 +179,17 @@ def test_a_large_and_shallow_product_is_not_saved(target, monkeypatch):
         target.compile(lambda x, w, b: F.gelu(F.conv2d(x, w, b)).mean((2, 3))), x, w, b
     )
     assert {each.data_ptr() for each in saved} == {each.data_ptr() for each in (x, w, b)}
+
+
+@pytest.mark.parametrize("multiply", [torch.matmul, partial(torch.einsum, "...ij,...jk->...ik")])
+@pytest.mark.parametrize(("length", "head", "is_open"), [(1100, 256, False), (9, 128, True)])
+def test_pairs_are_not_saved(target, monkeypatch, multiply, length, head, is_open):
+    monkeypatch.setattr(fusec.kernel.Plan, "launch", lambda *_: None)
+    inputs = [target.randn(2, length, head, requires_grad=True) for _ in "qkv"]
+    for each in inputs * is_open:
+        torch._dynamo.mark_dynamic(each, 1)
+    attend = target.compile(lambda q, k, v: multiply(multiply(q, k.mT).softmax(-1), v))
+    assert max(each.shape.count(length) for each in saved_by(attend, *inputs)) == 1
 
 
 def test_a_product_that_a_scatter_stores_anyway_is_saved(target, monkeypatch):

@@ -5,7 +5,6 @@ cheapest choice is a minimum cut between the group's parameters and those values
 is counted in the bytes that the GPU could move in the same time.
 """
 
-import math
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -14,11 +13,12 @@ from torch.fx import Node
 
 from fusec.pytorch.calls import arguments_of
 from fusec.pytorch.effects import ATTENTION, CONVERSIONS, is_view, own_name
-from fusec.pytorch.flow import factors_of, flowing_nodes, operands, values_read
+from fusec.pytorch.flow import flowing_nodes, operands, values_read
 from fusec.pytorch.group import Group
 from fusec.pytorch.lifetimes import Lifetimes
 from fusec.pytorch.means import find_means
 from fusec.pytorch.operators import product_kind
+from fusec.pytorch.products import makes_pairs, terms_of
 from fusec.pytorch.values import MEAN, bytes_of, hint, is_tensor, is_tuple, tensors_of, value_of
 
 # An H100 moves about 3 MB in a microsecond.
@@ -133,11 +133,11 @@ def _is_stored_anyway(node: Node, group: Group) -> bool:
         return False
     elements = hint(value_of(node).numel())
     if product_kind(node):
-        is_dear = _terms_of(node) * 4 > _RECOMPUTED_TERMS * elements * value_of(node).itemsize
+        is_dear = terms_of(node) * 4 > _RECOMPUTED_TERMS * elements * value_of(node).itemsize
         is_read_twice = any(map(_reads_twice, _readers(node, group, CONVERSIONS)))
         return is_dear and (is_read_twice or _is_scattered(node, group))
     return any(
-        (kind := product_kind(user)) and _terms_of(user) > _STAGED_USES[kind] * elements
+        (kind := product_kind(user)) and terms_of(user) > _STAGED_USES[kind] * elements
         for user in _readers(node, group)
         if own_name(user) != ATTENTION
     )
@@ -175,26 +175,14 @@ def _cost_to_save(node: Node, is_there: bool) -> int:
 
 
 def _cost_to_compute(node: Node) -> int:
-    """Elementwise work costs nothing: it joins the kernel that needs it."""
+    """Elementwise work costs nothing: it joins the kernel that needs it.
+
+    Pairs count as free too, since saving them would make memory grow by the square of a length.
+    """
+    if makes_pairs(node):
+        return 0
     if product_kind(node):
         operand_bytes = tensors_of(node)[0].dtype.itemsize
-        return _LAUNCH + _terms_of(node) * operand_bytes // (4 * _TERMS_PER_BYTE)
+        return _LAUNCH + terms_of(node) * operand_bytes // (4 * _TERMS_PER_BYTE)
     read = bytes_of(*filter(is_tensor, node.all_input_nodes))
     return read if not is_view(node) and read > 16 * bytes_of(node) else 0
-
-
-def _terms_of(product: Node) -> int:
-    name, counted = own_name(product), value_of(product)
-    if name == "einsum":
-        # That is exact for two matrices, and too much for batches of them.
-        tensors = tensors_of(product, *product.all_input_nodes)
-        return math.isqrt(math.prod(hint(size) for tensor in tensors for size in tensor.shape))
-    if name == ATTENTION:
-        query, key = (value_of(arguments_of(product)[each]) for each in ("query", "key"))
-        return 2 * math.prod(map(hint, [*query.shape, key.shape[-2]]))
-    first, second = (value_of(factor) for factor in factors_of(product)[:2])
-    if not name.startswith("conv"):
-        depth = first.shape[-1:]
-    else:
-        depth, counted = second.shape[1:], first if "transpose" in name else counted
-    return math.prod(map(hint, [*counted.shape, *depth]))
