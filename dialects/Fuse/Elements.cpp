@@ -60,27 +60,4 @@ double usualDepthOf(ContractOp op) {
   return depth;
 }
 
-double pairsPerElement(ContractOp op) {
-  constexpr double kManyBytes = 4 << 20, kLikeSize = 16;
-  if (op.getLive())
-    return 0;
-  bool isBatched = false, isLeftOpen = false, isRightOpen = false;
-  for (auto [axis, size] : llvm::enumerate(op.getType().getShape())) {
-    const bool inLeft = !typeOf(op.getLhs()).isUnit(axis),
-               inRight = !typeOf(op.getRhs()).isUnit(axis);
-    const bool isOpen = !isa<AffineConstantExpr>(size);
-    isBatched |= inLeft && inRight && size != 1;
-    isLeftOpen |= isOpen && !inRight;
-    isRightOpen |= isOpen && !inLeft;
-  }
-  if (isLeftOpen && isRightOpen)
-    return HUGE_VAL;
-  const auto [fewer, more] =
-      std::minmax({usualElementsOf(op.getLhs()), usualElementsOf(op.getRhs())});
-  // A layer's weights may be nearly as large as its input, but have no batch.
-  const bool arePairs =
-      (isBatched ? kLikeSize : 1) * fewer >= more && usualBytesOf(op) > kManyBytes;
-  return arePairs ? usualElementsOf(op) / more : 0;
-}
-
 } // namespace fusec::fuse

@@ -44,11 +44,6 @@ bool suitsTensorCores(ContractOp op);
 /// The terms of each of its results, at the usual sizes.
 double usualDepthOf(ContractOp op);
 
-/// If `op` pairs the rows of two tensors of like size, and its results take megabytes: how many
-/// those are for each element of an operand, or infinity if both lengths are open. Otherwise 0.
-/// Pairs grow by the square of the length, so keeping them out of memory is worth time.
-double pairsPerElement(ContractOp op);
-
 /// The function that rounds to a 16-bit type.
 inline llvm::StringRef roundingTo(mlir::Type element) {
   return element.isF16() ? "round_f16" : "round_bf16";

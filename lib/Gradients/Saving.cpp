@@ -3,6 +3,7 @@
 #include "Gradients/Saving.h"
 
 #include "Fuse/Elements.h"
+#include "Fuse/Pairs.h"
 #include "Fuse/ScatterOps.h"
 #include "Gradients/Builder.h"
 
@@ -17,8 +18,9 @@ namespace {
 /// Writing an element and reading it again takes about as long as this many multiply-adds on
 /// tensor cores at full float32 accuracy.
 constexpr double kTermsPerSavedElement = 100;
-/// Pairs that outnumber both operands are computed again, as far as a chain of products takes them.
-constexpr double kTermsPerPair = 256;
+/// The deepest pairs for which a backward pass's chains have room, if they take one or two 16-bit
+/// parts of each element, and if three.
+constexpr double kTermsPerPair = 256, kTermsPerFinePair = 192;
 
 class Network {
 public:
@@ -106,12 +108,14 @@ double costToSave(Value value) {
 } // namespace
 
 bool isCheap(ContractOp product) {
-  if (pairsPerElement(product) > 2 && suitsTensorCores(product) &&
-      usualDepthOf(product) <= kTermsPerPair)
-    return true;
   auto program = product->getParentOfType<ProgramOp>();
   const bool isNarrowed =
       isNarrow(elementOf(product.getLhs())) && isNarrow(elementOf(product.getRhs()));
+  const bool isFine = !isNarrowed && program.getPrecision() != Precision::TF32;
+  if (const std::optional<Pairs> pairs = Pairs::of(product);
+      pairs && (pairs->areOpen || pairs->perElement > 2) && suitsTensorCores(product) &&
+      usualDepthOf(product) <= (isFine ? kTermsPerFinePair : kTermsPerPair))
+    return true;
   // Results that are twice as wide as their operands take twice as long to save.
   const double rate = program.getPrecision() == Precision::IEEE ? 0.3
                       : isNarrowed ? product.getType().getElementBytes()

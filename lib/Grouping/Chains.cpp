@@ -3,6 +3,7 @@
 #include "Fuse/Constants.h"
 #include "Fuse/Elements.h"
 #include "Fuse/Marks.h"
+#include "Fuse/Pairs.h"
 #include "Grouping/ChainDraft.h"
 #include "Grouping/Hints.h"
 #include "Loops/ChainCost.h"
@@ -26,8 +27,9 @@ constexpr size_t kMaxValues = 96;
 /// to this share of the time, and are tried only for few products and values.
 constexpr double kClearWin = 0.8;
 constexpr size_t kMaxExposed = 2, kMaxExposedProducts = 3;
-/// Keeping pairs out of memory is worth at least this factor in time.
-constexpr double kPairsScale = 2;
+/// Keeping pairs out of memory is worth this factor in time, or the second if their lengths are
+/// open. Past that, each of so many bytes is worth the time once more.
+constexpr double kPairsScale = 2, kOpenPairsScale = 4, kBytesForScale = 32 << 20;
 /// The instructions that each step may spend on an element so as to load fewer bytes.
 constexpr double kMaxRepeatedCost = 3;
 
@@ -140,10 +142,13 @@ double cyclesApart(const Family &family, ProgramOp program) {
   return cycles;
 }
 
-/// How many times as long a chain may take: for pairs, as many as they outnumber an operand.
+/// How many times as long as storing its terms a chain may take.
 double affordedScale(const Family &family) {
-  const double pairs = pairsPerElement(cast<ContractOp>(family.inner.front()));
-  return family.exposed.empty() && pairs > 0 ? std::max(kPairsScale, pairs) : 1;
+  const std::optional<Pairs> pairs = Pairs::of(cast<ContractOp>(family.inner.front()));
+  if (!pairs || !family.exposed.empty())
+    return 1;
+  return std::max(pairs->areOpen ? kOpenPairsScale : kPairsScale,
+                  std::min(pairs->perElement, pairs->bytes / kBytesForScale));
 }
 
 /// Of `value` and those that cheap maps of one tensor make it from, the one with the fewest bytes.

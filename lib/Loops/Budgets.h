@@ -33,6 +33,8 @@ constexpr int64_t kMaxCopiedExtent = INT32_MAX - (1 << 16);
 constexpr int64_t registersOfEach(int64_t threads) { return threads > 256 ? 65536 / threads : 255; }
 /// The threads that run one matrix instruction together.
 constexpr int64_t kWarpgroup = 128;
+/// What a producing warpgroup has beside the warp that drives the copy engine.
+constexpr int64_t kSpareWarps = 3;
 
 /// The longest scans that a kernel with other work takes: on a warp, and in one thread.
 constexpr int64_t kMaxWarpScan = 512, kMaxLoneScan = 16;

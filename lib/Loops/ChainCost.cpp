@@ -1,6 +1,6 @@
 #include "Loops/ChainCost.h"
 
-#include "Fuse/Elements.h"
+#include "Fuse/Pairs.h"
 #include "Loops/Budgets.h"
 #include "Loops/ChainMasks.h"
 #include "Loops/Work.h"
@@ -29,8 +29,8 @@ constexpr double kCrowdedShare = 0.05;
 constexpr double kLandingCycles = 12;
 /// Sparing the workspace copies of more bytes than this is worth up to this much more time.
 constexpr double kFreeCopies = 16 << 20, kSparingScale = 1.3;
-/// The same for a chain of many pairs, whose users count on it to take no workspace.
-constexpr double kFreePairs = 4 << 20, kPairsScale = 2;
+/// The factor for a chain of pairs, whose users count on it to take no workspace.
+constexpr double kLandingPairsScale = 2;
 /// Resources that are nearly as busy as the busiest still get in its way.
 constexpr double kOverlap = 4, kSharingShare = 0.08;
 
@@ -212,12 +212,12 @@ Ranking rankChain(const LoopGraph &graph) {
       }
   std::ranges::stable_sort(ranked, llvm::less_first());
   const auto lands = llvm::find_if(ranked, [](const auto &one) { return one.second.split != 0; });
-  const double pairs =
-      fuse::pairsPerElement(cast<fuse::ContractOp>(chain->inner.front().product->op()));
-  if (lands != ranked.end() &&
-      lands->first < (pairs > 0 ? kPairsScale : kSparingScale) * ranked.front().first &&
-      (pairs == HUGE_VAL ||
-       copiedBytesOf(graph, *chain) > (pairs > 0 ? kFreePairs : kFreeCopies))) {
+  const double afforded =
+      fuse::Pairs::of(cast<fuse::ContractOp>(chain->inner.front().product->op()))
+          ? kLandingPairsScale
+      : copiedBytesOf(graph, *chain) > kFreeCopies ? kSparingScale
+                                                   : 1;
+  if (lands != ranked.end() && lands->first < afforded * ranked.front().first) {
     // It counts as no slower, or storing the terms might seem the better choice.
     lands->first = ranked.front().first;
     std::rotate(ranked.begin(), lands, lands + 1);

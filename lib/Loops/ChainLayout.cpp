@@ -32,7 +32,8 @@ std::optional<int64_t> ChainLayout::producerRegisters() const {
 int64_t ChainLayout::spareWarps() const {
   if (!producerRegisters())
     return 0;
-  return shape.warpgroups == 1 ? 7 : 3;
+  // A lone consumer leaves registers for one more warpgroup.
+  return kSpareWarps + (shape.warpgroups == 1 ? kWarpgroup / 32 : 0);
 }
 
 /// Of the results of a block. Slabs end where the pieces of a tile do.

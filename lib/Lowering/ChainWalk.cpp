@@ -23,8 +23,9 @@ SmallVector<AffineExpr> ChainWalk::cornerOf(const Tile &tile) const {
   Placement corner = variables.scheduled;
   corner[chain.row] = firstRow();
   corner[chain.stream] = firstPlace();
-  if (layout.shape.slabs > 1)
-    corner[*chain.column] = variables[layout.schedule.at(Level::Grid)[1]] * layout.schedule.columns;
+  for (unsigned digit : layout.schedule.at(Level::Grid))
+    if (const unsigned axis = layout.schedule.digits[digit].axis; axis == chain.column)
+      corner[axis] = variables[digit] * layout.schedule.columns;
   return llvm::map_to_vector(tile.box.all,
                              [&](const Side &side) { return variables.place(side.index, corner); });
 }

@@ -5,9 +5,6 @@
 
 namespace fusec::lowering {
 
-/// What a producing warpgroup has beside the warp that drives the copy engine.
-constexpr int64_t kSpareWarps = 3;
-
 kernel::TensorMapAttr mapOf(const Sides &box, mlir::Type element, bool isRemainder = false);
 
 class TileFeed {

@@ -382,7 +382,8 @@ def test_wide_heads_store_no_pairs(fusec, request, tmp_path, precision, head):
 
 
 @pytest.mark.parametrize(
-    ("precision", "head", "arch"), [("tf32", 200, "sm_90"), ("f32", 256, "sm_90"), ("tf32", 192, "sm_80")]
+    ("precision", "head", "arch"),
+    [("tf32", 200, "sm_90"), ("f32", 256, "sm_90"), ("tf32", 192, "sm_80")],
 )
 def test_blocks_share_the_columns_of_wide_results(fusec, request, tmp_path, precision, head, arch):
     code = "return y * g, logsumexp(q @ k.mT, -1)"
@@ -400,6 +401,20 @@ def test_open_lengths_store_no_pairs_however_short_they_usually_are(fusec, tmp_p
     loops = re.findall(r"main loop +(.*)", call(fusec, path, "--backward", "q,k,v", "--explain"))
     assert len(loops) >= 4
     assert all(" inner and " in loop for loop in loops)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "code"),
+    [
+        ("x: f32[4096, 256], w: f32[4096, 256]", "gelu(linear(x, w))"),
+        ("x: f32[N, 256], w: f32[V, 256]", "mean(logsumexp(linear(x, w), -1))"),
+    ],
+)
+def test_a_layer_pays_no_time_for_pairs(fusec, tmp_path, parameters, code):
+    path = tmp_path / "k.fuse"
+    path.write_text(f"dim N = 64, V = 32000\nkernel k({parameters}) {{ return {code} }}")
+    totals = re.findall(r"total: about (\d+)", call(fusec, path, "--backward", "x,w", "--explain"))
+    assert int(totals[-1]) < 4 * int(totals[0])
 
 
 def test_a_long_sum_beside_a_product_has_a_kernel_of_its_own(fusec, tmp_path):

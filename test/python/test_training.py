@@ -182,7 +182,7 @@ def test_a_large_and_shallow_product_is_not_saved(target, monkeypatch):
 
 
 @pytest.mark.parametrize("multiply", [torch.matmul, partial(torch.einsum, "...ij,...jk->...ik")])
-@pytest.mark.parametrize(("length", "head", "is_open"), [(1100, 256, False), (9, 128, True)])
+@pytest.mark.parametrize(("length", "head", "is_open"), [(1100, 192, False), (9, 128, True)])
 def test_pairs_are_not_saved(target, monkeypatch, multiply, length, head, is_open):
     monkeypatch.setattr(fusec.kernel.Plan, "launch", lambda *_: None)
     inputs = [target.randn(2, length, head, requires_grad=True) for _ in "qkv"]

@@ -1,6 +1,7 @@
 """The size of a product's work."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch.fx import Node
@@ -8,10 +9,11 @@ from torch.fx import Node
 from fusec.pytorch.calls import arguments_of
 from fusec.pytorch.effects import ATTENTION, own_name
 from fusec.pytorch.flow import factors_of
-from fusec.pytorch.values import bytes_of, hint, value_of
+from fusec.pytorch.operators import product_kind
+from fusec.pytorch.values import bytes_of, hint, tensors_of, value_of
 
-_BATCHED = {"baddbmm", "bmm", "einsum", "matmul"}
-_DEEPEST_PAIRS = 256
+# By the bytes of an element.
+_DEEPEST_PAIRS = {2: 256, 4: 192}
 _MANY_BYTES = 4 << 20
 _LIKE_SIZE = 16
 
@@ -44,21 +46,23 @@ def _terms_of_einsum(product: Node) -> int:
     return math.prod(sizes.values())
 
 
-def makes_pairs(product: Node) -> bool:
-    """Whether its results grow by the square of a length, and one loop could use them up."""
-    if own_name(product) not in _BATCHED or not factors_of(product):
+def makes_pairs(product: Node, ports: Iterable[Node]) -> bool:
+    """Whether its results grow by the square of a length, and need never be in memory.
+
+    `ports` are its group's parameters and results. The compiler's rule is in `Fuse/Pairs.h`.
+    """
+    if product_kind(product) != "matmul" or not factors_of(product):
         return False
     result, *factors = map(value_of, [product, *factors_of(product)[:2]])
     elements = hint(result.numel())
-    if terms_of(product) > _DEEPEST_PAIRS * elements:
-        return False
-    if _open_axes(result) > max(map(_open_axes, factors)):
-        return True
     fewer, more = sorted(hint(factor.numel()) for factor in factors)
-    # A layer's weights may be nearly as large as its input, but have no batch.
-    like = _LIKE_SIZE if all(factor.ndim > 2 for factor in factors) else 1
-    return like * fewer >= more and elements > 2 * more and bytes_of(product) > _MANY_BYTES
-
-
-def _open_axes(tensor: torch.Tensor) -> int:
-    return sum(isinstance(size, torch.SymInt) for size in tensor.shape)
+    are_open = [isinstance(size, torch.SymInt) for size in result.shape[-2:]] == [True, True]
+    are_open &= all(any(isinstance(n, torch.SymInt) for n in each.shape) for each in factors)
+    # A layer's weights may be nearly as large as its input, but have no batch and no open size.
+    like = _LIKE_SIZE if are_open or all(factor.ndim > 2 for factor in factors) else 1
+    return (
+        terms_of(product) <= _DEEPEST_PAIRS.get(factors[0].itemsize, 0) * elements
+        and like * fewer >= more
+        and (are_open or (elements > 2 * more and bytes_of(product) > _MANY_BYTES))
+        and (elements == more or all(hint(port.numel()) != elements for port in tensors_of(*ports)))
+    )

@@ -81,8 +81,8 @@ def choose_tape(group: Group, lifetimes: Lifetimes) -> Tape | None:
     for node, form in forms.items():
         is_stored = node in group.calls and _is_stored_anyway(node, group)
         if node in group.calls and node not in unrepeated:
-            # A mean's result is in its state.
-            cost = 0 if node in means else _cost_to_compute(node)
+            # A mean's result is in its state. Pairs would take too much memory.
+            cost = 0 if node in means or makes_pairs(node, tensors) else _cost_to_compute(node)
             cost += is_stored * (2 * bytes_of(node) + _LAUNCH)
             network.add_edge("forward", (node, "made"), capacity=cost)
             sources = (each for each in operands(group.calls[node]) if each in forms)
@@ -175,12 +175,7 @@ def _cost_to_save(node: Node, is_there: bool) -> int:
 
 
 def _cost_to_compute(node: Node) -> int:
-    """Elementwise work costs nothing: it joins the kernel that needs it.
-
-    Pairs count as free too, since saving them would make memory grow by the square of a length.
-    """
-    if makes_pairs(node):
-        return 0
+    """Elementwise work costs nothing: it joins the kernel that needs it."""
     if product_kind(node):
         operand_bytes = tensors_of(node)[0].dtype.itemsize
         return _LAUNCH + terms_of(node) * operand_bytes // (4 * _TERMS_PER_BYTE)

@@ -1,0 +1,19 @@
+// A product that pairs the rows of two tensors of like size, as attention's scores do. Its results
+// grow by the square of the length, so keeping them out of memory is worth time.
+#pragma once
+
+#include "Fuse/Fuse.h"
+
+namespace fusec::fuse {
+
+struct Pairs {
+  /// Nothing if they take little memory at any size, or if a parameter or result is as large.
+  static std::optional<Pairs> of(ContractOp product);
+
+  /// Whether both lengths are open, so that a call may have any number of them.
+  bool areOpen;
+  /// At the usual sizes: their bytes, and how many there are for each element of an operand.
+  double bytes, perElement;
+};
+
+} // namespace fusec::fuse
