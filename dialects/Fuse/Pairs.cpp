@@ -35,9 +35,10 @@ std::optional<Pairs> Pairs::of(ContractOp product) {
   const auto [fewer, more] = std::minmax({usualElementsOf(left), usualElementsOf(right)});
   const Pairs pairs{isLeftOpen && isRightOpen, usualBytesOf(product),
                     usualElementsOf(product) / more};
-  // A layer's weights may be nearly as large as its input, but have no batch and no open size.
-  if (product.getLive() || (isBatched || pairs.areOpen ? kLikeSize : 1) * fewer < more ||
-      (!pairs.areOpen && pairs.bytes <= kManyBytes) || hasPortLike(product))
+  // A layer's weights have no batch, and seldom an open size or just as many rows as its input.
+  const bool isLayer = !isBatched && (pairs.areOpen ? kLikeSize : 1) * fewer < more;
+  if (product.getLive() || isLayer || (!pairs.areOpen && pairs.bytes <= kManyBytes) ||
+      hasPortLike(product))
     return std::nullopt;
   return pairs;
 }

@@ -1,4 +1,4 @@
-// A product that pairs the rows of two tensors of like size, as attention's scores do. Its results
+// A product that pairs the rows of two inputs, as attention's scores do. Its results
 // grow by the square of the length, so keeping them out of memory is worth time.
 #pragma once
 
@@ -7,7 +7,7 @@
 namespace fusec::fuse {
 
 struct Pairs {
-  /// Nothing if they take little memory at any size, or if a parameter or result is as large.
+  /// Nothing for a layer with weights, if they take little memory at any size, or if a parameter or result is as large.
   static std::optional<Pairs> of(ContractOp product);
 
   /// Whether both lengths are open, so that a call may have any number of them.

@@ -27,6 +27,11 @@ Footprint::Footprint(Variables &variables, ArrayRef<AffineExpr> indices, ArrayRe
                      const IndexSet &apart) {
   SmallVector<LinearForm> forms = llvm::map_to_vector(indices, LinearForm::of);
   IndexSet insideSet = setOf(inside), nonlinear;
+  // One with an open size in it, as `(W - i) floordiv 3`, would make a direction of any length.
+  auto isBounded = [&](AffineExpr atom) {
+    const fuse::Interval range = fuse::rangeOf(atom, variables.extents);
+    return range.low > -INT32_MAX && range.high < INT32_MAX;
+  };
   SetVector<AffineExpr> free;
   for (const LinearForm &form : forms)
     for (auto [atom, weight] : form.terms) {
@@ -34,7 +39,7 @@ Footprint::Footprint(Variables &variables, ArrayRef<AffineExpr> indices, ArrayRe
       if (!isa<AffineDimExpr>(atom))
         nonlinear |= used;
       if (!used.empty() && insideSet.contains(used) && !apart.intersects(used) &&
-          !atom.isSymbolicOrConstant() && atom.isPureAffine())
+          !atom.isSymbolicOrConstant() && atom.isPureAffine() && isBounded(atom))
         free.insert(atom);
     }
 

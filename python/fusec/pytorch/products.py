@@ -58,11 +58,11 @@ def makes_pairs(product: Node, ports: Iterable[Node]) -> bool:
     fewer, more = sorted(hint(factor.numel()) for factor in factors)
     are_open = [isinstance(size, torch.SymInt) for size in result.shape[-2:]] == [True, True]
     are_open &= all(any(isinstance(n, torch.SymInt) for n in each.shape) for each in factors)
-    # A layer's weights may be nearly as large as its input, but have no batch and no open size.
-    like = _LIKE_SIZE if are_open or all(factor.ndim > 2 for factor in factors) else 1
+    # A layer's weights have no batch, and seldom an open size or just as many rows as its input.
+    is_batched = all(factor.ndim > 2 for factor in factors)
     return (
         terms_of(product) <= _DEEPEST_PAIRS.get(factors[0].itemsize, 0) * elements
-        and like * fewer >= more
+        and (is_batched or (_LIKE_SIZE if are_open else 1) * fewer >= more)
         and (are_open or (elements > 2 * more and bytes_of(product) > _MANY_BYTES))
         and (elements == more or all(hint(port.numel()) != elements for port in tensors_of(*ports)))
     )
