@@ -33,10 +33,10 @@ std::optional<Pairs> Pairs::of(ContractOp product) {
     isRightOpen |= isOpen && !inLeft;
   }
   const auto [fewer, more] = std::minmax({usualElementsOf(left), usualElementsOf(right)});
-  const Pairs pairs{isLeftOpen && isRightOpen, usualBytesOf(product),
+  const Pairs pairs{isLeftOpen && isRightOpen, kLikeSize * fewer >= more, usualBytesOf(product),
                     usualElementsOf(product) / more};
   // A layer's weights have no batch, and seldom an open size or just as many rows as its input.
-  const bool isLayer = !isBatched && (pairs.areOpen ? kLikeSize : 1) * fewer < more;
+  const bool isLayer = !isBatched && !(pairs.areOpen ? pairs.areAlike : fewer == more);
   if (product.getLive() || isLayer || (!pairs.areOpen && pairs.bytes <= kManyBytes) ||
       hasPortLike(product))
     return std::nullopt;

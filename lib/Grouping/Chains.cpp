@@ -145,7 +145,8 @@ double cyclesApart(const Family &family, ProgramOp program) {
 /// How many times as long as storing its terms a chain may take.
 double affordedScale(const Family &family) {
   const std::optional<Pairs> pairs = Pairs::of(cast<ContractOp>(family.inner.front()));
-  if (!pairs || !family.exposed.empty())
+  // A backward pass reads the larger operand in each of its loops, to spare far fewer bytes.
+  if (!pairs || !family.exposed.empty() || (!pairs->areAlike && family.inner.size() > 1))
     return 1;
   return std::max(pairs->areOpen ? kOpenPairsScale : kPairsScale,
                   std::min(pairs->perElement, pairs->bytes / kBytesForScale));

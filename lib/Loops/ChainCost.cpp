@@ -212,11 +212,10 @@ Ranking rankChain(const LoopGraph &graph) {
       }
   std::ranges::stable_sort(ranked, llvm::less_first());
   const auto lands = llvm::find_if(ranked, [](const auto &one) { return one.second.split != 0; });
-  const double afforded =
-      fuse::Pairs::of(cast<fuse::ContractOp>(chain->inner.front().product->op()))
-          ? kLandingPairsScale
-      : copiedBytesOf(graph, *chain) > kFreeCopies ? kSparingScale
-                                                   : 1;
+  const auto pairs = fuse::Pairs::of(cast<fuse::ContractOp>(chain->inner.front().product->op()));
+  const double afforded = pairs && pairs->areAlike                     ? kLandingPairsScale
+                          : copiedBytesOf(graph, *chain) > kFreeCopies ? kSparingScale
+                                                                       : 1;
   if (lands != ranked.end() && lands->first < afforded * ranked.front().first) {
     // It counts as no slower, or storing the terms might seem the better choice.
     lands->first = ranked.front().first;

@@ -417,6 +417,16 @@ def test_a_layer_pays_no_time_for_pairs(fusec, tmp_path, parameters, code):
     assert int(totals[-1]) < 4 * int(totals[0])
 
 
+def test_a_few_grouped_queries_are_chained_forward_only(fusec, request, tmp_path):
+    parameters = "q: T[B, 4, 16, 32], k: T[B, 1024, 4, 32], v: T[B, 1024, 4, 32]"
+    heads = ", ".join(f"{name}.transpose(1, 2)" for name in "qkv")
+    spec = write_kernel(tmp_path, parameters, f"return {SDPA}({heads}, enable_gqa=true)", "bf16")
+    assert "in 1 launch, with 0 B of workspace" in call(fusec, *spec, "--explain")
+    check(fusec, request, spec, "")
+    backward = call(fusec, *spec, "--backward", "q,k,v", "--pass", "backward", "--explain")
+    assert "2 inner and" not in backward
+
+
 def test_a_long_sum_beside_a_product_has_a_kernel_of_its_own(fusec, tmp_path):
     path = tmp_path / "k.fuse"
     path.write_text("""kernel k(x: f32[262144, 64], w: f32[64, 64], y: f32[262144, 128]) {
