@@ -7,6 +7,7 @@ import torch
 from gradient_samples import gradient_of
 from samples import RefusedError
 from test_opinfo import OPERATORS, can_stay_open, convert, name_of
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing._internal.common_methods_invocations import op_db
 
 SAMPLES_PER_OPERATOR = 5
@@ -54,7 +55,9 @@ def test_gradients(op, runner, request):
             first = gradient_of(sample, variables)
             runner.compare(first)
             if (sweep or index == 1) and op.supports_gradgrad:
-                runner.compare(gradient_of(first, variables))
+                # PyTorch's other attention kernels have no second derivative.
+                with sdpa_kernel(SDPBackend.MATH):
+                    runner.compare(gradient_of(first, variables))
             if (sweep or index == 2) and can_stay_open(op, given) and not sample.updated:
                 sample = runner.opened(sample)
                 first = gradient_of(sample, variables)
