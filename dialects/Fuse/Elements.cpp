@@ -60,4 +60,11 @@ double usualDepthOf(ContractOp op) {
   return depth;
 }
 
+bool isBatched(ContractOp op) {
+  return llvm::any_of(llvm::seq(op.getType().getRank()), [&](unsigned axis) {
+    return !op.getType().isUnit(axis) && !op.getLhs().getType().isUnit(axis) &&
+           !op.getRhs().getType().isUnit(axis);
+  });
+}
+
 } // namespace fusec::fuse

@@ -44,6 +44,9 @@ bool suitsTensorCores(ContractOp op);
 /// The terms of each of its results, at the usual sizes.
 double usualDepthOf(ContractOp op);
 
+/// Whether both operands vary along an axis of its results, such as a batch or a group.
+bool isBatched(ContractOp op);
+
 /// The function that rounds to a 16-bit type.
 inline llvm::StringRef roundingTo(mlir::Type element) {
   return element.isF16() ? "round_f16" : "round_bf16";

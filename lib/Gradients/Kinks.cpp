@@ -15,11 +15,8 @@ static bool fillsNoInstruction(ContractOp product, ProgramOp program) {
     return program.getUsual(product.getTermShape()[axis]);
   });
   const int64_t terms = llvm::product_of(lengths);
-  const bool hasGroups = llvm::any_of(llvm::seq(product.getType().getRank()), [&](unsigned axis) {
-    return !product.getType().isUnit(axis) && !product.getLhs().getType().isUnit(axis) &&
-           !product.getRhs().getType().isUnit(axis);
-  });
-  return lengths.size() > 1 && (terms <= kMaxShallowTerms || (hasGroups && terms % 4 != 0)) &&
+  return lengths.size() > 1 &&
+         (terms <= kMaxShallowTerms || (isBatched(product) && terms % 4 != 0)) &&
          product.getLhs().getType().getElementType().isF32();
 }
 

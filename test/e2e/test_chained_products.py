@@ -389,8 +389,7 @@ def test_blocks_share_the_columns_of_wide_results(fusec, request, tmp_path, prec
     code = "return y * g, logsumexp(q @ k.mT, -1)"
     spec = [*write_heads(tmp_path, precision, head, code), "--arch", arch]
     assert re.search(rf" {head} in 2 grid x 16 register", call(fusec, *spec, "--explain"))
-    if arch == "sm_90" or request.config.getoption("device") == "emulator":
-        check(fusec, request, spec, "L=70 S=90")
+    check(fusec, request, spec, "L=70 S=90")
 
 
 @pytest.mark.parametrize("element", ["bf16", "f32"])
