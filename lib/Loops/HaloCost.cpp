@@ -69,7 +69,8 @@ SmallVector<int64_t, 3> blockOf(const Halo &halo, const HaloShape &shape) {
 /// Sets the registers, and how many blocks fit a multiprocessor.
 void fit(const LoopGraph &graph, const Halo &halo, const HaloLayout &layout, HaloEstimate &result) {
   const HaloShape &shape = layout.shape;
-  const int64_t planes = planesOf(wordFormOf(graph)), threads = 32 * shape.warps;
+  // Split floats take a second set of sums, and more than twice the words.
+  const int64_t planes = isSplit(wordFormOf(graph)) ? 2 : 1, threads = 32 * shape.warps;
   const int64_t sums = shape.height * layout.schedule.columns / 2 * planes;
   const int64_t windows =
       4 * shape.height * (1 + shape.channels / HaloLayout::kGroup * planes * planes);
@@ -78,7 +79,8 @@ void fit(const LoopGraph &graph, const Halo &halo, const HaloLayout &layout, Hal
                         spanOf(graph, halo.sides[0], blockOf(halo, shape)[0]);
   result.registers = kSpareRegisters + sums + windows + 4 * static_cast<int64_t>(inHand);
   // The two patches of the last product, as if of floats.
-  const int64_t bytes = layout.bytes + 2 * planes * layout.schedule.columns * shape.channels * 4;
+  const int64_t bytes =
+      layout.bytes + 2 * layout.schedule.columns * shape.channels * (planes > 1 ? 6 : 4);
   auto fits = [&](int64_t blocks) {
     return blocks * threads <= kMostThreads &&
            result.registers <= registersOfEach(blocks * threads) &&
@@ -107,7 +109,7 @@ HaloEstimate estimate(const LoopGraph &graph, const Halo &halo, const HaloLayout
   const Target target = graph.target();
   const WordForm form = wordFormOf(graph);
   const double warps = real(shape.warps), turns = real(layout.turns()), steps = real(layout.steps);
-  const double planes = real(planesOf(form)), terms = real(termsOf(form));
+  const double planes = real(partsOf(form)), terms = planes * (planes + 1) / 2;
   const double groups = real(shape.channels / HaloLayout::kGroup), height = real(shape.height);
   const double trips = std::ceil(graph.points(setOf(halo.channel)) / real(shape.channels));
   const double sums = height * real(layout.schedule.columns) / 2, weights = real(layout.weights);
@@ -124,8 +126,8 @@ HaloEstimate estimate(const LoopGraph &graph, const Halo &halo, const HaloLayout
       kStepInstructions + groups * (steps * 4 * kAccessInstructions + 4 * costs.channel) +
       turns * (steps * planes + products + groups * (8 * (costs.tile + planes - 1) + 2)) +
       groups *
-          (reads + weights + 8 * height * (costs.window + (halo.outer ? 3 * (planes - 1) : 2))) +
-      (target.instruction.readsShared ? 0 : 3 * outer) + (planes - 1) * 2 * sums;
+          (reads + weights + 8 * height * (costs.window + (halo.outer ? 4 * (planes - 1) : 2))) +
+      (target.instruction.readsShared ? 0 : 3 * outer) + (isSplit(form) ? planes * sums : 0);
   const double instructions = trips * step +
                               turns * steps * real(layout.stepDepth) / 2 * (costs.rows + planes) +
                               sums * costs.results;

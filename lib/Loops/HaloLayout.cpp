@@ -28,7 +28,7 @@ static void addColumns(const LoopGraph &graph, const Halo &halo, Digit pair, Dig
     list.add(Level::Lane, halo.outerColumn, 4);
     list.add(Level::Register, halo.outerColumn, schedule.columns / 8);
     // Four adjacent channels are two 16-bit words, or one of floats in each of two instructions.
-    const bool isNarrow = layout.stepDepth == HaloLayout::kGroup;
+    const bool isNarrow = wordFormOf(graph) == WordForm::Exact;
     list.add(isNarrow ? Level::Depth : Level::Register, channel, 2);
     const Digit half = list.next(Level::Depth, channel, 2);
     list.add(Level::Depth, channel, 4);
@@ -39,7 +39,7 @@ static void addColumns(const LoopGraph &graph, const Halo &halo, Digit pair, Dig
 
 static HaloLayout layOut(const LoopGraph &graph, const Halo &halo, const HaloShape &shape) {
   const WordForm form = wordFormOf(graph);
-  HaloLayout layout{.shape = shape, .stepDepth = stepDepthOf(form)};
+  HaloLayout layout{.shape = shape, .stepDepth = stepDepthOf(form) * (isSplit(form) ? 2 : 1)};
   const unsigned across = halo.sides[0].axis;
   const unsigned down = halo.sides[halo.down()].axis;
   DigitList list(graph);
@@ -76,7 +76,7 @@ static HaloLayout layOut(const LoopGraph &graph, const Halo &halo, const HaloSha
   layout.pitch = shape.channels + (apart % 4 == 2 ? 8 : 4);
   layout.steps = llvm::divideCeilSigned(graph.usualExtent(halo.depth), layout.stepDepth);
   layout.bytes = layout.groups * (HaloLayout::kGroup * layout.pitch * 4 +
-                                  layout.steps * planesOf(form) * 32 * kSlotBytes);
+                                  layout.steps * partsOf(form) * 32 * kSlotBytes);
   for (const Node *weight : halo.weights)
     layout.weights += static_cast<int64_t>(graph.points(weight->axes - setOf(halo.channel)));
   layout.bytes +=

@@ -75,7 +75,7 @@ static void addBoxes(KernelPlan &plan, const BoxStore &boxes) {
 }
 
 static int64_t patchBytes(const Variables &variables, const StageLayout &stage) {
-  const int64_t patches = variables.schedule.stages * planesOf(wordFormOf(variables.graph));
+  const int64_t patches = variables.schedule.stages * partsOf(wordFormOf(variables.graph));
   return static_cast<int64_t>(llvm::alignTo(patches * stage.slots * kSlotBytes, kSharedAlignment));
 }
 

@@ -57,6 +57,29 @@ bool hasPlainOperands(const LoopGraph &graph) {
   });
 }
 
+/// How far the first of `sides` is shifted against its axis.
+static AffineExpr shiftOf(const LoopGraph &graph, const Sides &sides, unsigned axis) {
+  return fuse::simplify(sides.all.front().index - getAffineDimExpr(axis, graph.context()),
+                        graph.extents());
+}
+
+/// Whether each line that is read of `operand` is made of whole groups of floats.
+static bool liesInGroups(const LoopGraph &graph, const Node &operand) {
+  const Sides sides(graph, operand.bounds);
+  const std::optional<unsigned> axis = sides.adjacentAxis();
+  return axis && sides.alignment(4) >= 4 * kSplitGroup &&
+         sides.all.front().size.getLargestKnownDivisor() % kSplitGroup == 0 &&
+         shiftOf(graph, sides, *axis).getLargestKnownDivisor() % kSplitGroup == 0;
+}
+
+/// Whether a copy of `operand` with longer rows can stand in for it.
+static bool canPad(const LoopGraph &graph, const Node &operand) {
+  const auto [index, size] = operand.bounds.back();
+  const auto axis = dyn_cast<AffineDimExpr>(index);
+  return axis && axis.getPosition() == Sides(graph, operand.bounds).adjacentAxis() &&
+         isa<AffineConstantExpr>(size) && size == graph.axes[axis.getPosition()].extent;
+}
+
 std::optional<Major> majorOf(const LoopGraph &graph, const Node &operand, bool isRows) {
   if (hasPlainOperands(graph))
     return Major::Depth;
@@ -67,10 +90,12 @@ std::optional<Major> majorOf(const LoopGraph &graph, const Node &operand, bool i
   if (!axis || sides.alignment(elementBytesOf(operand)) < kUnitBytes)
     return std::nullopt;
   // A box starts at a whole unit, so nothing may shift the axis by less.
-  const AffineExpr shift = fuse::simplify(
-      sides.all.front().index - getAffineDimExpr(*axis, graph.context()), graph.extents());
+  const AffineExpr shift = shiftOf(graph, sides, *axis);
   if (shift.isFunctionOfDim(*axis) ||
       shift.getLargestKnownDivisor() * elementBytesOf(operand) % kUnitBytes != 0)
+    return std::nullopt;
+  if (!isRows && isSplit(wordFormOf(graph)) && !liesInGroups(graph, operand) &&
+      !canPad(graph, operand))
     return std::nullopt;
   const Node &product = *graph.contraction();
   if (llvm::is_contained(product.folded, *axis))
@@ -113,6 +138,8 @@ public:
                     RowFeed(rowAlignmentOf(graph), schedule.pack, hasCopyEngine)};
     if (llvm::Error flaw = checkSettings(pipe.feed))
       return flaw;
+    pipe.feed.padsColumns |= isSplit(wordFormOf(graph)) && schedule.split == 0 &&
+                             !liesInGroups(graph, *matrix.columns.node);
     // Rows that are read one by one can lie in any order.
     const bool isRagged = pipe.feed.isRagged();
     order(pipe.rows, matrix.rowDigits(),
@@ -125,7 +152,7 @@ public:
       return flaw;
     pipe.bytes =
         schedule.stages * (pipe.rows.rows * pipe.feed.pitch() +
-                           planesOf(wordFormOf(graph)) * pipe.columns.rows * kTileRowBytes) +
+                           columnPlanesOf(wordFormOf(graph)) * pipe.columns.rows * kTileRowBytes) +
         (2 + schedule.split) * kSharedAlignment;
     return pipe;
   }

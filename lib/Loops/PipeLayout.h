@@ -13,6 +13,11 @@ enum class Major : uint8_t {
   Across, ///< A line holds adjacent rows at one depth. A stage's lines follow each other.
 };
 
+/// Columns of split floats have two planes. In the first, each group of this many floats gives its
+/// place to its first two parts. Its third part starts that place in the second.
+constexpr int64_t kSplitGroup = 16;
+constexpr int64_t columnPlanesOf(WordForm form) { return isSplit(form) ? 2 : 1; }
+
 /// How tiles come from plain matrices whose rows are not aligned.
 struct RowFeed {
   /// For rows that are multiples of `alignment` bytes long, under this setting of `pack`.

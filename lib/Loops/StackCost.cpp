@@ -26,8 +26,8 @@ ShapeEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
   const Target target = graph.target();
   const WordForm form = wordFormOf(graph);
   const double stepDepth = static_cast<double>(stepDepthOf(form));
-  const auto planes = static_cast<double>(planesOf(form)),
-             terms = static_cast<double>(termsOf(form));
+  const auto planes = static_cast<double>(partsOf(form));
+  const double terms = instructionsPerStep(form), words = wordsPerElement(form);
   const auto threads = static_cast<double>(schedule.threads());
   auto padded = [&](unsigned axis, double unit) {
     return std::ceil(graph.points(setOf(axis)) / unit) * unit;
@@ -40,10 +40,10 @@ ShapeEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
                  width = padded(layer.column, 8);
     tensor += kTensorShare * steps * terms * 64 * 16 * std::max(width, kNarrowestColumns) /
               target.instruction.termsPerCycle;
-    instructions += steps * (4 * (isSplit(form) ? 5 : 1) +
+    instructions += steps * (4 * (isSplit(form) ? 9 : 1) +
                              terms * (target.instruction.readsShared ? 2 : 3 * width / 8)) +
                     (planes - 1) * width / 2;
-    registers = std::max(registers, steps * 4 * planes + width / 2);
+    registers = std::max(registers, steps * 4 * words + width / 2);
     slots += steps * 2 * width;
   }
   const IndexSet rows = setOf(stack.rows);
@@ -71,7 +71,7 @@ ShapeEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
   estimate.memory = memoryBytesOf(graph) / kMemoryBytesPerCycle;
   estimate.latency =
       trips * (tensor + instructions * kAloneCycles + layers * planes * kBatchWait + kTileWait);
-  estimate.cycles = kLaunchCycles + layers * kLayerWait + slots / threads * planes * kSlotWait +
+  estimate.cycles = kLaunchCycles + layers * kLayerWait + slots / threads * words * kSlotWait +
                     estimate.overlapped(kOverlap);
   return estimate;
 }

@@ -1,5 +1,7 @@
 #include "Loops/StageLayout.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace fusec {
@@ -19,6 +21,15 @@ static std::optional<int64_t> evenStride(const Variables &variables, const Linea
   return stride > 0 ? std::optional(stride) : std::nullopt;
 }
 
+/// The slots that lie side by side in the banks.
+static constexpr int64_t kBankSlots = 8;
+
+/// The least stride from `slots` on at which `lanes` lanes start evenly spaced in the banks.
+static int64_t spread(int64_t slots, int64_t lanes) {
+  const int64_t apart = kBankSlots / std::gcd(lanes, kBankSlots) % kBankSlots;
+  return apart == 0 ? slots | 1 : slots + llvm::mod(apart - slots, 2 * apart);
+}
+
 static std::optional<IndexSet> refillLoopsOf(const Variables &variables,
                                              ArrayRef<AffineExpr> indices) {
   const IndexSet loops = setOf(variables.select(setOf(indices), {Level::Serial}));
@@ -28,6 +39,26 @@ static std::optional<IndexSet> refillLoopsOf(const Variables &variables,
       if (node.broadcastsBack && loops.intersects(setOf(variables.scheduled[axis])))
         return std::nullopt;
   return loops;
+}
+
+/// Chooses the digit that leaves the fewest steps alone. Two steps must be evenly spaced in `slot`,
+/// and run under the same conditions.
+static void pairSteps(const Variables &variables, const MatrixLayout &matrix, AffineExpr slot,
+                      StageLayout &stage) {
+  auto cost = [&](ArrayRef<unsigned> digits) {
+    return instructionsPerStep(WordForm::Split, variables.fixedTotal(digits));
+  };
+  for (unsigned digit : matrix.steps) {
+    const int64_t stride = LinearForm::of(slot).weightOf(variables[digit]);
+    if (cost(digit) < cost(stage.paired) &&
+        !variables.simplify(slot - variables[digit] * stride).isFunctionOfDim(digit) &&
+        llvm::none_of(stage.live,
+                      [&](const Bound &bound) { return bound.index.isFunctionOfDim(digit); })) {
+      stage.paired = {digit};
+      stage.pairsBackwards = stride < 0;
+      stage.depthStride = std::abs(stride);
+    }
+  }
 }
 
 SmallVector<AffineExpr> StageLayout::indicesOf(const Variables &variables, const Node &operand,
@@ -41,7 +72,8 @@ SmallVector<AffineExpr> StageLayout::indicesOf(const Variables &variables, const
 
 llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLayout &matrix) {
   const bool halo = variables.schedule.halo != 0;
-  StageLayout stage;
+  const bool splits = isSplit(wordFormOf(variables.graph));
+  StageLayout stage{};
   const Placement &scheduled = matrix.placement;
   IndexSet depth = setOf(matrix.pair) | setOf(matrix.word) | setOf(matrix.e), untouched;
   for (unsigned axis : matrix.product->folded)
@@ -61,7 +93,8 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
   stage.refillLoops = refillLoopsOf(variables, indices);
   SetVector<unsigned> inside;
   inside.insert_range(matrix.columnDigits());
-  inside.insert_range(matrix.e);
+  if (!splits)
+    inside.insert_range(matrix.e);
   SmallVector<unsigned> others = variables.select(
       setOf(indices) - depth, {Level::Register, Level::Lane, Level::Warp, Level::Pass});
   inside.insert_range(Footprint::byStep(indices, others));
@@ -76,11 +109,13 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
                                                   halo ? setOf(matrix.e) : setOf(order));
   stage.placement = substitute(scheduled, footprint.substitution);
 
-  // An odd stride across the depth spreads a warp's stores over the banks. Adjacent threads take
+  // A padded stride across the depth spreads a warp's stores over the banks. Adjacent threads take
   // its shortest steps, which may lie below those of the instruction.
   const ArrayRef<fuse::Digit> digits = variables.schedule.digits;
   const unsigned half = matrix.e.front();
-  auto startsDepth = [&](unsigned variable) {
+  auto startsDepth = [&](unsigned variable, AffineExpr subscript) {
+    if (splits)
+      return setOf(subscript).intersects(variables.digitsOf(setOf(digits[half].axis)));
     return variable == half || (std::max(variable, half) < digits.size() &&
                                 digits[variable].axis == digits[half].axis &&
                                 digits[variable].weight < digits[half].weight);
@@ -88,8 +123,8 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
   AffineExpr slot = variables.constant(0);
   stage.slots = 1;
   for (bool isSpread = false; auto [variable, subscript] : footprint.directions) {
-    if (startsDepth(variable) && !std::exchange(isSpread, true))
-      stage.slots |= 1;
+    if (startsDepth(variable, subscript) && !std::exchange(isSpread, true))
+      stage.slots = spread(stage.slots, splits ? variables.sizeOf(variable) : kBankSlots);
     stage.directions.push_back({variable, stage.slots});
     slot = slot + subscript * stage.slots;
     stage.slots *= variables.sizeOf(variable);
@@ -97,7 +132,7 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
   LinearForm form = LinearForm::of(variables.simplify(slot));
   SmallVector<unsigned> eight = llvm::to_vector(llvm::concat<const unsigned>(matrix.r, matrix.t));
   std::optional<int64_t> groupStride = matrix.j.empty() ? 8 : evenStride(variables, form, matrix.j);
-  std::optional<int64_t> depthStride = evenStride(variables, form, matrix.e);
+  std::optional<int64_t> depthStride = splits ? 0 : evenStride(variables, form, matrix.e);
   IndexSet hardware = setOf(matrix.columnDigits()) | depth;
   llvm::erase_if(form.terms, [&](const LinearForm::Term &term) {
     return isa<AffineDimExpr>(term.atom) && hardware.contains(setOf(term.atom));
@@ -108,6 +143,8 @@ llvm::Expected<StageLayout> StageLayout::of(Variables &variables, const MatrixLa
     return llvm::createStringError("the columns are not evenly spaced in shared memory");
   stage.groupStride = *groupStride;
   stage.depthStride = *depthStride;
+  if (splits)
+    pairSteps(variables, matrix, stage.start, stage);
   return stage;
 }
 

@@ -7,17 +7,18 @@ using namespace mlir;
 
 namespace fusec {
 
-ArrayRef<ArrayRef<Term>> phasesOf(WordForm form) {
-  static constexpr Term kHigh[] = {{0, 0}}, kCross[] = {{0, 1}, {1, 0}};
-  static const ArrayRef<Term> kWhole[] = {kHigh}, kSplit[] = {kCross, kHigh};
-  if (isSplit(form))
-    return kSplit;
-  return kWhole;
+SmallVector<Term, 3> termsOf(int64_t order) {
+  return llvm::map_to_vector<3>(llvm::seq(order + 1),
+                                [&](int64_t columns) { return Term{order - columns, columns}; });
 }
 
-int64_t termsOf(WordForm form) {
-  return llvm::sum_of(
-      llvm::map_range(phasesOf(form), [](auto terms) { return std::ssize(terms); }));
+double instructionsPerStep(WordForm form, int64_t paired) {
+  return isSplit(form) ? 3 + static_cast<double>(paired % 2) / static_cast<double>(paired) : 1;
+}
+
+double wordsPerElement(WordForm form, int64_t paired) {
+  return isSplit(form) ? 1.5 + 1.5 * static_cast<double>(paired % 2) / static_cast<double>(paired)
+                       : 1;
 }
 
 Type narrowTypeOf(const LoopGraph &graph) {

@@ -1,10 +1,14 @@
 // How a product's operands become tensor-core words, and which instructions multiply those.
 //
-// A float32 value is split into a high part, which TF32 holds, and the low part that is left. The
-// two are the planes 0 and 1 of an operand. Low parts are scaled up by a power of two, which keeps
-// them from underflowing before their values do. So a run of terms is summed in two phases: the
-// small terms, whose sum is then scaled back, and the large ones. That order also spares the large
-// sum half of the tensor core's truncations. The piped loop gives each phase its own sums instead.
+// A float32 value is split into three bfloat16 parts, which add up to it exactly. The order of a
+// product of two parts is the sum of their numbers. Those of orders 0 to 2 are taken, and the rest
+// are less than a float's rounding. Later parts are scaled up, which keeps them from underflowing
+// before their values do. So a run of terms is summed in a phase for each order, from the smallest
+// terms on, and scaled back in between. That also spares the large terms most of the tensor core's
+// truncations.
+//
+// A schedule counts floats in steps of 8, while an instruction takes 16 parts. So two steps share
+// their six instructions. A step that is left alone pairs its parts instead, and takes four.
 #pragma once
 
 #include "Loops/LoopGraph.h"
@@ -14,24 +18,26 @@ namespace fusec {
 enum class WordForm : uint8_t {
   Exact,   ///< Both operands have one 16-bit type, so TF32 holds them too.
   Rounded, ///< One TF32 instruction.
-  Split,   ///< That, and one more for each of the two cross terms.
+  Split,   ///< Products of bfloat16 parts.
 };
 
 constexpr bool isSplit(WordForm form) { return form == WordForm::Split; }
-constexpr int64_t planesOf(WordForm form) { return isSplit(form) ? 2 : 1; }
-/// The most terms that one instruction sums.
+constexpr int64_t partsOf(WordForm form) { return isSplit(form) ? 3 : 1; }
+/// The most terms of one step.
 constexpr int64_t stepDepthOf(WordForm form) { return form == WordForm::Exact ? 16 : 8; }
 
-/// One instruction's share of a product: the plane that it takes of each operand.
+/// One instruction's share of a product: the part that it takes of each operand.
 struct Term {
   int64_t rows, columns;
 };
 
-/// The terms of each phase, in order.
-llvm::ArrayRef<llvm::ArrayRef<Term>> phasesOf(WordForm form);
+/// The terms of one order.
+llvm::SmallVector<Term, 3> termsOf(int64_t order);
 
-/// How many instructions multiply one depth of words.
-int64_t termsOf(WordForm form);
+/// What each step takes on average, if a run of `paired` steps share theirs two by two: matrix
+/// instructions, and registers for each element of the rows.
+double instructionsPerStep(WordForm form, int64_t paired = 2);
+double wordsPerElement(WordForm form, int64_t paired = 2);
 
 /// The form that keeps the bound of the program's precision.
 WordForm wordFormOf(const LoopGraph &graph);

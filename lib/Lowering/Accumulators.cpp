@@ -4,6 +4,9 @@ using namespace mlir;
 
 namespace fusec::lowering {
 
+/// The most batches that a wait can leave running.
+static constexpr int64_t kMaxPending = 7;
+
 Accumulators::Accumulators(Thread &thread, const MatrixLayout &matrix, const Twine &suffix,
                            bool zeroed)
     : thread(thread), matrix(matrix) {
@@ -23,32 +26,43 @@ Value Accumulators::operand() const {
   return thread.slice(held.parts.front(), ArrayRef(held.subscripts).drop_back());
 }
 
-void Accumulators::inPhases(function_ref<void(Term)> issue, Thread::Body whileRunning,
-                            int64_t pending) const {
+void Accumulators::inPhases(Issue issue, Thread::Body whileRunning, int64_t pending) const {
   const LoopGraph &graph = thread.variables.graph;
   const bool isAsynchronous = graph.target().instruction.isAsynchronous;
-  const ArrayRef<ArrayRef<Term>> phases = phasesOf(wordFormOf(graph));
-  for (auto [number, terms] : llvm::enumerate(phases)) {
-    const bool isLast = number + 1 == phases.size();
-    thread.comment(phases.size() == 1 ? "Multiply."
-                   : isLast           ? "Scale them back, and add the high parts."
-                                      : "Multiply the small cross terms.");
-    if (number > 0)
-      thread.loop(llvm::to_vector(llvm::reverse(matrix.accumulators)),
-                  [&] { thread.call("unscale", operand()); });
-    if (isAsynchronous) {
-      pin();
-      thread.call("wgmmaFence");
-    }
-    llvm::for_each(terms, issue);
-    if (isAsynchronous)
-      thread.call("wgmmaCommit");
-    if (isLast)
-      whileRunning();
-    if (isAsynchronous) {
-      thread.call("wgmmaWait", {}, isLast ? pending : 0);
-      pin();
-    }
+  const int64_t last = partsOf(wordFormOf(graph)) - 1;
+  // The values of the slowest digit take turns: one is scaled back while the others are multiplied.
+  const SmallVector<unsigned> all = llvm::to_vector(llvm::reverse(matrix.accumulators));
+  const ArrayRef<unsigned> turns = ArrayRef(all).take_front(isAsynchronous && last > 0 ? 1 : 0);
+  const ArrayRef<unsigned> nest = ArrayRef(all).drop_front(turns.size());
+  auto callOnEach = [&](StringRef function) {
+    thread.loop(nest, [&] { thread.call(function, operand()); });
+  };
+  auto pinTurn = [&] { turns.empty() ? pin() : callOnEach("pinRegisters"); };
+  for (int64_t order = last; order >= 0; --order) {
+    thread.comment(last == 0       ? "Multiply."
+                   : order == last ? "Multiply the parts whose products are smallest."
+                                   : "Scale the sums back, and add larger products.");
+    thread.loop(turns, [&] {
+      if (order < last && isAsynchronous) {
+        thread.call("wgmmaWait", {}, std::min(thread.variables.fixedTotal(turns) - 1, kMaxPending));
+        pinTurn();
+      }
+      if (order < last)
+        callOnEach("unscale");
+      if (isAsynchronous) {
+        pinTurn();
+        thread.call("wgmmaFence");
+      }
+      for (Term term : termsOf(order))
+        issue(term, nest);
+      if (isAsynchronous)
+        thread.call("wgmmaCommit");
+    });
+  }
+  whileRunning();
+  if (isAsynchronous) {
+    thread.call("wgmmaWait", {}, pending);
+    pin();
   }
 }
 
@@ -71,12 +85,6 @@ void Accumulators::add(const Accumulators &part) const {
     thread.store(thread.apply("+", {thread.load(total, at), thread.load(part.held.parts[0], at)}),
                  total, at);
   });
-}
-
-StringRef converterOf(WordForm form, int64_t plane) {
-  if (!isSplit(form))
-    return "roundTf32";
-  return plane == 0 ? "highPart" : "lowPart";
 }
 
 int64_t warpWordsOf(Type element) {

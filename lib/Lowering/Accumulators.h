@@ -14,11 +14,11 @@ public:
   mlir::Value operand() const;
   /// Keeps the compiler from touching them while instructions may be running.
   void pin() const { thread.call("pinRegisters", held.parts); }
-  /// Sums one run of the depth. `issue` starts the instructions of a term, and `whileRunning` is a
-  /// place for other work. Afterwards, the last `pending` batches may still be running.
-  void inPhases(
-      llvm::function_ref<void(Term)> issue, Thread::Body whileRunning = [] {},
-      int64_t pending = 0) const;
+  /// Starts the instructions of a term, for all values of the accumulator digits in `nest`.
+  using Issue = llvm::function_ref<void(Term term, llvm::ArrayRef<unsigned> nest)>;
+  /// Sums one run of the depth. `whileRunning` is a place for other work. Afterwards, the last
+  /// `pending` batches may still be running.
+  void inPhases(Issue issue, Thread::Body whileRunning = [] {}, int64_t pending = 0) const;
   /// Calls `function` on each instruction's sums, their twins in `other`, and `extra`.
   void with(const Accumulators &other, llvm::StringRef function, mlir::ValueRange extra = {}) const;
   /// Adds `part` with ordinary, rounding arithmetic.
@@ -31,9 +31,6 @@ private:
   Thread &thread;
   const MatrixLayout &matrix;
 };
-
-/// The device function that makes a float into its word in one plane of an operand.
-llvm::StringRef converterOf(WordForm form, int64_t plane);
 
 /// The device library's number for words of that type in `mma.sync`.
 int64_t warpWordsOf(mlir::Type element);

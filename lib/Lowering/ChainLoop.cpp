@@ -58,7 +58,7 @@ private:
       for (const Product &product : products) {
         if (!isFirst) {
           thread.call("pinRegisters", product.sums);
-          thread.call("unscaleParts", product.sums);
+          thread.call("unscale", product.sums);
         }
         thread.call("pinRegisters", product.sums);
       }
@@ -182,7 +182,9 @@ void splitIntoParts(Thread &thread, const Memory &source, ArrayRef<Memory> parts
   const Held held = loadHeld(thread, source, {place}, 0);
   for (auto [number, part] : llvm::enumerate(parts))
     storeEach(thread, part, place.index, place, lane, [&] {
-      return thread.apply("partOf", thread.load(held.parts.front(), held.subscripts),
+      // With zero in its low half, a word is the float that its high half stands for.
+      return thread.apply("partOf",
+                          {thread.real(0), thread.load(held.parts.front(), held.subscripts)},
                           {static_cast<int64_t>(number), std::ssize(parts)});
     });
 }

@@ -354,12 +354,11 @@ void ChainTerms::makeWords(const Chain::Outer &product) {
   thread.loop({digits.group, digits.row}, [&] {
     const Value first = member(0), second = member(1);
     for (int64_t plane = 0; plane < chain.planes; ++plane) {
-      auto part = [&](Value value) {
-        return chain.planes > 1 ? thread.apply("partOf", value, {plane, chain.planes}) : value;
-      };
       thread.store(
-          thread.apply(chain.element.isBF16() ? "nearestBFloat16s" : "nearestHalves",
-                       {part(first), part(second)}),
+          chain.planes > 1
+              ? thread.apply("partOf", {first, second}, {plane, chain.planes})
+              : thread.apply(chain.element.isBF16() ? "nearestBFloat16s" : "nearestHalves",
+                             {first, second}),
           wordsOf(product),
           {variables.constant(plane), group.floorDiv(2), group % 2 * 2 + variables[digits.row]});
     }

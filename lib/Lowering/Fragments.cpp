@@ -25,20 +25,25 @@ static Value elementOrZero(Evaluator &evaluator, Ref operand, const IndexSet &ze
   return thread.orElse(thread.holds(bounds), value, 0);
 }
 
-Value elementsOf(Evaluator &evaluator, Ref operand, const IndexSet &zeroed,
-                 ArrayRef<unsigned> pair) {
-  if (pair.empty())
-    return elementOrZero(evaluator, operand, zeroed);
+SmallVector<Value, 2> pairOf(Evaluator &evaluator, Ref operand, const IndexSet &zeroed,
+                             ArrayRef<unsigned> pair) {
   Thread &thread = evaluator.thread;
   Value both = thread.array("pair", 2);
   thread.loop(pair, [&] {
     thread.store(elementOrZero(evaluator, operand, zeroed), both, thread.variables.count(pair));
   });
+  return {thread.load(both, thread.variables.constant(0)),
+          thread.load(both, thread.variables.constant(1))};
+}
+
+Value elementsOf(Evaluator &evaluator, Ref operand, const IndexSet &zeroed,
+                 ArrayRef<unsigned> pair) {
+  if (pair.empty())
+    return elementOrZero(evaluator, operand, zeroed);
   StringRef packs = "nearestHalves";
-  if (narrowTypeOf(thread.variables.graph).isBF16())
+  if (narrowTypeOf(evaluator.thread.variables.graph).isBF16())
     packs = isNarrowLoad(*operand.node) ? "pairOfBFloat16" : "nearestBFloat16s";
-  return thread.apply(packs, {thread.load(both, thread.variables.constant(0)),
-                              thread.load(both, thread.variables.constant(1))});
+  return evaluator.thread.apply(packs, pairOf(evaluator, operand, zeroed, pair));
 }
 
 SmallVector<unsigned> toRegisters(Variables &variables, ArrayRef<unsigned> digits, StringRef name,
@@ -50,12 +55,10 @@ SmallVector<unsigned> toRegisters(Variables &variables, ArrayRef<unsigned> digit
   });
 }
 
-Value wordOf(Thread &thread, const MatrixLayout &matrix, Value value, int64_t plane, bool isRow) {
-  const WordForm form = wordFormOf(thread.variables.graph);
+Value wordOf(Thread &thread, const MatrixLayout &matrix, Value value, bool isRow) {
   const bool isWord =
-      !matrix.pair.empty() ||
-      (!isSplit(form) && isNarrowLoad(*(isRow ? matrix.rows : matrix.columns).node));
-  return isWord ? value : thread.apply(converterOf(form, plane), value);
+      !matrix.pair.empty() || isNarrowLoad(*(isRow ? matrix.rows : matrix.columns).node);
+  return isWord ? value : thread.apply("roundTf32", value);
 }
 
 /// The axes as a fragment has them: the lanes that count columns in the results count depth here.
@@ -69,8 +72,8 @@ Placement Fragments::place() {
     return stage.indicesOf(variables, *matrix.rows.node, at);
   };
   const SmallVector<AffineExpr> indices = indicesAt(placement);
-  const IndexSet used =
-      setOf(indices) - setOf(words) - setOf(pair) - setOf(matrix.t) - setOf(matrix.rowDigits());
+  const IndexSet used = setOf(indices) - setOf(words) - setOf(pair) - setOf(stage.paired) -
+                        setOf(matrix.t) - setOf(matrix.rowDigits());
   digits = llvm::to_vector(llvm::reverse(variables.select(
       used, {Level::Register, Level::Warp, Level::Pass, Level::Serial, Level::Grid})));
   registers = variables.select(used, {Level::Register});
@@ -87,14 +90,16 @@ Placement Fragments::place() {
 }
 
 void Fragments::prepare(ArrayRef<unsigned> outer) {
-  evaluator.prepare(*matrix.rows.node,
-                    llvm::to_vector(llvm::concat<const unsigned>(outer, words, pair)));
+  evaluator.prepare(*matrix.rows.node, llvm::to_vector(llvm::concat<const unsigned>(
+                                           outer, stage.paired, words, pair)));
 }
 
 Fragments::Fragments(Thread &thread, const MemoryMap &inputs, const MatrixLayout &matrix,
                      const StageLayout &stage, Evaluator::Supply supply)
     : thread(thread), variables(thread.variables), matrix(matrix), stage(stage),
-      planes(planesOf(wordFormOf(variables.graph))), evaluator(thread, inputs, place()) {
+      splits(isSplit(wordFormOf(variables.graph))), steps(variables.fixedTotal(stage.paired)),
+      planes(splits ? (steps + 1) / 2 * partsOf(WordForm::Split) : 1),
+      evaluator(thread, inputs, place()) {
   evaluator.maxHoisted = 0;
   evaluator.supply = std::move(supply);
 }
@@ -121,24 +126,68 @@ void Fragments::pack(const Memory &packed) {
   thread.bindGrid(digits);
   SmallVector<unsigned> nest = llvm::to_vector(llvm::reverse(words));
   prepare({});
+  const bool hasWords = variables.schedule.pack == 2;
+  Value all = splits ? gather() : Value();
+  if (splits && hasWords) {
+    const Value values = std::exchange(all, thread.array("words", {planes, 4}));
+    thread.call("splitSteps", {all, values});
+  }
   for (int64_t plane = 0; plane < packedPlanes(); ++plane) {
     Access access = packedAccess(variables.constant(plane), variables.count(words));
     storeEach(thread, packed, positionOf(access, variables.graph.context()), {}, nest, [&] {
+      if (splits)
+        return thread.load(all, {variables.constant(plane), variables.count(words)});
       Value value = elementsOf(evaluator, matrix.rows, stage.zeroed, pair);
-      return variables.schedule.pack == 2 ? wordOf(thread, matrix, value, plane, true) : value;
+      return hasWords ? wordOf(thread, matrix, value, true) : value;
     });
   }
 }
 
-SmallVector<AffineExpr> Fragments::withPlane(ArrayRef<AffineExpr> place, int64_t plane) const {
-  SmallVector<AffineExpr> all(place);
-  if (planes > 1)
-    all.push_back(variables.constant(plane));
-  return all;
+Value Fragments::gather() {
+  const Value values = thread.array("values", {steps, 4});
+  const AffineExpr step = stage.inPairs(variables, variables.count(stage.paired));
+  SmallVector<unsigned> nest(stage.paired.begin(), stage.paired.end());
+  llvm::append_range(nest, llvm::reverse(words));
+  thread.loop(nest, [&] {
+    thread.store(elementsOf(evaluator, matrix.rows, stage.zeroed), values,
+                 {step, variables.count(words)});
+  });
+  return values;
 }
 
-Value Fragments::operand(int64_t plane) const {
-  return thread.slice(array, withPlane(chosen, plane));
+Value Fragments::operand(AffineExpr instruction, int64_t part) const {
+  SmallVector<AffineExpr> place(chosen);
+  if (splits)
+    place.push_back(variables.simplify(instruction * partsOf(WordForm::Split) + part));
+  return thread.slice(array, place);
+}
+
+void Fragments::makeWords(const std::optional<Held> &raw, unsigned plane) {
+  auto place = llvm::map_to_vector(made, [&](unsigned loop) { return variables[loop]; });
+  auto copy = [&](Value to, ArrayRef<AffineExpr> at, function_ref<Value()> word) {
+    SmallVector<unsigned> nest = llvm::to_vector(llvm::reverse(words));
+    SmallVector<AffineExpr> all(at);
+    if (splits) {
+      nest.insert(nest.begin(), plane);
+      all.push_back(variables.count(plane));
+    }
+    all.push_back(variables.count(words));
+    thread.loop(nest, [&] { thread.store(word(), to, all); });
+  };
+  auto fetched = [&] { return thread.load(raw->parts.front(), raw->subscripts); };
+  if (variables.schedule.pack == 2) {
+    copy(array, place, fetched);
+  } else if (!splits) {
+    copy(array, place, [&] {
+      return wordOf(thread, matrix,
+                    raw ? fetched() : elementsOf(evaluator, matrix.rows, stage.zeroed, pair), true);
+    });
+  } else {
+    const Value values = raw ? thread.array("values", {steps, 4}) : gather();
+    if (raw)
+      copy(values, {}, fetched);
+    thread.call("splitSteps", {thread.slice(array, place), values});
+  }
 }
 
 void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoads) {
@@ -151,9 +200,8 @@ void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoad
   auto make = [&] {
     if (!evaluator.supply.node)
       thread.comment("The rows go straight to registers.");
-    SmallVector<unsigned> inner = llvm::to_vector(llvm::reverse(words));
     unsigned plane = variables.add("plane", packedPlanes(), Level::Register);
-    Held raw;
+    std::optional<Held> raw;
     if (packed)
       raw = loadHeld(thread, *packed,
                      packedAccess(variables.simplify(variables[plane]), variables.count(words)), 0);
@@ -171,26 +219,11 @@ void Fragments::load(const std::optional<Memory> &packed, Thread::Body afterLoad
 
     SmallVector<int64_t> shape =
         llvm::map_to_vector(made, [&](unsigned loop) { return variables.sizeOf(loop); });
-    if (planes > 1)
+    if (splits)
       shape.push_back(planes);
     shape.push_back(4);
     array = thread.array("rows", shape);
-    auto word = [&](int64_t at) {
-      if (!packed)
-        return wordOf(thread, matrix, elementsOf(evaluator, matrix.rows, stage.zeroed, pair), at,
-                      true);
-      Substitution chosen{{variables[plane], variables.constant(at % packedPlanes())}};
-      Value value = thread.load(raw.parts.front(), substitute(raw.subscripts, chosen));
-      return variables.schedule.pack == 2 ? value : wordOf(thread, matrix, value, at, true);
-    };
-    const auto current = llvm::map_to_vector(made, [&](unsigned loop) { return variables[loop]; });
-    thread.loop(llvm::to_vector(llvm::concat<const unsigned>(made, inner)), [&] {
-      for (int64_t at = 0; at < planes; ++at) {
-        SmallVector<AffineExpr> place = withPlane(current, at);
-        place.push_back(variables.count(words));
-        thread.store(word(at), array, place);
-      }
-    });
+    thread.loop(made, [&] { makeWords(raw, plane); });
     // Those that no instruction takes are left for the compiler to drop.
     if (live.empty()) {
       thread.call("pinRegisters", array);

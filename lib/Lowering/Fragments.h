@@ -7,17 +7,21 @@
 namespace fusec::lowering {
 
 /// The element of `operand`, or zero in a hole of the axes `zeroed`, where the other operand may
-/// hold anything. With a variable in `pair`, the two that it counts through, in one word.
+/// hold anything. With a variable in `pair`, the two 16-bit ones that it counts through, in one
+/// word.
 mlir::Value elementsOf(Evaluator &evaluator, Ref operand, const IndexSet &zeroed,
-                       llvm::ArrayRef<unsigned> pair);
+                       llvm::ArrayRef<unsigned> pair = {});
+
+/// The two elements that `pair` counts through, likewise.
+llvm::SmallVector<mlir::Value, 2> pairOf(Evaluator &evaluator, Ref operand, const IndexSet &zeroed,
+                                         llvm::ArrayRef<unsigned> pair);
 
 /// Makes `substitution` put new register variables in the place of `digits`, and returns those.
 llvm::SmallVector<unsigned> toRegisters(Variables &variables, llvm::ArrayRef<unsigned> digits,
                                         llvm::StringRef name, Substitution &substitution);
 
-/// The word that stands for `value` in one plane of the rows or of the columns.
-mlir::Value wordOf(Thread &thread, const MatrixLayout &matrix, mlir::Value value, int64_t plane,
-                   bool isRow);
+/// The word that stands for `value` in the rows or the columns of a product that is not split.
+mlir::Value wordOf(Thread &thread, const MatrixLayout &matrix, mlir::Value value, bool isRow);
 
 /// The four words that each thread gives a matrix instruction, for each instruction of a batch.
 class Fragments {
@@ -32,22 +36,26 @@ public:
   /// Makes the current batch's fragments, outside the loops in which they stay the same.
   /// `afterLoads` runs before the first use of what they load, or else last.
   void load(const std::optional<Memory> &packed, Thread::Body afterLoads);
-  /// One plane of the current instruction's fragment.
-  mlir::Value operand(int64_t plane) const;
+  /// The current fragment. Of split floats, one part for that pair of steps.
+  mlir::Value operand(mlir::AffineExpr instruction, int64_t part) const;
 
 private:
-  llvm::SmallVector<mlir::AffineExpr> withPlane(llvm::ArrayRef<mlir::AffineExpr> place,
-                                                int64_t plane) const;
   Access packedAccess(mlir::AffineExpr plane, mlir::AffineExpr word) const;
   Placement place();
   void prepare(llvm::ArrayRef<unsigned> outer);
-  int64_t packedPlanes() const { return variables.schedule.pack == 2 ? planes : 1; }
+  /// The floats of those steps, as `[step][word]` in the order of their pairs.
+  mlir::Value gather();
+  /// Fills `array` at the current values of `made`, from `raw` if the rows were packed.
+  void makeWords(const std::optional<Held> &raw, unsigned plane);
+  int64_t packedPlanes() const { return variables.schedule.pack == 2 ? planes : steps; }
 
   Thread &thread;
   Variables &variables;
   const MatrixLayout &matrix;
   const StageLayout &stage;
-  const int64_t planes;
+  const bool splits;
+  /// The steps whose words are made together, and how many fragments that gives.
+  const int64_t steps, planes;
   /// The register digits that count through a fragment's words, fastest first, and through a word.
   llvm::SmallVector<unsigned> words, pair;
   /// The loops that make the fragments, outermost first, and an instruction's place among them.

@@ -16,14 +16,14 @@ static constexpr int64_t kMaxLoaded = 192;
 
 HaloTile::HaloTile(Thread &thread, const MemoryMap &inputs, const HaloPlan &plan)
     : thread(thread), variables(thread.variables), inputs(inputs), halo(plan.halo),
-      layout(plan.layout), form(wordFormOf(variables.graph)), planes(planesOf(form)),
+      layout(plan.layout), form(wordFormOf(variables.graph)), planes(partsOf(form)),
       inRow(variables.add("in_row", 4, Level::Lane)), row(variables.add("of_rows", 8, Level::Lane)),
       group(variables.add("group", layout.groups, Level::Lane)),
       pixel(variables.add("pixel", 2, Level::Register)),
       half(variables.add("half", 2, Level::Register)),
       channels(variables.add("channels", layout.shape.channels / kGroup, Level::Register)),
       part(variables.add("part", 2, Level::Register)) {
-  if (form == WordForm::Exact)
+  if (form != WordForm::Rounded)
     member.push_back(variables.add("member", 2, Level::Register));
   Substitution first;
   for (auto [number, digit] : llvm::enumerate(variables.schedule.digits))
@@ -86,10 +86,16 @@ AffineExpr HaloTile::depthAt(unsigned step) const {
 void HaloTile::makeWords(Evaluator &evaluator, Ref operand, ArrayRef<unsigned> digits,
                          Value words) {
   thread.loop(llvm::to_vector(llvm::reverse(digits)), [&] {
-    const Value value = elementsOf(evaluator, operand, setOf(halo.depth), member);
+    auto store = [&](Value word, int64_t plane) {
+      thread.store(word, words, {variables.constant(plane), variables.count(digits)});
+    };
+    if (!isSplit(form)) {
+      const Value value = elementsOf(evaluator, operand, setOf(halo.depth), member);
+      return store(member.empty() ? thread.apply("roundTf32", value) : value, 0);
+    }
+    const SmallVector<Value, 2> both = pairOf(evaluator, operand, setOf(halo.depth), member);
     for (int64_t plane = 0; plane < planes; ++plane)
-      thread.store(member.empty() ? thread.apply(converterOf(form, plane), value) : value, words,
-                   {variables.constant(plane), variables.count(digits)});
+      store(thread.apply("partOf", both, {plane, planes}), plane);
   });
 }
 
@@ -135,16 +141,17 @@ Value HaloTile::loadColumns() {
 }
 
 void HaloTile::multiply(Value sums, Value columns) {
-  const Type element =
-      form == WordForm::Exact ? narrowTypeOf(variables.graph) : Type(thread.builder.getTF32Type());
-  for (auto [phase, terms] : llvm::enumerate(phasesOf(form))) {
+  const Type element = isSplit(form)    ? thread.builder.getBF16Type()
+                       : member.empty() ? thread.builder.getTF32Type()
+                                        : narrowTypeOf(variables.graph);
+  for (int64_t order = planes - 1; order >= 0; --order) {
     const AffineExpr instruction = variables.count({part, channels});
-    if (phase > 0)
+    if (order + 1 < planes)
       thread.loop({channels, part},
                   [&] { thread.call("unscale", thread.slice(sums, instruction)); });
     const unsigned step = variables.add("depth", layout.steps, Level::Register);
     thread.loop(step, [&] {
-      for (Term term : terms) {
+      for (Term term : termsOf(order)) {
         const Value words = thread.array("words", 4);
         thread.call("loadVector",
                     {words, thread.slice(rows, {variables[group], variables.count(step),

@@ -170,22 +170,26 @@ private:
     const Memory &source = inputs.at(operand.load->value);
     if (!pads && !splits)
       return {source};
-    const PipeLayout::Matrix &plain = operand.matrix;
+    const Access &bounds = operand.load->bounds;
+    AffineExpr rows = variables.constant(1);
+    for (const Bound &bound : llvm::drop_end(bounds))
+      rows = rows * bound.size;
+    const AffineExpr length = bounds.back().size;
+    const int64_t line = schedule.sizeOf(fuse::Level::Depth);
     const fuse::TensorType type =
-        pads ? fuse::TensorType::get({fuse::simplify(plain.planes * plain.height), plain.width},
+        pads ? fuse::TensorType::get({fuse::simplify(rows), length.ceilDiv(line) * line},
                                      source.type.getElementType())
              : source.type;
     const Memory whole =
-        memories.allocateForGroup(source.name + (splits ? "_high" : "_padded"), type);
+        memories.allocateForGroup(source.name + (splits ? "_parts" : "_padded"), type);
     SmallVector<Memory, 2> planes{whole};
-    std::optional<Memory> low;
     if (splits)
-      low = planes.emplace_back(memories.allocateForGroup(source.name + "_low", type));
+      planes.push_back(memories.allocateForGroup(source.name + "_last_parts", type));
     Thread thread(program, group.getName() + suffix,
-                  pads ? "Copies " + source.name + " to rows that are whole cache lines."
-                       : "Splits " + source.name + " for the tensor cores.",
+                  splits ? "Splits " + source.name + " for the tensor cores."
+                         : "Copies " + source.name + " to rows that are whole cache lines.",
                   variables, kPackThreads);
-    packOperand(thread, source, whole, low);
+    packOperand(thread, source, length, planes);
     markIfBrief(thread, elementsOf(source));
     return planes;
   }
@@ -193,9 +197,9 @@ private:
   void lowerLoop(const PipeLayout &pipe) {
     const RowFeed &feed = pipe.feed;
     const bool splits = isSplit(wordFormOf(variables.graph)) && schedule.split == 0;
-    const TileSources sources{preparePlanes(pipe.rows, "_align", feed.padsRows, false).front(),
-                              preparePlanes(pipe.columns, feed.padsColumns ? "_pad" : "_split",
-                                            feed.padsColumns, splits)};
+    const TileSources sources{
+        preparePlanes(pipe.rows, "_align", feed.padsRows, false).front(),
+        preparePlanes(pipe.columns, splits ? "_split" : "_pad", feed.padsColumns, splits)};
     if (!variables.graph.target().hasCopyEngine) {
       Thread thread = start();
       bindAll(thread);

@@ -23,7 +23,9 @@ private:
   Placement place(const Substitution &moved);
   /// Whether each slot lies whole in memory, so that it need not pass through registers.
   bool canCopy() const;
-  mlir::Value slotIn(int64_t plane) const;
+  mlir::Value slotIn(mlir::AffineExpr plane) const;
+  void writeWords();
+  void writeParts();
 
   Thread &thread;
   Variables &variables;
@@ -32,10 +34,12 @@ private:
   const Node &operand;
   const mlir::Value patch;
   const mlir::AffineExpr buffer;
-  const int64_t planes;
+  const WordForm form;
   const Sweep sweep;
   /// The register variables that count through a slot's words, through a word, and through both.
   llvm::SmallVector<unsigned> words, pair, depth;
+  /// The same for the two sets of four floats that a slot's parts come from.
+  llvm::SmallVector<unsigned> halves;
   mlir::AffineExpr slot;
   Evaluator evaluator;
   const Access access;

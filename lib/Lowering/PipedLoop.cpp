@@ -12,8 +12,6 @@ using fuse::Level;
 /// A row of a tile in the descriptor's units.
 static constexpr int64_t kRowUnits = kTileRowBytes / kUnitBytes;
 static constexpr int64_t kSplitters = 32 * kSpareWarps;
-/// The stages whose high parts the tensor cores sum, before those go on in registers.
-static constexpr int64_t kStagesOfRun = 2;
 
 PipedLoop::PipedLoop(const TileRing &ring)
     : ring(ring), thread(ring.thread), variables(ring.variables), schedule(variables.schedule),
@@ -95,21 +93,38 @@ void PipedLoop::forEachTile(Thread::Body body) {
   });
 }
 
-void PipedLoop::forEachStage(ArrayRef<unsigned> loops, Value barriers,
-                             function_ref<void(AffineExpr)> body) {
-  auto take = [&] {
-    Value now = thread.load(turn);
-    now.setLoc(thread.named("turn"));
-    const AffineExpr taken =
-        variables[thread.define("turn", variables.constant(2 * schedule.stages), now)];
-    thread.store(thread.index((taken + 1) % (2 * schedule.stages)), turn);
-    const AffineExpr stage = taken % schedule.stages, round = taken.floorDiv(schedule.stages);
-    // A stage was emptied in the round before.
-    thread.call("barrierWait", {thread.slice(barriers, stage),
-                                thread.index(barriers == empty ? 1 - round : round)});
-    body(stage);
+AffineExpr PipedLoop::nextTurn() {
+  Value now = thread.load(turn);
+  now.setLoc(thread.named("turn"));
+  return variables[thread.define("turn", variables.constant(2 * schedule.stages), now)];
+}
+
+AffineExpr PipedLoop::takeStage(Value barriers) {
+  const AffineExpr taken = nextTurn();
+  thread.store(thread.index((taken + 1) % (2 * schedule.stages)), turn);
+  const AffineExpr stage = taken % schedule.stages, round = taken.floorDiv(schedule.stages);
+  // A stage was emptied in the round before.
+  thread.call("barrierWait",
+              {thread.slice(barriers, stage), thread.index(barriers == empty ? 1 - round : round)});
+  return stage;
+}
+
+void PipedLoop::forEachStage(Value barriers, function_ref<void(AffineExpr)> body) {
+  thread.loop(matrix.loops,
+              [&] { thread.when(thread.holds(pipe.live), [&] { body(takeStage(barriers)); }); });
+}
+
+AffineExpr PipedLoop::countStages() {
+  if (pipe.live.empty())
+    return variables.total(matrix.loops);
+  const Value live = thread.array("live_stages", {}, true, thread.builder.getI32Type());
+  auto count = [&] {
+    return variables[thread.define("stages", variables.constant(INT32_MAX), thread.load(live))];
   };
-  thread.loop(loops, [&] { thread.when(thread.holds(pipe.live), take); });
+  thread.loop(matrix.loops, [&] {
+    thread.when(thread.holds(pipe.live), [&] { thread.store(thread.index(count() + 1), live); });
+  });
+  return count();
 }
 
 void PipedLoop::produce() {
@@ -120,7 +135,7 @@ void PipedLoop::produce() {
                     function_ref<void(AffineExpr)> body) {
     thread.when(thread.holds(Bound{warp - first, variables.constant(warps)}), [&] {
       thread.comment(job);
-      forEachTile([&] { forEachStage(matrix.loops, barriers, body); });
+      forEachTile([&] { forEachStage(barriers, body); });
     });
   };
   assign(0, 1, "One warp drives the copy engine.", empty,
@@ -155,25 +170,19 @@ void PipedLoop::release(AffineExpr stage) {
   });
 }
 
+void PipedLoop::releaseBefore(AffineExpr stage, AffineExpr taken) {
+  const bool isCertain = fuse::rangeOf(taken, variables.extents).low >= 1;
+  thread.when(isCertain ? Value()
+                        : thread.compare(CmpIPredicate::sge, taken, variables.constant(1)),
+              [&] { release((stage + schedule.stages - 1) % schedule.stages); });
+}
+
 Value PipedLoop::loadRows(AffineExpr stage) {
-  const SmallVector<unsigned> nest = ring.partsOf(pipe.rows);
-  const AffineExpr part = variables.count(nest);
-  thread.comment(ring.planes > 1 ? "Split the rows in registers."
-                                 : "Take the rows into registers.");
-  Value words =
-      thread.array("rows", {variables.fixedTotal(nest), TileRing::kSteps, ring.planes, 4});
-  const unsigned step = variables.add("step", TileRing::kSteps, Level::Register);
-  thread.loop(nest, [&] {
-    // The copy engine has rounded what is not split.
-    thread.loop(step, [&] {
-      ring.loadRaw(thread.slice(words, {part, variables[step], variables.constant(0)}), stage,
-                   variables[step]);
-    });
-    if (ring.planes > 1)
-      thread.call("splitRows", thread.slice(words, part));
-  });
-  if (ring.planes > 1)
-    thread.call("__syncwarp");
+  thread.comment("Take the rows into registers.");
+  const Value words = ring.declareRows();
+  const unsigned step = variables.add("step", ring.steps, Level::Register);
+  // The copy engine has rounded what is not split.
+  thread.loop(step, [&] { ring.loadRows(words, stage, variables[step]); });
   thread.call("pinRegisters", words);
   return words;
 }
@@ -186,59 +195,88 @@ Value PipedLoop::describe(Value tiles, const PipeLayout::Operand &operand, Strin
   return descriptor;
 }
 
-void PipedLoop::issue(const Accumulators &sums, Value words, AffineExpr stage, Term term,
-                      AffineExpr earlier) {
-  const unsigned step = variables.add("step", TileRing::kSteps, Level::Register);
-  SmallVector<unsigned> nest{step};
-  llvm::append_range(nest, llvm::reverse(matrix.accumulators));
-  auto at = [&](Value descriptor, AffineExpr tile, const PipeLayout::Operand &operand) {
-    // A step is a part of each line, or that part of the lines.
+void PipedLoop::issue(const Accumulators &sums, Value words, AffineExpr stage, AffineExpr step,
+                      Term term, bool adds) {
+  auto at = [&](Value descriptor, AffineExpr tile, AffineExpr quarter,
+                const PipeLayout::Operand &operand) {
+    // An instruction reads a quarter of each line, or of the lines.
     const int64_t units = kRowUnits * (operand.major == Major::Depth ? 1 : ring.width);
     return thread.advance(descriptor, (tile * operand.rows + operand.first) * kRowUnits +
-                                          variables[step] * (units / TileRing::kSteps));
+                                          quarter * (units / 4));
   };
-  thread.loop(nest, [&] {
-    const Value a = words ? thread.slice(words, {variables.count(ring.partsOf(pipe.rows)),
-                                                 variables[step], variables.constant(term.rows)})
-                          : at(rows, stage, pipe.rows);
-    const Value b = at(columns, stage * ring.planes + term.columns, pipe.columns);
-    const Value accumulate = earlier ? thread.compare(CmpIPredicate::sgt, earlier + variables[step],
-                                                      variables.constant(0))
-                                     : thread.truth(true);
-    kernel::WgmmaOp::create(thread.builder, thread.named(), ring.wordType(), sums.operand(), a, b,
-                            accumulate, rows && pipe.rows.major == Major::Across,
-                            pipe.columns.major == Major::Across);
-  });
+  const auto [plane, quarter] = ring.columnsAt(step, term.columns);
+  const Value a = words ? ring.rowsAt(words, step, term.rows) : at(rows, stage, step, pipe.rows);
+  const Value b = at(columns, stage * ring.planes + plane, quarter, pipe.columns);
+  kernel::WgmmaOp::create(thread.builder, thread.named(), ring.wordType(), sums.operand(), a, b,
+                          thread.truth(adds), rows && pipe.rows.major == Major::Across,
+                          pipe.columns.major == Major::Across);
 }
 
+/// The smallest products have sums of their own. The two other orders take turns in a second set,
+/// each for the end of one stage and the start of the next, and then go on in registers. All the
+/// while some instructions are running.
 void PipedLoop::consumeSplit(const Accumulators &total) {
-  thread.comment("The small cross terms have sums of their own, so that no stage waits twice.");
-  const Accumulators cross(thread, matrix, "_cross", true), part(thread, matrix, "_part", true);
-  const Value taken = thread.array("stages_taken", {}, true, thread.builder.getI32Type());
-  auto count = [&] {
-    return variables[thread.define("taken", variables.constant(kStagesOfRun), thread.load(taken))];
-  };
-  const ArrayRef<ArrayRef<Term>> phases = phasesOf(wordFormOf(variables.graph));
-  forEachStage(matrix.loops, ready, [&](AffineExpr stage) {
-    const Value words = loadRows(stage);
-    cross.pin();
+  const Accumulators smallest(thread, matrix, "_smallest", true),
+      part(thread, matrix, "_part", true);
+  const Value words = ring.declareRows();
+  const SmallVector<unsigned> rowParts = ring.partsOf(pipe.rows);
+  const SmallVector<unsigned> nest = llvm::to_vector(llvm::reverse(matrix.accumulators));
+  auto wait = [&](int64_t pending) { thread.call("wgmmaWait", {}, pending); };
+  auto multiplyStage = [&](AffineExpr taken, int64_t ending) {
+    const AffineExpr stage = takeStage(ready);
+    auto split = [&](int64_t number) {
+      const AffineExpr step = variables.constant(number);
+      ring.loadRows(words, stage, step);
+      thread.loop(rowParts, [&] {
+        thread.call("pinRegisters", thread.slice(words, {variables.count(rowParts), step}));
+      });
+      thread.call("wgmmaFence");
+    };
+    auto start = [&](const Accumulators &sums, int64_t order, ArrayRef<int64_t> steps,
+                     bool adds = true) {
+      for (int64_t step : steps)
+        for (Term term : termsOf(order)) {
+          thread.loop(nest,
+                      [&] { issue(sums, words, stage, variables.constant(step), term, adds); });
+          adds = true;
+        }
+      thread.call("wgmmaCommit");
+    };
+    thread.comment("Split half of the rows at a time, while the other half is multiplied.");
+    split(0);
+    start(smallest, 2, 0);
+    wait(1);
+    releaseBefore(stage, taken);
+    split(1);
+    start(part, ending, {0, 1});
+    start(smallest, 2, 1);
+    wait(1);
+    part.pin();
+    thread.comment("The tensor cores truncate as they sum, so a long sum goes on in registers.");
+    total.with(part, "addUnscaled", thread.integer(ending));
     part.pin();
     thread.call("wgmmaFence");
-    for (Term term : phases.front())
-      issue(cross, words, stage, term, nullptr);
-    issue(part, words, stage, phases.back().front(), count());
-    thread.call("wgmmaCommit");
-    thread.call("wgmmaWait", {}, 0);
-    cross.pin();
-    part.pin();
-    release(stage);
-    thread.store(thread.index((count() + 1) % kStagesOfRun), taken);
-    thread.when(thread.holds(Bound{count(), variables.constant(1)}), [&] { total.add(part); });
+    start(part, 1 - ending, 0, false);
+    start(part, 1 - ending, 1);
+    wait(1);
+  };
+  const AffineExpr stages = countStages();
+  const unsigned pair = variables.add(
+      "pair", fuse::simplify(variables.total(matrix.loops).ceilDiv(2)), Level::Serial);
+  thread.loop(pair, [&] {
+    for (int64_t ending : {0, 1}) {
+      const AffineExpr taken = variables.count(pair) * 2 + ending;
+      thread.when(pipe.live.empty() ? thread.holds(Bound{taken, stages})
+                                    : thread.compare(CmpIPredicate::slt, taken, stages),
+                  [&] { multiplyStage(taken, ending); });
+    }
   });
-  if (!pipe.live.empty() || variables.total(matrix.loops) % kStagesOfRun != 0)
-    thread.when(thread.compare(CmpIPredicate::sgt, count(), variables.constant(0)),
-                [&] { total.add(part); });
-  total.with(cross, "addCross");
+  wait(0);
+  smallest.pin();
+  part.pin();
+  releaseBefore(nextTurn(), stages);
+  total.with(part, "addUnscaled", thread.narrow(stages % 2));
+  total.with(smallest, "addUnscaled", thread.integer(2));
 }
 
 void PipedLoop::consume(const Accumulators &sums) {
@@ -253,11 +291,6 @@ void PipedLoop::consume(const Accumulators &sums) {
   auto isAtLeast = [&](AffineExpr number, int64_t least) {
     return thread.compare(CmpIPredicate::sge, number, variables.constant(least));
   };
-  // Instructions that read no registers hold their stage until the next one's have started.
-  auto releaseBefore = [&](AffineExpr stage) {
-    thread.when(isAtLeast(count(), 1),
-                [&] { release((stage + schedule.stages - 1) % schedule.stages); });
-  };
   auto finish = [&] {
     thread.call("wgmmaWait", {}, 0);
     sums.pin();
@@ -266,12 +299,19 @@ void PipedLoop::consume(const Accumulators &sums) {
   std::optional<Accumulators> aside;
   if (matrix.flushes)
     aside.emplace(thread, matrix, "_aside", false);
-  forEachStage(matrix.loops, ready, [&](AffineExpr stage) {
+  forEachStage(ready, [&](AffineExpr stage) {
     const Value words = rows ? Value() : loadRows(stage);
-    // Instructions that read no registers may go on while the next stage's are started.
-    sums.inPhases([&](Term term) { issue(sums, words, stage, term, nullptr); }, [] {},
-                  words ? 0 : 1);
-    rows ? releaseBefore(stage) : release(stage);
+    const unsigned step = variables.add("step", ring.steps, Level::Register);
+    // Instructions that read no registers may go on while the next stage's are started, and hold
+    // their stage until then.
+    sums.inPhases(
+        [&](Term term, ArrayRef<unsigned> nest) {
+          thread.loop(step, [&] {
+            thread.loop(nest, [&] { issue(sums, words, stage, variables[step], term); });
+          });
+        },
+        [] {}, words ? 0 : 1);
+    rows ? releaseBefore(stage, count()) : release(stage);
     thread.store(thread.index(count() + 1), taken);
     if (!aside)
       return;
@@ -284,8 +324,7 @@ void PipedLoop::consume(const Accumulators &sums) {
   });
   if (rows) {
     finish();
-    releaseBefore(variables[thread.define("turn", variables.constant(2 * schedule.stages),
-                                          thread.load(turn))]);
+    releaseBefore(nextTurn(), count());
   }
   if (aside)
     thread.when(isAtLeast(count(), run), [&] { sums.with(*aside, "addAside"); });
@@ -297,7 +336,7 @@ Held PipedLoop::multiply() {
   thread.comment("Multiply each stage as it comes in.");
   // Without zeros to start from, the assemblers of CUDA 12 run the instructions one at a time.
   const Accumulators total(thread, matrix, "", true);
-  if (matrix.flushes && ring.planes > 1)
+  if (matrix.flushes && ring.splits)
     consumeSplit(total);
   else
     consume(total);

@@ -19,19 +19,25 @@ public:
 private:
   void initBarriers();
   void forEachTile(Thread::Body body);
-  /// Runs `body` on each stage of a tile, after waiting for its one of `barriers`.
-  void forEachStage(llvm::ArrayRef<unsigned> loops, mlir::Value barriers,
-                    llvm::function_ref<void(mlir::AffineExpr stage)> body);
+  /// Waits for the next stage's one of `barriers`, and returns that stage.
+  mlir::AffineExpr takeStage(mlir::Value barriers);
+  /// Runs `body` on each stage of a tile, after taking it.
+  void forEachStage(mlir::Value barriers, llvm::function_ref<void(mlir::AffineExpr stage)> body);
+  /// How many stages that is.
+  mlir::AffineExpr countStages();
   void produce();
   void splitColumns(mlir::AffineExpr stage);
   mlir::Value describe(mlir::Value tiles, const PipeLayout::Operand &operand, llvm::StringRef name);
-  /// Starts one term's instructions on a stage. The sums' values do not count if `earlier` is 0.
-  void issue(const Accumulators &sums, mlir::Value words, mlir::AffineExpr stage, Term term,
-             mlir::AffineExpr earlier);
+  /// Starts one term's instruction for a step. The sums' values count only if it `adds`.
+  void issue(const Accumulators &sums, mlir::Value words, mlir::AffineExpr stage,
+             mlir::AffineExpr step, Term term, bool adds = true);
   void consumeSplit(const Accumulators &total);
   void consume(const Accumulators &sums);
   mlir::Value loadRows(mlir::AffineExpr stage);
   void release(mlir::AffineExpr stage);
+  /// Releases the stage before `stage`, if any has been `taken` before it.
+  void releaseBefore(mlir::AffineExpr stage, mlir::AffineExpr taken);
+  mlir::AffineExpr nextTurn();
 
   const TileRing &ring;
   Thread &thread;

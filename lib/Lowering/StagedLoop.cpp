@@ -10,21 +10,29 @@ StagedLoop::StagedLoop(Thread &thread, const MemoryMap &inputs, const MatrixLayo
                        const StageLayout &stage, std::optional<Memory> packed,
                        Evaluator::Supply supply)
     : thread(thread), variables(thread.variables), inputs(inputs), matrix(matrix), stage(stage),
-      packed(std::move(packed)), planes(planesOf(wordFormOf(variables.graph))),
+      packed(std::move(packed)), form(wordFormOf(variables.graph)),
       readsShared(variables.graph.target().instruction.readsShared), flushes(matrix.flushes),
       starts(readsShared && stage.live.empty() &&
              (flushes || (matrix.loops.empty() && stage.liveBatch.empty()))),
       serial(variables.select(setOf(matrix.loops), {Level::Serial})),
       passes(variables.select(setOf(matrix.loops), {Level::Pass})),
+      steps(llvm::filter_to_vector(
+          matrix.steps, [&](unsigned step) { return !llvm::is_contained(stage.paired, step); })),
       fragments(thread, inputs, matrix, stage, std::move(supply)) {
-  patch = thread.shared("patch", {variables.schedule.stages * planes, stage.slots, 4},
+  patch = thread.shared("patch", {variables.schedule.stages * partsOf(form), stage.slots, 4},
                         thread.builder.getF32Type());
   if (!readsShared)
     return;
-  descriptor = thread.apply("plainDescriptor", patch,
-                            {stage.depthStride * kSlotBytes, stage.groupStride * kSlotBytes},
-                            thread.builder.getIntegerType(64, false));
-  descriptor.setLoc(thread.named("columns"));
+  auto describe = [&](int64_t depthStride, StringRef name) {
+    Value made = thread.apply("plainDescriptor", patch,
+                              {depthStride * kSlotBytes, stage.groupStride * kSlotBytes},
+                              thread.builder.getIntegerType(64, false));
+    made.setLoc(thread.named(name));
+    return made;
+  };
+  descriptor = describe(stage.depthStride, "columns");
+  if (isSplit(form))
+    loneDescriptor = describe(stage.slots, "two_parts");
 }
 
 PatchFill StagedLoop::fillOf(AffineExpr buffer, const Substitution &moved, bool ahead) const {
@@ -48,36 +56,57 @@ void StagedLoop::publish() {
   thread.sync();
 }
 
-void StagedLoop::issue(const Accumulators &sums, AffineExpr buffer, Term term, bool isFirst) {
-  const Type element = variables.fixedTotal(matrix.pair) > 1 ? narrowTypeOf(variables.graph)
-                                                             : Type(thread.builder.getTF32Type());
-  const AffineExpr plane = buffer * planes + term.columns;
+void StagedLoop::issue(const Accumulators &sums, AffineExpr buffer, Term term, AffineExpr pair,
+                       bool isLone, bool isFirst) {
+  const Type element = isSplit(form)         ? thread.builder.getBF16Type()
+                       : matrix.pair.empty() ? thread.builder.getTF32Type()
+                                             : narrowTypeOf(variables.graph);
+  const AffineExpr plane = buffer * partsOf(form) + StageLayout::planeOf(form, term.columns);
+  const AffineExpr start =
+      stage.start.replace(variables.spell(stage.paired, stage.inPairs(variables, 2 * pair)));
+  const Value rows = fragments.operand(pair, term.rows);
   if (!readsShared) {
     thread.call(
-        "warpProduct",
-        {sums.operand(), fragments.operand(term.rows), thread.slice(patch, {plane, stage.start})},
-        {stage.depthStride, stage.groupStride, warpWordsOf(element)});
+        "warpProduct", {sums.operand(), rows, thread.slice(patch, {plane, start})},
+        {isLone ? stage.slots : stage.depthStride, stage.groupStride, warpWordsOf(element)});
     return;
   }
   Value accumulate;
-  if (starts && isFirst)
-    accumulate = matrix.steps.empty()
-                     ? thread.truth(false)
-                     : thread.compare(arith::CmpIPredicate::sgt, variables.count(matrix.steps),
-                                      variables.constant(0));
-  thread.wgmma(element, sums.operand(), fragments.operand(term.rows),
-               thread.advance(descriptor, plane * stage.slots + stage.start), accumulate);
+  if (const AffineExpr earlier = variables.simplify(variables.count(steps) + pair);
+      starts && isFirst)
+    accumulate = isa<AffineConstantExpr>(earlier)
+                     ? thread.truth(earlier != 0)
+                     : thread.compare(arith::CmpIPredicate::sgt, earlier, variables.constant(0));
+  thread.wgmma(element, sums.operand(), rows,
+               thread.advance(isLone ? loneDescriptor : descriptor, plane * stage.slots + start),
+               accumulate);
 }
 
 void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, Thread::Body whileRunning) {
-  SmallVector<unsigned> nest = llvm::to_vector(llvm::reverse(matrix.steps));
-  llvm::append_range(nest, llvm::reverse(matrix.accumulators));
+  const int64_t paired = variables.fixedTotal(stage.paired);
   bool isFirst = true;
+  auto multiplyTerm = [&](Term term, ArrayRef<unsigned> nest) {
+    auto forAll = [&](AffineExpr pair, bool isLone) {
+      thread.loop(nest, [&] {
+        thread.when(thread.holds(stage.live),
+                    [&] { issue(sums, buffer, term, pair, isLone, isFirst); });
+      });
+    };
+    if (!isSplit(form))
+      return forAll(variables.constant(0), false);
+    if (paired > 1) {
+      const unsigned pair = variables.add("pair", paired / 2, Level::Register);
+      thread.loop(pair, [&] { forAll(variables.count(pair), false); });
+    }
+    // A lone step has taken the columns' second part along with their first.
+    if (paired % 2 != 0 && term.columns != 1)
+      forAll(variables.constant(paired / 2), true);
+  };
   sums.inPhases(
-      [&](Term term) {
-        thread.loop(nest, [&] {
-          thread.when(thread.holds(stage.live), [&] { issue(sums, buffer, term, isFirst); });
-        });
+      [&](Term term, ArrayRef<unsigned> nest) {
+        if (paired == 1 && term.columns == 1)
+          return;
+        thread.loop(llvm::to_vector(llvm::reverse(steps)), [&] { multiplyTerm(term, nest); });
         isFirst = false;
       },
       whileRunning);

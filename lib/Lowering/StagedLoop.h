@@ -26,7 +26,9 @@ private:
   /// Multiplies what one buffer holds. `afterLoads` and `whileRunning` are places for other work.
   void multiply(const Accumulators &total, mlir::AffineExpr buffer, Thread::Body afterLoads,
                 Thread::Body whileRunning);
-  void issue(const Accumulators &sums, mlir::AffineExpr buffer, Term term, bool isFirst);
+  /// Starts a term's instructions for one step or, of split floats, for that pair of steps.
+  void issue(const Accumulators &sums, mlir::AffineExpr buffer, Term term, mlir::AffineExpr pair,
+             bool isLone, bool isFirst);
   void batch(const Accumulators &sums, mlir::AffineExpr buffer, Thread::Body whileRunning);
   void runAhead(const Accumulators &total);
 
@@ -36,14 +38,18 @@ private:
   const MatrixLayout &matrix;
   const StageLayout &stage;
   const std::optional<Memory> packed;
-  const int64_t planes;
+  const WordForm form;
   const bool readsShared, flushes;
   /// Whether the first instruction of a sum can be told to start it, in place of zeroing.
   const bool starts;
   /// The rolled loops over summed axes, outermost first: those that restage, and those that do not.
   llvm::SmallVector<unsigned> serial, passes;
+  /// The unrolled ones, fastest first, but for the one that is paired.
+  llvm::SmallVector<unsigned> steps;
   Fragments fragments;
-  mlir::Value patch, descriptor;
+  mlir::Value patch;
+  /// The second is for a lone step, and takes its two halves from two parts.
+  mlir::Value descriptor, loneDescriptor;
 };
 
 } // namespace fusec::lowering

@@ -8,43 +8,61 @@ namespace fusec::lowering {
 
 using fuse::Level;
 
-void packOperand(Thread &thread, const Memory &operand, const Memory &whole,
-                 const std::optional<Memory> &low) {
+/// The quarters of a line, each of which one matrix instruction reads.
+static constexpr int64_t kQuarters = kTileRowBytes / kUnitBytes / 2;
+
+/// Stores the parts of a thread's eight floats, which are half of a group.
+static void storeParts(Thread &thread, const Held &held, unsigned lane, AffineExpr number,
+                       AffineExpr size, ArrayRef<Memory> planes) {
   Variables &variables = thread.variables;
-  const fuse::TensorType type = whole.type;
+  const Value values = thread.array("values", {2, 4}), parts = thread.array("parts", {3, 4});
+  thread.loop(lane, [&] {
+    thread.store(thread.load(held.parts.front(), held.subscripts), values,
+                 {variables[lane].floorDiv(4), variables[lane] % 4});
+  });
+  thread.call("splitSlot", {parts, values});
+  const unsigned word = variables.add("word", 4, Level::Register);
+  for (int64_t part = 0; part < 3; ++part) {
+    const Bound place{variables.simplify(number.floorDiv(2) * kSplitGroup + part % 2 * 8 +
+                                         number % 2 * 4 + variables[word]),
+                      size};
+    storeEach(thread, planes[part / 2], place.index, place, word,
+              [&] { return thread.load(parts, {variables.constant(part), variables[word]}); });
+  }
+}
+
+void packOperand(Thread &thread, const Memory &operand, AffineExpr length,
+                 ArrayRef<Memory> planes) {
+  Variables &variables = thread.variables;
+  const fuse::TensorType type = planes.front().type;
   const AffineExpr size = fuse::simplify(type.getNumElements());
-  const int64_t unit = kUnitBytes / type.getElementBytes();
+  const int64_t unit = std::ssize(planes) * kUnitBytes / type.getElementBytes();
   const unsigned lane = variables.add("i", unit, Level::Register);
   const unsigned block =
       variables.add("run", fuse::simplify(size.ceilDiv(unit * thread.workers)), Level::Grid);
   thread.bindGrid(block);
   const Bound place{variables.count({lane, thread.number, block}), size};
+  const AffineExpr number = variables.count({thread.number, block});
   Access access{place};
   if (size != fuse::simplify(operand.type.getNumElements())) {
-    const AffineExpr number = variables.count({thread.number, block});
     const AffineExpr units = type.getShape().back().floorDiv(unit);
-    const Node &product = *variables.graph.contraction();
     access = {{variables.simplify(number.floorDiv(units)), type.getShape().front()},
-              {variables.simplify(number % units * unit + variables[lane]),
-               variables.graph.axes[product.folded.front()].extent}};
+              {variables.simplify(number % units * unit + variables[lane]), length}};
   }
   const Held held = loadHeld(thread, operand, access, 0);
-  auto store = [&](const Memory &memory, StringRef converter) {
-    storeEach(thread, memory, place.index, place, lane, [&] {
-      const Value element = thread.load(held.parts.front(), held.subscripts);
-      return converter.empty() ? element : thread.apply(converter, element);
-    });
-  };
-  store(whole, low ? converterOf(WordForm::Split, 0) : "");
-  if (low)
-    store(*low, converterOf(WordForm::Split, 1));
+  if (planes.size() > 1)
+    return storeParts(thread, held, lane, number, size, planes);
+  storeEach(thread, planes.front(), place.index, place, lane,
+            [&] { return thread.load(held.parts.front(), held.subscripts); });
 }
 
 TileRing::TileRing(Thread &thread, const MatrixLayout &matrix, const PipeLayout &pipe,
                    TileSources sources)
     : thread(thread), variables(thread.variables), matrix(matrix), pipe(pipe),
       sources(std::move(sources)), element(fuse::typeOf(pipe.rows.load->value).getElementType()),
-      planes(planesOf(wordFormOf(variables.graph))), width(variables.schedule.sizeOf(Level::Depth)),
+      splits(isSplit(wordFormOf(variables.graph))),
+      planes(columnPlanesOf(wordFormOf(variables.graph))), steps(kQuarters / planes),
+      width(variables.schedule.sizeOf(Level::Depth)),
       rowPitch(width * pipe.feed.pitch() / kTileRowBytes) {
   const int64_t stages = variables.schedule.stages;
   // Swizzled tiles come first, since their pattern starts at a multiple of 1,024 bytes.
@@ -55,6 +73,16 @@ TileRing::TileRing(Thread &thread, const MatrixLayout &matrix, const PipeLayout 
 AffineExpr TileRing::startOf(const PipeLayout::Matrix &plain) const {
   const bool exists = thread.isCertain({plain.plane, plain.planes});
   return (exists ? plain.plane : plain.plane % plain.planes) * plain.height + plain.row;
+}
+
+Type TileRing::wordType() const {
+  if (splits)
+    return thread.builder.getBF16Type();
+  return element.isF32() ? thread.builder.getTF32Type() : element;
+}
+
+std::pair<int64_t, AffineExpr> TileRing::columnsAt(AffineExpr step, int64_t part) const {
+  return {part / 2, step * planes + part % 2};
 }
 
 SmallVector<unsigned> TileRing::partsOf(const PipeLayout::Operand &operand) const {
@@ -97,6 +125,24 @@ void TileRing::loadRagged(Value words, AffineExpr stage, AffineExpr step) const 
   });
 }
 
+Value TileRing::declareRows() const {
+  return thread.array("rows", {variables.fixedTotal(partsOf(pipe.rows)), steps, splits ? 3 : 1, 4});
+}
+
+void TileRing::loadRows(Value rows, AffineExpr stage, AffineExpr step) const {
+  const SmallVector<unsigned> nest = partsOf(pipe.rows);
+  thread.loop(nest, [&] {
+    if (splits)
+      splitRows(thread.slice(rows, {variables.count(nest), step}), stage, step);
+    else
+      loadRaw(rowsAt(rows, step, 0), stage, step);
+  });
+}
+
+Value TileRing::rowsAt(Value rows, AffineExpr step, int64_t part) const {
+  return thread.slice(rows, {variables.count(partsOf(pipe.rows)), step, variables.constant(part)});
+}
+
 void TileRing::loadRaw(Value raw, AffineExpr stage, AffineExpr step) const {
   if (pipe.feed.isRagged()) {
     loadRagged(raw, stage, step);
@@ -109,22 +155,13 @@ void TileRing::loadRaw(Value raw, AffineExpr stage, AffineExpr step) const {
   }
 }
 
-void TileRing::loadRows(Value words, AffineExpr stage, AffineExpr step) const {
-  if (!element.isF32())
-    return loadRaw(thread.slice(words, variables.constant(0)), stage, step);
-  const Value raw = thread.array("raw", 4);
-  loadRaw(raw, stage, step);
-  const unsigned word = variables.add("word", 4, Level::Register);
-  thread.loop(word, [&] {
-    auto convert = [&](int64_t plane, StringRef function) {
-      thread.store(thread.apply(function, thread.load(raw, variables[word])), words,
-                   {variables.constant(plane), variables[word]});
-    };
-    if (planes == 1)
-      return convert(0, "nearestTf32");
-    for (int64_t plane = 0; plane < planes; ++plane)
-      convert(plane, converterOf(WordForm::Split, plane));
+void TileRing::splitRows(Value words, AffineExpr stage, AffineExpr step) const {
+  const Value values = thread.array("values", {2, 4});
+  const unsigned half = variables.add("half", 2, Level::Register);
+  thread.loop(half, [&] {
+    loadRaw(thread.slice(values, variables[half]), stage, 2 * step + variables[half]);
   });
+  thread.call("splitSteps", {words, values});
 }
 
 } // namespace fusec::lowering

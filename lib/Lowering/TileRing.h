@@ -13,15 +13,12 @@ struct TileSources {
   llvm::SmallVector<Memory, 2> columns;
 };
 
-/// Writes a kernel that makes the planes of `operand`: `whole`, whose rows may be wider, and `low`.
-/// Beside `low`, `whole` gets the high parts.
-void packOperand(Thread &thread, const Memory &operand, const Memory &whole,
-                 const std::optional<Memory> &low);
+/// Writes a kernel that fills `planes` from `operand`, whose rows have this `length`: one with its
+/// values, or two with their parts. The planes' rows may be longer.
+void packOperand(Thread &thread, const Memory &operand, mlir::AffineExpr length,
+                 llvm::ArrayRef<Memory> planes);
 
 struct TileRing {
-  /// The matrix instructions that one row of a tile feeds.
-  static constexpr int64_t kSteps = kTileRowBytes / kUnitBytes / 2;
-
   TileRing(Thread &thread, const MatrixLayout &matrix, const PipeLayout &pipe, TileSources sources);
 
   /// The tile's first row, counted through all planes. If the digits have run past the last plane,
@@ -29,17 +26,20 @@ struct TileRing {
   mlir::AffineExpr startOf(const PipeLayout::Matrix &plain) const;
   /// Whether the rows reach `wgmma` through registers.
   bool loadsRows() const {
-    return planes > 1 || pipe.feed.isRagged() ||
-           (pipe.rows.major == Major::Across && element.isF32());
+    return splits || pipe.feed.isRagged() || (pipe.rows.major == Major::Across && element.isF32());
   }
   /// What the tensor cores take the words for.
-  mlir::Type wordType() const { return element.isF32() ? thread.builder.getTF32Type() : element; }
+  mlir::Type wordType() const;
+  /// Where one part of the columns lies for an instruction: its plane, and its quarter of a line.
+  std::pair<int64_t, mlir::AffineExpr> columnsAt(mlir::AffineExpr step, int64_t part) const;
   /// The register digits that tell a thread's parts of the operand's tile apart.
   llvm::SmallVector<unsigned> partsOf(const PipeLayout::Operand &operand) const;
-  /// Loads a thread's four words of the rows for one instruction, as they lie in the tile.
-  void loadRaw(mlir::Value raw, mlir::AffineExpr stage, mlir::AffineExpr step) const;
-  /// The same, rounded or split, as `words[plane][4]`.
-  void loadRows(mlir::Value words, mlir::AffineExpr stage, mlir::AffineExpr step) const;
+  /// Registers for a thread's words of all of a stage's rows.
+  mlir::Value declareRows() const;
+  /// Fills them for one step, with the parts of floats that are split, and else as they lie.
+  void loadRows(mlir::Value rows, mlir::AffineExpr stage, mlir::AffineExpr step) const;
+  /// The four words of one instruction among them.
+  mlir::Value rowsAt(mlir::Value rows, mlir::AffineExpr step, int64_t part) const;
 
   Thread &thread;
   Variables &variables;
@@ -47,12 +47,17 @@ struct TileRing {
   const PipeLayout &pipe;
   const TileSources sources;
   const mlir::Type element;
+  const bool splits;
+  /// Of the columns, and the instructions that one row of a tile feeds for each term.
+  const int64_t planes, steps;
   /// The elements of a row of a tile, and those that the tile of rows gives it.
-  const int64_t planes, width, rowPitch;
+  const int64_t width, rowPitch;
   /// `[stage][element]`, and `[stage][plane][element]`.
   mlir::Value rowTiles, columnTiles;
 
 private:
+  void loadRaw(mlir::Value raw, mlir::AffineExpr stage, mlir::AffineExpr quarter) const;
+  void splitRows(mlir::Value words, mlir::AffineExpr stage, mlir::AffineExpr step) const;
   void loadAcross(mlir::Value words, mlir::AffineExpr stage, mlir::AffineExpr step) const;
   void loadRagged(mlir::Value words, mlir::AffineExpr stage, mlir::AffineExpr step) const;
 };

@@ -102,7 +102,7 @@ private:
   void multiply(Value sums, int64_t depth, RowWords rows, const Node &columns) {
     for (int64_t order = chain.planes - 1; order >= 0; --order) {
       if (order + 1 < chain.planes)
-        thread.call("unscaleParts", sums);
+        thread.call("unscale", sums);
       for (int64_t left = 0; left <= order; ++left) {
         const unsigned counter = variables.add("depth", depth / 16, Level::Register);
         const AffineExpr part = variables.simplify(variables[counter]);

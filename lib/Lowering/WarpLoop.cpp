@@ -23,7 +23,7 @@ public:
       return total.held;
     }
     // A split product's run is one stage.
-    const size_t inner = ring.planes > 1 ? 0 : 1;
+    const size_t inner = ring.splits ? 0 : 1;
     thread.loop(ArrayRef(matrix.loops).drop_back(inner), [&] {
       Accumulators part(thread, matrix, "_part", true);
       thread.loop(ArrayRef(matrix.loops).take_back(inner), [&] { takeStage(part); });
@@ -68,51 +68,66 @@ private:
     thread.call("copyWait", {}, stages - 2);
     thread.sync();
     fetch(turn + stages - 1);
-    const unsigned step = variables.add("step", TileRing::kSteps, Level::Register);
-    sums.inPhases([&](Term term) {
-      thread.loop(step, [&] { multiply(sums, turn % stages, variables[step], term); });
+    const unsigned step = variables.add("step", ring.steps, Level::Register);
+    const Value rows = ring.declareRows();
+    // Split rows serve six terms, and others are loaded only when they are needed.
+    if (ring.splits)
+      thread.loop(step, [&] { ring.loadRows(rows, turn % stages, variables[step]); });
+    sums.inPhases([&](Term term, ArrayRef<unsigned> /*all digits*/) {
+      thread.loop(step, [&] {
+        if (!ring.splits)
+          loadWhole(rows, turn % stages, variables[step]);
+        multiply(sums, rows, turn % stages, variables[step], term);
+      });
     });
   }
 
-  void multiply(const Accumulators &sums, AffineExpr stage, AffineExpr step, Term term) {
-    const SmallVector<unsigned> rowParts = ring.partsOf(ring.pipe.rows);
-    const Value rows = thread.array("rows", {variables.fixedTotal(rowParts), ring.planes, 4});
-    thread.loop(rowParts,
-                [&] { ring.loadRows(thread.slice(rows, variables.count(rowParts)), stage, step); });
+  void loadWhole(Value rows, AffineExpr stage, AffineExpr step) {
+    ring.loadRows(rows, stage, step);
+    thread.loop(ring.partsOf(ring.pipe.rows), [&] { round(ring.rowsAt(rows, step, 0)); });
+  }
 
+  /// Without the copy engine, nothing has rounded floats on their way.
+  void round(Value words) {
+    if (wordFormOf(variables.graph) != WordForm::Rounded)
+      return;
+    const unsigned word = variables.add("word", 4, Level::Register);
+    thread.loop(word, [&] {
+      thread.store(thread.apply("nearestTf32", thread.load(words, variables[word])), words,
+                   variables[word]);
+    });
+  }
+
+  void multiply(const Accumulators &sums, Value rows, AffineExpr stage, AffineExpr step,
+                Term term) {
     SmallVector<unsigned> columnParts = ring.partsOf(ring.pipe.columns);
     const unsigned group = variables.add("group", variables.schedule.columns / 16, Level::Register);
     const unsigned half = variables.add("half", 2, Level::Register);
     columnParts.push_back(group);
-    SmallVector<unsigned> users(rowParts);
+    SmallVector<unsigned> users = ring.partsOf(ring.pipe.rows);
     users.push_back(half);
     thread.loop(columnParts, [&] {
       const Value columns = loadColumns(stage, term.columns, variables[group], step);
       thread.loop(users, [&] {
         thread.call("multiplyWords",
                     {thread.address(sums.operand(), variables.count({half, group}) * 4),
-                     thread.slice(rows, {variables.count(rowParts), variables.constant(term.rows)}),
+                     ring.rowsAt(rows, step, term.rows),
                      thread.address(columns, variables[half] * 2)},
                     warpWordsOf(ring.wordType()));
       });
     });
   }
 
-  /// The words of 16 columns. Split ones reach the tensor cores as they are.
-  Value loadColumns(AffineExpr stage, int64_t plane, AffineExpr group, AffineExpr step) {
+  /// The words of 16 columns.
+  Value loadColumns(AffineExpr stage, int64_t part, AffineExpr group, AffineExpr step) {
     const Value columns = thread.array("columns", 4);
     const AffineExpr first = (ring.pipe.columns.first + group * 16) * ring.width;
+    const auto [plane, quarter] = ring.columnsAt(step, part);
     thread.call("loadColumnFragments",
                 {columns,
                  thread.address(ring.columnTiles, {stage, variables.constant(plane), first}),
-                 thread.index(step)});
-    if (wordFormOf(variables.graph) == WordForm::Rounded) {
-      const unsigned word = variables.add("word", 4, Level::Register);
-      thread.loop(word, [&] {
-        thread.store(thread.apply("nearestTf32", thread.load(columns, variables[word])), columns,
-                     variables[word]);
-      });
-    }
+                 thread.index(quarter)});
+    round(columns);
     return columns;
   }
 

@@ -99,6 +99,9 @@ private:
   }
   /// Whether the sum moves from the tensor cores to other registers as it goes.
   bool isFlushed(const Step &product) const;
+  /// The size of the digit whose steps share their instructions, as StageLayout will choose it.
+  int64_t pairedSteps(const Step &product) const;
+  bool isSkipped(const fuse::Digit &step) const;
   double instructionCycles() const;
   Need staged(const Step &product, unsigned loop);
   llvm::SmallVector<int64_t> shapeOf(unsigned operand, LevelMask mask, const Stream *stream) const;

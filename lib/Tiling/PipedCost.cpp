@@ -14,8 +14,8 @@ double Estimator::linesOf(int64_t alignment) const {
 Estimator::Stage Estimator::warpgroupStage(const Step &rows, double batch, double rowBytes,
                                            double columnBytes) const {
   const RowFeed from = work.feed(schedule.pack);
-  const auto planes = static_cast<double>(planesOf(work.form));
-  const auto terms = static_cast<double>(termsOf(work.form));
+  const auto planes = static_cast<double>(columnPlanesOf(work.form));
+  const double terms = instructionsPerStep(work.form);
   const auto columns = static_cast<double>(schedule.columns);
   const double splits = schedule.split == 0 ? 0 : 3;
   // Shared memory takes in each stage, and feeds each instruction its columns and its rows.
@@ -29,8 +29,10 @@ Estimator::Stage Estimator::warpgroupStage(const Step &rows, double batch, doubl
   const double feed =
       (batch * (columns / 4 + rowLines / terms) + written / (threads / kWarpgroup)) *
       rates.feedCycles;
-  const double busy = std::max(batch * columns / 2 * rates.pipedTensorScale, feed) *
-                      (schedule.split != 0 ? 1 + rates.landingShare : 1);
+  const double busy =
+      std::max(batch * columns / 2 * (planes > 1 ? rates.pipedSplitScale : rates.pipedTensorScale),
+               feed) *
+      (schedule.split != 0 ? 1 + rates.landingShare : 1);
   const bool isAcross = work.asRows[schedule.swap] == Major::Across && work.form != WordForm::Exact;
   if (planes == 1 && !from.isRagged() && !isAcross)
     return {busy, 0, 0};
@@ -38,11 +40,11 @@ Estimator::Stage Estimator::warpgroupStage(const Step &rows, double batch, doubl
   return {busy,
           planes > 1 ? words * rates.splitWordCycles + sums * rates.flushCycles + rates.splitWait
                      : words * (isAcross ? 1 : 5) + rates.fragmentWait,
-          words * planes};
+          words * wordsPerElement(work.form) + (planes > 1 ? 8 : 0)};
 }
 
 Estimator::Stage Estimator::warpStage(const Step &rows, double batch) const {
-  const auto planes = static_cast<double>(planesOf(work.form));
+  const auto planes = static_cast<double>(columnPlanesOf(work.form));
   const double rowWords = size(rows.axes, kThread) * 8;
   const double products = batch * static_cast<double>(schedule.columns) / 8;
   const double columnWords = products * 2 / (rowWords / 16);
@@ -57,7 +59,7 @@ Estimator::Stage Estimator::warpStage(const Step &rows, double batch) const {
   const double issued =
       (products + (rowWords + columnWords) / 4 + converted + copies) * rates.aloneCycles;
   return {std::max({batch * instructionCycles(), feed, issued}), rates.stageWait,
-          rowWords / 2 * planes + 24};
+          rowWords * (planes > 1 ? wordsPerElement(work.form) : 0.5) + 24};
 }
 
 Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
@@ -65,14 +67,14 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
   const Step &columns = work.steps[product.operands[schedule.swap != 0 ? 0 : 1]];
   const RowFeed from = work.feed(schedule.pack);
   const unsigned inner = enter(loop, product.folded);
-  const auto planes = static_cast<double>(planesOf(work.form));
+  const auto planes = static_cast<double>(columnPlanesOf(work.form));
   const double fetched = schedule.split != 0 ? 1 : planes;
   const double sums = size(product.axes, kThread), warpgroups = threads / kWarpgroup;
   const double rowBytes =
       size(rows.axes & product.axes, kBlock) * static_cast<double>(from.pitch());
   const double columnBytes = size(columns.axes & product.axes, kBlock) * kTileRowBytes;
-  const double batch = sums * 2 / static_cast<double>(schedule.columns) * 4 *
-                       static_cast<double>(termsOf(work.form));
+  const double batch =
+      sums * 2 / static_cast<double>(schedule.columns) * 4 * instructionsPerStep(work.form);
   const double stages = loops[inner].trips * work.liveShare;
   stageBytes = rowBytes + columnBytes * planes;
   level2Bytes += stages * rates.copiedShare *
@@ -116,7 +118,7 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
   const bool keepsTwo =
       isFlushed(product) && (planes > 1 || !work.target.instruction.isAsynchronous);
   pipeRegisters = sums * (keepsTwo ? 2 : 1) + registers;
-  // The cross terms have sums of their own, in a loop that keeps little else in registers.
+  // The smallest products have sums of their own, in a loop that keeps little else in registers.
   if (keepsTwo && work.target.instruction.isAsynchronous)
     pipeRegisters += sums - 20;
   // Beside more sums than these, a reduction makes the assembler spill within the loop.

@@ -77,7 +77,7 @@ double floorOf(const Workload &work, MainLoop loop) {
     else if (loop == MainLoop::Direct)
       issue += count * work.liveShare;
     else
-      tensor = count * work.liveShare * padding * static_cast<double>(termsOf(work.form)) /
+      tensor = count * work.liveShare * padding * instructionsPerStep(work.form) /
                (work.form == WordForm::Exact ? 16 : 8);
   }
   return std::max(bytes / kMemoryBytesPerCycle,

@@ -10,12 +10,14 @@ using Kind = Node::Kind;
 
 /// What spreading a patch over the banks may add to it.
 static constexpr double kPatchPadding = 1.5;
+/// What a thread has in hand while it splits rows.
+static constexpr double kSplittingRegisters = 12;
 
 /// The instructions that turn one element into its words.
-static double conversionCost(WordForm form) {
+static double conversionCost(WordForm form, const Rates &rates) {
   if (form == WordForm::Exact)
     return 0;
-  return isSplit(form) ? 9 : 4;
+  return isSplit(form) ? rates.splitInstructions : 4;
 }
 
 bool Estimator::isFlushed(const Step &product) const {
@@ -26,6 +28,21 @@ bool Estimator::isFlushed(const Step &product) const {
   const double terms = size(product.folded, kBlock | kRolled);
   return isOpen || (isSplit(work.form) ? size(product.folded, kRolled) > 1
                                        : terms > static_cast<double>(work.maxRun));
+}
+
+int64_t Estimator::pairedSteps(const Step &product) const {
+  int64_t paired = 1;
+  for (const Digit &digit : digits)
+    if (digit.level == Level::Register && has(product.folded & ~work.live, digit.axis) &&
+        !isSkipped(digit) &&
+        instructionsPerStep(work.form, digit.size) < instructionsPerStep(work.form, paired))
+      paired = digit.size;
+  return paired;
+}
+
+/// Holes in the depth are zeros, but those of other summed axes are skipped.
+bool Estimator::isSkipped(const Digit &step) const {
+  return has(holed, step.axis) && size(AxisMask{1} << step.axis, levels(Level::Depth)) == 1;
 }
 
 double Estimator::instructionCycles() const {
@@ -60,7 +77,9 @@ llvm::SmallVector<int64_t> Estimator::shapeOf(unsigned operand, LevelMask mask,
       strides.push_back({move.direction, move.step * digit.weight, std::min(digit.size, move.reach),
                          distance(digit)});
   }
-  strides.push_back({0, 1, 2, distance(*half)});
+  // A slot of parts holds both halves of the depth.
+  if (mask == kThread || !isSplit(work.form))
+    strides.push_back({0, 1, 2, distance(*half)});
   std::ranges::sort(llvm::drop_begin(strides), {}, &Stride::step);
   for (Stride &pivot : strides)
     for (Stride &other : strides)
@@ -78,8 +97,8 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
   const LevelMask patch = kBlock | levels(Level::Pass);
   const Stream *largest = work.largestBelow(operand);
   const llvm::SmallVector<int64_t> shape = shapeOf(schedule.swap != 0 ? 0 : 1, patch, largest);
-  const auto planes = static_cast<double>(planesOf(work.form));
-  const double members = size(work.all, levels(Level::Depth)) / 8;
+  const auto planes = static_cast<double>(partsOf(work.form));
+  const double members = isSplit(work.form) ? 2 : size(work.all, levels(Level::Depth)) / 8;
   // A product that runs again uses the same patch.
   sharedBytes = (static_cast<double>(llvm::product_of(shape)) * kSlotBytes + 64) * planes *
                 static_cast<double>(schedule.stages);
@@ -102,8 +121,9 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
   }
   const double share = words * turns,
                pieces = 32 / std::min(static_cast<double>(shares.front().threads), 32.0);
-  double perWord = conversionCost(work.form) + planes / 4 + members / 2, registers = 0, loads = 0,
-         wait = 0;
+  double perWord = conversionCost(work.form, rates) * (isSplit(work.form) ? members : 1) +
+                   planes / 4 + members / 2,
+         registers = 0, loads = 0, wait = 0;
   bool copies = false;
   work.walk(operand, [&](const Step &step) {
     double count = size(step.axes & work.prologue, kThread) * size(step.folded, kThread) * members;
@@ -121,7 +141,7 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
       copies = ahead && &step == &work.steps[operand];
       part /= static_cast<double>(slot);
       level2Bytes += copies ? loops[loop].trips * static_cast<double>(llvm::product_of(shape)) *
-                                  rates.copiedSlotBytes
+                                  (isSplit(work.form) ? members : 1) * rates.copiedSlotBytes
                             : 0;
       registers += copies ? 0 : part * static_cast<double>(slot);
     } else {
@@ -156,7 +176,7 @@ double Estimator::stageColumns(const Step &product, unsigned loop, bool ahead) {
 Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
   const unsigned operand = product.operands[schedule.swap != 0 ? 1 : 0];
   const AxisMask axes = work.steps[operand].axes;
-  const auto planes = static_cast<double>(planesOf(work.form));
+  const double planes = wordsPerElement(work.form, pairedSteps(product));
   const double all = size(axes, kThread) * 2;
   const Liveness live = liveness(axes);
   double words = all * live.unrolled;
@@ -178,7 +198,7 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
       llvm::reverse(digits), [](const Digit &digit) { return digit.level == Level::Depth; });
   const bool isHalfEmpty = half.weight >= work.extents[half.axis];
   if (schedule.pack != 2)
-    issue(loop, words * conversionCost(work.form) / (isHalfEmpty ? 2 : 1));
+    issue(loop, words * conversionCost(work.form, rates) / (isHalfEmpty ? 2 : 1));
   if (schedule.pack == 0) {
     // The lanes that count columns in the results count the words of the depth here.
     llvm::SmallVector<Digit, 24> fragment(digits);
@@ -219,7 +239,8 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
 Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   const unsigned stepLoop = enter(loop, product.folded, levels(Level::Serial));
   const unsigned batchLoop = enter(stepLoop, product.folded, levels(Level::Pass));
-  const auto terms = static_cast<double>(termsOf(work.form));
+  const double terms = instructionsPerStep(work.form, pairedSteps(product));
+  const auto rescalings = static_cast<double>(partsOf(work.form) - 1);
   const double sums = size(product.axes, kThread), warpgroups = threads / kWarpgroup;
   const double written =
       sums * 2 / static_cast<double>(schedule.columns) * size(product.folded, kThread) * terms;
@@ -229,7 +250,8 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   const bool flushes = isFlushed(product);
   feasible &=
       size(product.folded, kThread | levels(Level::Depth)) <= static_cast<double>(work.maxRun);
-  tensorCycles += loops[liveLoop].trips * batch * instructionCycles() * warpgroups;
+  tensorCycles += loops[liveLoop].trips * batch * instructionCycles() * warpgroups *
+                  (isSplit(work.form) ? rates.splitTensorScale : 1);
   auto columns = static_cast<double>(schedule.columns);
   // With mma.sync a warp reads its columns for itself, once for all its rows.
   const AxisMask columnAxes = work.steps[product.operands[schedule.swap != 0 ? 0 : 1]].axes;
@@ -238,14 +260,16 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
                 (work.target.instruction.readsShared ? 16 : 4 * reuse);
   issue(liveLoop,
         6 + batch * (work.target.instruction.readsShared ? 3 : columns / 8 * (1 + 2 / reuse)) +
-            (flushes ? sums * (live.unrolled < 1 ? 2 : 1) : 0) + (terms > 1 ? sums : 0));
-  // Holes in the depth are zeros, but those of other summed axes are skipped.
+            (flushes ? sums * (live.unrolled < 1 ? 2 : 1) : 0) + rescalings * sums);
   bool branches = live.branches;
   for (const Digit &digit : digits)
-    branches |= digit.level == Level::Register && has(product.folded & holed, digit.axis) &&
-                size(AxisMask{1} << digit.axis, levels(Level::Depth)) == 1;
-  waits += loops[liveLoop].trips * (rates.batchWait + (terms > 1 ? rates.phaseWait : 0) +
-                                    (branches ? batch * rates.branchWait : 0));
+    branches |=
+        digit.level == Level::Register && has(product.folded, digit.axis) && isSkipped(digit);
+  const double phaseWait = 2 * sums > columns && work.target.instruction.isAsynchronous
+                               ? rates.turnPhaseWait
+                               : rates.phaseWait;
+  waits += loops[liveLoop].trips *
+           (rates.batchWait + rescalings * phaseWait + (branches ? batch * rates.branchWait : 0));
 
   const bool ahead = schedule.stages > 1;
   feasible &= !ahead || stepLoop != loop;
@@ -257,7 +281,8 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   // With taps in the depth, each thread has addresses of its own for its rows.
   const double addresses =
       schedule.pack == 0 && std::popcount(present[static_cast<size_t>(Level::Depth)]) > 1 ? 32 : 0;
-  const double running = sums * (flushes ? 2 : 1) + rows.peak + addresses;
+  const double splitting = isSplit(work.form) && schedule.pack != 2 ? kSplittingRegisters : 0;
+  const double running = sums * (flushes ? 2 : 1) + rows.peak + addresses + splitting;
   if (ahead)
     return {sums, running + fetching};
   return {sums, std::max(running, (stepLoop != loop ? sums : 0) + fetching)};

@@ -17,6 +17,17 @@ PRODUCTS = {
     "few channels": ("conv2d(x, w)", [2, 8, 10, 18], [64, 8, 3, 3]),
     "many channels": ("conv2d(x, w)", [1, 64, 6, 18], [64, 64, 3, 3]),
 }
+# These lay their depth out in other ways: with taps in a step, backwards, and in a padded copy.
+MORE_PRODUCTS = {
+    "three channels": ("conv2d(x, w)", [1, 3, 12, 34], [64, 3, 5, 5]),
+    "transposed": ("conv_transpose2d(x, w)", [1, 8, 6, 30], [8, 64, 3, 3]),
+    "odd depth": ("linear(x, w)", [64, 1001], [136, 1001]),
+    "channels last": (
+        "conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)",
+        [1, 6, 18, 120],
+        [128, 3, 3, 120],
+    ),
+}
 VALUES = {
     "positive": lambda x, w: (x.exp(), w.exp()),
     "tiny input": lambda x, w: (x * 1e-37, w * 1e30),
@@ -34,7 +45,7 @@ def multiply(fusec, tmp_path, request):
         spec = Spec(f"""dim N = 8192
             kernel k(x: f32[N, {sizes}], w: f32{list(w.shape)}) {{ return {call} }}""")
         invocation = Invocation(fusec, spec, tmp_path, {}, ["--arch", arch])
-        assert "kLowScale" in invocation.emit().read_text(), "the product is not split"
+        assert "kPartScale" in invocation.emit().read_text(), "the product is not split"
         return invocation.run([x, w], request.config.getoption("device"))[0]
 
     return multiply
@@ -42,12 +53,20 @@ def multiply(fusec, tmp_path, request):
 
 def draw(product):
     torch.manual_seed(0)
-    call, x_shape, w_shape = PRODUCTS[product]
+    call, x_shape, w_shape = (PRODUCTS | MORE_PRODUCTS)[product]
     return call, torch.randn(x_shape), torch.randn(w_shape)
 
 
 def sparse(terms):
     return torch.randn(32, terms) * (torch.rand(32, terms) < 32 / terms)
+
+
+def one_hot(tensor, dim):
+    """Zeros, but for a power of two in each slice along `dim`."""
+    flat = tensor.movedim(dim, 0).flatten(1)
+    peaks = 2.0 ** torch.randint(-3, 4, [len(flat), 1]) * flat[:, :1].sign()
+    hot = torch.zeros_like(flat).scatter(1, flat.argmax(1, keepdim=True), peaks)
+    return hot.view(tensor.movedim(dim, 0).shape).movedim(0, dim).contiguous()
 
 
 def in_pytorch(call, x, w):
@@ -74,6 +93,52 @@ def test_a_long_sum_errs_no_more_than_a_short_one(multiply, arch):
     assert relative_error(multiply(call, x, w, arch), exact) <= 4e-7
     x, w = (3 * x).round(), (3 * w).round()
     assert torch.equal(multiply(call, x, w, arch), in_pytorch(call, x, w))
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
+@pytest.mark.parametrize("hot", ["input", "weight"])
+@pytest.mark.parametrize("product", PRODUCTS | MORE_PRODUCTS)
+def test_a_one_hot_operand_picks_whole_floats(multiply, product, hot, arch):
+    call, x, w = draw(product)
+    if hot == "input":
+        x, w = one_hot(x, 0), w * 10 ** torch.empty_like(w).uniform_(-30, 30)
+    else:
+        x, w = x * 10 ** torch.empty_like(x).uniform_(-30, 30), one_hot(w, int("transpose" in call))
+    exact = in_pytorch(call, x.double(), w.double())
+    assert torch.equal(multiply(call, x, w, arch).double(), exact)
+
+
+@pytest.mark.parametrize("product", ["short", "middling", "few channels"])
+def test_floats_stay_whole_at_both_ends_of_their_range(multiply, product):
+    call, x, w = draw(product)
+    ends = torch.tensor([2.0**-124, 2.0**127])[torch.randint(2, x.shape)]
+    x, w = (1 + torch.rand_like(x)) * x.sign() * ends, one_hot(w, 0).sign()
+    assert torch.equal(multiply(call, x, w).double(), in_pytorch(call, x.double(), w.double()))
+
+
+@pytest.mark.parametrize("product", ["short", "middling", "few channels"])
+def test_a_product_next_to_the_largest_float_stays_finite(multiply, product):
+    call, x, w = draw(product)
+    x, w = x.sign() * torch.finfo().max, one_hot(w, 0).sign() * torch.rand_like(w) * 0.99
+    assert_bounded(multiply, call, x, w)
+
+
+@pytest.mark.parametrize("product", ["short", "middling", "few channels"])
+def test_differences_of_close_values_are_exact(multiply, product):
+    call, x, w = draw(product)
+    x, w = x + 1e4, one_hot(w, 0).sign()
+    w -= w.roll(1, 1)
+    assert torch.equal(multiply(call, x, w).double(), in_pytorch(call, x.double(), w.double()))
+
+
+# PyTorch rounds such a product once. The first factor has a last bit that two TF32 parts would lose.
+@pytest.mark.parametrize("factor", [1 + 4095 * 2.0**-23, 0.37])
+@pytest.mark.parametrize("product", ["short", "middling", "few channels"])
+def test_a_single_term_errs_about_as_one_rounding_does(multiply, product, factor):
+    call, x, w = draw(product)
+    w = one_hot(w, 0) * factor
+    exact = in_pytorch(call, x.double(), w.double())
+    assert relative_error(multiply(call, x, w), exact) <= 3 * relative_error(exact.float(), exact)
 
 
 @pytest.mark.parametrize("terms", [512, 1056, 4096])
@@ -124,12 +189,14 @@ def test_a_long_sum_of_few_terms_whose_mean_a_norm_removes(multiply, terms):
     ("call", "shares"),
     [
         ("linear(x, w)", [1, -1]),
-        ("linear(x, w) - 20", [0.1, 0.2, 0.3, 0.4]),
+        ("linear(x, w) - {}", [1]),
+        ("linear(x, w) - {}", [0.1, 0.2, 0.3, 0.4]),
         ("layer_norm(linear(x, w), [64])", [0.3, 0.9]),
     ],
 )
-def test_the_mean_of_a_few_terms_cancels(multiply, call, shares, arch):
+@pytest.mark.parametrize("mean", [20, 3000])
+def test_the_mean_of_a_few_terms_cancels(multiply, call, shares, arch, mean):
     torch.manual_seed(0)
     places = torch.rand(32, 1056).argsort()[:, : len(shares)]
     x = torch.zeros(32, 1056).scatter(1, places, torch.tensor(shares).float().expand(32, -1))
-    assert_bounded(multiply, call, x, torch.randn(64, 1056) + 20, arch)
+    assert_bounded(multiply, call.format(mean), x, torch.randn(64, 1056) + mean, arch)

@@ -48,23 +48,6 @@ __device__ inline void shrinkAside(volatile float *aside, const float (&tops)[2]
   }
 }
 
-// A float is the sum of `Parts` bfloat16. Each is scaled by this over the one before, so that it
-// underflows no sooner.
-constexpr float kPartScale = 256;
-
-// An infinity or NaN is all in the last part. Its sign stands in for the first, so that no zero
-// meets another infinity.
-template <int Part, int Parts>
-__device__ inline float partOf(float value) {
-  const bool isFinite = fabsf(value) <= 0x1.fffffep127f;
-  const float first = packBFloat16(0, isFinite ? value : copysignf(1, value));
-  const float rest = (value - first) * kPartScale;
-  if constexpr (Part == 0 || Parts == 2)
-    return Part == 0 ? first : rest;
-  const float second = packBFloat16(0, isFinite ? rest : 0);
-  return Part == 1 ? second : (rest - second) * kPartScale;
-}
-
 // Fetches a box of floats into a plane of 16-bit parts.
 template <bool Aligned, class T, class... Indices>
 __device__ inline void fetchFloats(T *to, const TensorMap &map, unsigned long long &barrier,
@@ -72,32 +55,14 @@ __device__ inline void fetchFloats(T *to, const TensorMap &map, unsigned long lo
   fetchBox<1, 0, Aligned>(reinterpret_cast<float *>(to), map, barrier, piece, indices...);
 }
 
-// The words of two floats in each of their parts. Finite ones take half the instructions.
-template <int Parts, bool AreFinite>
-__device__ inline void splitPair(float (&words)[3], float a, float b) {
-  if constexpr (AreFinite) {
-#pragma unroll
-    for (int part = 0; part < Parts; ++part) {
-      words[part] = packBFloat16(a, b);
-      a = (a - __uint_as_float(__float_as_uint(words[part]) << 16)) * kPartScale;
-      b = (b - __uint_as_float(__float_as_uint(words[part]) & 0xffff0000u)) * kPartScale;
-    }
-  } else {
-    words[0] = nearestBFloat16s(partOf<0, Parts>(a), partOf<0, Parts>(b));
-    words[1] = nearestBFloat16s(partOf<1, Parts>(a), partOf<1, Parts>(b));
-    words[2] = nearestBFloat16s(partOf<2, Parts>(a), partOf<2, Parts>(b));
-  }
-}
-
 // Writes the parts of four floats, `Plane` words apart.
-template <int Parts, int Plane, bool AreFinite>
+template <int Parts, int Plane, int Part = 0>
 __device__ inline void putParts(float *to, const float (&values)[4]) {
-  float low[3], high[3];
-  splitPair<Parts, AreFinite>(low, values[0], values[1]);
-  splitPair<Parts, AreFinite>(high, values[2], values[3]);
-#pragma unroll
-  for (int part = 0; part < Parts; ++part)
-    writeVector<2>(to + part * Plane, Vector<float, 2>{{low[part], high[part]}});
+  const Vector<float, 2> words{
+      {partOf<Part, Parts>(values[0], values[1]), partOf<Part, Parts>(values[2], values[3])}};
+  writeVector<2>(to + Part * Plane, words);
+  if constexpr (Part + 1 < Parts)
+    putParts<Parts, Plane, Part + 1>(to, values);
 }
 
 // The block's last `Threads` threads split `Lines` swizzled lines of 64 floats into their parts, in
@@ -115,28 +80,10 @@ __device__ inline void splitLines(T *planes) {
       values[i] =
           readVector<4>(line + quad / 8 * kPlane + 32 * i + 4 * (quad % 8 ^ (first + i) % 8));
     __syncwarp();
-    float size = 0;
-#pragma unroll
-    for (int i = 0; i < 8; ++i)
-      size += fabsf(values[i / 4].elements[i % 4]);
-    float *to[] = {line + (2 * quad ^ first % 8 * 4), line + 32 + (2 * quad ^ (first + 1) % 8 * 4)};
-    if (size < 0x1p127f) {
-      putParts<Parts, kPlane, true>(to[0], values[0].elements);
-      putParts<Parts, kPlane, true>(to[1], values[1].elements);
-    } else {
-      putParts<Parts, kPlane, false>(to[0], values[0].elements);
-      putParts<Parts, kPlane, false>(to[1], values[1].elements);
-    }
+    putParts<Parts, kPlane>(line + (2 * quad ^ first % 8 * 4), values[0].elements);
+    putParts<Parts, kPlane>(line + 32 + (2 * quad ^ (first + 1) % 8 * 4), values[1].elements);
   }
   publishShared();
-}
-
-// Scales a sum of small parts back, for that of the next larger ones to be added.
-template <int Count>
-__device__ inline void unscaleParts(float (&sums)[Count]) {
-#pragma unroll
-  for (int i = 0; i < Count; ++i)
-    sums[i] *= 1 / kPartScale;
 }
 
 // The tensor cores truncate as they sum, so a long sum goes on in registers.

@@ -10,60 +10,6 @@ __device__ inline float roundTf32(float value) {
   return fabsf(value) >= 0x1.ffep127f ? truncateTf32(value) : rounded;
 }
 
-// A float is a high part, which TF32 holds, plus a low one. Low parts are scaled up by this, so
-// that they underflow no sooner than their values.
-constexpr float kLowScale = 1024;
-
-// An infinity or NaN is all low part. Its sign stands in, so that no zero meets another infinity.
-__device__ inline float highPart(float value) {
-  const float edge = fabsf(value) <= 0x1.fffffep127f ? truncateTf32(value) : copysignf(1, value);
-  return fabsf(value) < 0x1.ffep127f ? nearestTf32(value) : edge;
-}
-
-__device__ inline float lowPart(float value) {
-  return nearestTf32((value - highPart(value)) * kLowScale);
-}
-
-// Splits the values in plane 0 of each instruction's words.
-// Most are far from the end of float's range, and one sum shows that for all.
-template <int Steps>
-__device__ inline void splitRows(float (&words)[Steps][2][4]) {
-  float sizes[2] = {};
-#pragma unroll
-  for (int i = 0; i < 4 * Steps; ++i)
-    sizes[i % 2] += fabsf(words[i / 4][0][i % 4]);
-  if (sizes[0] + sizes[1] < 0x1p127f) {
-#pragma unroll
-    for (int i = 0; i < 4 * Steps; ++i) {
-      const float value = words[i / 4][0][i % 4], high = nearestTf32(value);
-      words[i / 4][0][i % 4] = high;
-      words[i / 4][1][i % 4] = nearestTf32((value - high) * kLowScale);
-    }
-  } else {
-#pragma unroll
-    for (int i = 0; i < 4 * Steps; ++i) {
-      const float value = words[i / 4][0][i % 4];
-      words[i / 4][0][i % 4] = highPart(value);
-      words[i / 4][1][i % 4] = lowPart(value);
-    }
-  }
-}
-
-// Scales a sum of cross terms back, for the high parts to be added to it.
-template <int Count>
-__device__ inline void unscale(float (&sums)[Count]) {
-#pragma unroll
-  for (int i = 0; i < Count; ++i)
-    sums[i] *= 1 / kLowScale;
-}
-
-template <int Count>
-__device__ inline void addCross(float (&sums)[Count], const float (&cross)[Count]) {
-#pragma unroll
-  for (int i = 0; i < Count; ++i)
-    sums[i] = fmaf(cross[i], 1 / kLowScale, sums[i]);
-}
-
 // Moves the sums to `aside`, or with `adds` onto it. It is seldom used, so it stays in memory.
 template <int Count>
 __device__ inline void setAside(float (&sums)[Count], volatile float *aside, bool adds) {

@@ -155,21 +155,27 @@ __device__ inline void storeBox(const TensorMap &map, T *box, Indices... indices
     storeBoxAsync(map, corner, box);
 }
 
-// The block's last `Threads` threads split a tile's `Rows` rows.
-// The high parts stay, and `low` gets the rest.
+// The block's last `Threads` threads split a tile's `Rows` rows. Each 16 floats give their place to
+// their first two parts, and the third goes to the start of that place in `last`.
 template <int Rows, int Threads>
-__device__ inline void splitTile(float *low, float *tile) {
-#pragma unroll 2
-  for (int unit = threadIdx.x + Threads - blockDim.x; unit < Rows * 8; unit += Threads) {
-    Vector<float, 4> highs = readVector<4>(tile + 4 * unit), lows;
+__device__ inline void splitTile(float *last, float *tile) {
+#pragma unroll 1
+  for (int group = threadIdx.x + Threads - blockDim.x; group < 2 * Rows; group += Threads) {
+    // Adjacent lanes take adjacent rows, and so meet no bank conflict.
+    const int row = group / 16 * 8 + group % 8, first = group / 8 % 2 * 4;
+    const auto place = [&](int unit) { return 32 * row + 4 * ((first + unit) ^ row % 8); };
+    float values[2][2][4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      float &value = highs.elements[i];
-      lows.elements[i] = lowPart(value);
-      value = highPart(value);
+    for (int unit = 0; unit < 4; ++unit)
+      loadVector<4>(values[unit / 2][unit % 2], tile + place(unit));
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float words[3][4];
+      splitSlot(words, values[half]);
+      storeVector<4>(tile + place(half), words[0]);
+      storeVector<4>(tile + place(2 + half), words[1]);
+      storeVector<4>(last + place(half), words[2]);
     }
-    writeVector<4>(tile + 4 * unit, highs);
-    writeVector<4>(low + 4 * unit, lows);
   }
   publishShared();
 }

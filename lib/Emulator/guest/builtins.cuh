@@ -112,6 +112,11 @@ FUSEC_INLINE unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsig
 FUSEC_INLINE int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 FUSEC_INLINE float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 FUSEC_INLINE float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+FUSEC_INLINE unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  const unsigned long long bytes = low | static_cast<unsigned long long>(high) << 32;
+  const auto byte = [&](int i) { return (bytes >> (choices >> 4 * i & 7) * 8 & 0xff) << 8 * i; };
+  return static_cast<unsigned>(byte(0) | byte(1) | byte(2) | byte(3));
+}
 inline int __float2int_rz(float x) {
   return x != x ? 0 : x >= 0x1p31f ? INT32_MAX : x <= -0x1p31f ? INT32_MIN : static_cast<int>(x);
 }
