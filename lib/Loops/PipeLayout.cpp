@@ -13,8 +13,11 @@ static constexpr int64_t kMaxRows = 256, kMaxPieces = 8;
 /// The swizzle repeats after this many lines.
 static constexpr int64_t kSwizzledLines = 8;
 
-RowFeed::RowFeed(int64_t alignment, int64_t pack, bool hasCopyEngine)
-    : padsColumns(pack > 0 || alignment < kUnitBytes), padsRows(pack > 1) {
+RowFeed::RowFeed(int64_t alignment, Presplit columns, const fuse::Schedule &schedule,
+                 bool hasCopyEngine)
+    : padsColumns(schedule.pack > 0 || alignment < kUnitBytes ||
+                  (schedule.split == 0 && columns == Presplit::Padded)),
+      padsRows(schedule.pack > 1) {
   constexpr int64_t kMaxClasses = 8;
   if (padsRows || alignment >= kUnitBytes)
     return;
@@ -63,21 +66,20 @@ static AffineExpr shiftOf(const LoopGraph &graph, const Sides &sides, unsigned a
                         graph.extents());
 }
 
-/// Whether each line that is read of `operand` is made of whole groups of floats.
-static bool liesInGroups(const LoopGraph &graph, const Node &operand) {
+Presplit presplitOf(const LoopGraph &graph, const Node &operand) {
+  if (!isSplit(wordFormOf(graph)))
+    return Presplit::AsItLies;
   const Sides sides(graph, operand.bounds);
   const std::optional<unsigned> axis = sides.adjacentAxis();
-  return axis && sides.alignment(4) >= 4 * kSplitGroup &&
-         sides.all.front().size.getLargestKnownDivisor() % kSplitGroup == 0 &&
-         shiftOf(graph, sides, *axis).getLargestKnownDivisor() % kSplitGroup == 0;
-}
-
-/// Whether a copy of `operand` with longer rows can stand in for it.
-static bool canPad(const LoopGraph &graph, const Node &operand) {
+  if (axis && sides.alignment(4) >= 4 * kSplitGroup &&
+      sides.all.front().size.getLargestKnownDivisor() % kSplitGroup == 0 &&
+      shiftOf(graph, sides, *axis).getLargestKnownDivisor() % kSplitGroup == 0)
+    return Presplit::AsItLies;
   const auto [index, size] = operand.bounds.back();
-  const auto axis = dyn_cast<AffineDimExpr>(index);
-  return axis && axis.getPosition() == Sides(graph, operand.bounds).adjacentAxis() &&
-         isa<AffineConstantExpr>(size) && size == graph.axes[axis.getPosition()].extent;
+  const auto last = dyn_cast<AffineDimExpr>(index);
+  return last && isa<AffineConstantExpr>(size) && size == graph.axes[last.getPosition()].extent
+             ? Presplit::Padded
+             : Presplit::Impossible;
 }
 
 std::optional<Major> majorOf(const LoopGraph &graph, const Node &operand, bool isRows) {
@@ -93,9 +95,6 @@ std::optional<Major> majorOf(const LoopGraph &graph, const Node &operand, bool i
   const AffineExpr shift = shiftOf(graph, sides, *axis);
   if (shift.isFunctionOfDim(*axis) ||
       shift.getLargestKnownDivisor() * elementBytesOf(operand) % kUnitBytes != 0)
-    return std::nullopt;
-  if (!isRows && isSplit(wordFormOf(graph)) && !liesInGroups(graph, operand) &&
-      !canPad(graph, operand))
     return std::nullopt;
   const Node &product = *graph.contraction();
   if (llvm::is_contained(product.folded, *axis))
@@ -133,13 +132,14 @@ public:
     const std::optional<Major> columns = majorOf(graph, *matrix.columns.node, false);
     if (!rows || !columns || width * elementBytesOf(*matrix.rows.node) != kTileRowBytes)
       return llvm::createStringError("the piped loop cannot feed this product");
+    const Presplit presplit = presplitOf(graph, *matrix.columns.node);
+    if (presplit == Presplit::Impossible && schedule.split == 0)
+      return llvm::createStringError("these columns can only be split as they land");
     PipeLayout pipe{{matrix.rows.node, *rows},
                     {matrix.columns.node, *columns},
-                    RowFeed(rowAlignmentOf(graph), schedule.pack, hasCopyEngine)};
+                    RowFeed(rowAlignmentOf(graph), presplit, schedule, hasCopyEngine)};
     if (llvm::Error flaw = checkSettings(pipe.feed))
       return flaw;
-    pipe.feed.padsColumns |= isSplit(wordFormOf(graph)) && schedule.split == 0 &&
-                             !liesInGroups(graph, *matrix.columns.node);
     // Rows that are read one by one can lie in any order.
     const bool isRagged = pipe.feed.isRagged();
     order(pipe.rows, matrix.rowDigits(),

@@ -18,10 +18,19 @@ enum class Major : uint8_t {
 constexpr int64_t kSplitGroup = 16;
 constexpr int64_t columnPlanesOf(WordForm form) { return isSplit(form) ? 2 : 1; }
 
+/// What it takes to split an operand in a kernel of its own, as the columns.
+enum class Presplit : uint8_t {
+  AsItLies,   ///< Nothing, as each line is made of whole groups, or the product is not split.
+  Padded,     ///< A copy with longer rows.
+  Impossible, ///< It can only be split as it lands.
+};
+Presplit presplitOf(const LoopGraph &graph, const Node &operand);
+
 /// How tiles come from plain matrices whose rows are not aligned.
 struct RowFeed {
-  /// For rows that are multiples of `alignment` bytes long, under this setting of `pack`.
-  RowFeed(int64_t alignment, int64_t pack, bool hasCopyEngine);
+  /// For rows that are multiples of `alignment` bytes long, under the schedule's `pack` and
+  /// `split`.
+  RowFeed(int64_t alignment, Presplit columns, const fuse::Schedule &schedule, bool hasCopyEngine);
 
   /// Whether each operand comes from a copy whose rows are whole lines.
   bool padsColumns, padsRows;

@@ -1,11 +1,11 @@
 // How a product's operands become tensor-core words, and which instructions multiply those.
 //
-// A float32 value is split into three bfloat16 parts, which add up to it exactly. The order of a
+// A float32 value is split into three bfloat16 parts, which hold all its bits. The order of a
 // product of two parts is the sum of their numbers. Those of orders 0 to 2 are taken, and the rest
-// are less than a float's rounding. Later parts are scaled up, which keeps them from underflowing
-// before their values do. So a run of terms is summed in a phase for each order, from the smallest
-// terms on, and scaled back in between. That also spares the large terms most of the tensor core's
-// truncations.
+// are less than a float's rounding. Later parts are scaled up, so that they underflow hardly sooner
+// than their values. So a run of terms is summed in a phase for each order, from the smallest terms
+// on, and scaled back in between. That also spares the large terms most of the tensor core's
+// truncations. The piped loop on wgmma keeps the orders in separate sums instead.
 //
 // A schedule counts floats in steps of 8, while an instruction takes 16 parts. So two steps share
 // their six instructions. A step that is left alone pairs its parts instead, and takes four.

@@ -48,7 +48,7 @@ struct TileRing {
   const TileSources sources;
   const mlir::Type element;
   const bool splits;
-  /// Of the columns, and the instructions that one row of a tile feeds for each term.
+  /// How many planes the columns have, and how many instructions a stage takes for each term.
   const int64_t planes, steps;
   /// The elements of a row of a tile, and those that the tile of rows gives it.
   const int64_t width, rowPitch;

@@ -153,7 +153,7 @@ static std::string mainLoopText(const Workload &work, const fuse::Schedule &sche
                    work.target.hasCopyEngine ? "the copy engine" : "cp.async",
                    schedule.cluster > 1 ? ", in clusters" : "",
                    schedule.split != 0 ? ", columns split as they land" : "",
-                   paddingText(work.feed(schedule.pack)));
+                   paddingText(work.feed(schedule)));
   return formatv("{0}, columns staged in {1}{2}{3}", text,
                  schedule.halo != 0 ? "a halo patch" : "shared memory",
                  schedule.stages > 1 ? " one step ahead" : "",

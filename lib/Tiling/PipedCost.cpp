@@ -13,7 +13,7 @@ double Estimator::linesOf(int64_t alignment) const {
 
 Estimator::Stage Estimator::warpgroupStage(const Step &rows, double batch, double rowBytes,
                                            double columnBytes) const {
-  const RowFeed from = work.feed(schedule.pack);
+  const RowFeed from = work.feed(schedule);
   const auto planes = static_cast<double>(columnPlanesOf(work.form));
   const double terms = instructionsPerStep(work.form);
   const auto columns = static_cast<double>(schedule.columns);
@@ -48,10 +48,9 @@ Estimator::Stage Estimator::warpStage(const Step &rows, double batch) const {
   const double rowWords = size(rows.axes, kThread) * 8;
   const double products = batch * static_cast<double>(schedule.columns) / 8;
   const double columnWords = products * 2 / (rowWords / 16);
-  const double feed =
-      (4 * (rowWords * (work.feed(schedule.pack).isRagged() ? 2 : 1) + columnWords) +
-       stageBytes / kLineBytes / (threads / kWarpgroup)) *
-      rates.feedCycles;
+  const double feed = (4 * (rowWords * (work.feed(schedule).isRagged() ? 2 : 1) + columnWords) +
+                       stageBytes / kLineBytes / (threads / kWarpgroup)) *
+                      rates.feedCycles;
   const double converted = work.form == WordForm::Exact ? 0
                            : planes > 1                 ? rowWords * 10
                                                         : (rowWords + columnWords) * 2;
@@ -65,7 +64,7 @@ Estimator::Stage Estimator::warpStage(const Step &rows, double batch) const {
 Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
   const Step &rows = work.steps[product.operands[schedule.swap != 0 ? 1 : 0]];
   const Step &columns = work.steps[product.operands[schedule.swap != 0 ? 0 : 1]];
-  const RowFeed from = work.feed(schedule.pack);
+  const RowFeed from = work.feed(schedule);
   const unsigned inner = enter(loop, product.folded);
   const auto planes = static_cast<double>(columnPlanesOf(work.form));
   const double fetched = schedule.split != 0 ? 1 : planes;

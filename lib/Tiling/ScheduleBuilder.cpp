@@ -169,12 +169,18 @@ private:
   }
 
   bool addInstruction() {
+    schedule.swap = space.swap ? 1 : 0;
+    schedule.pack = point.pack;
+    schedule.split = point.split;
+    if (space.loop == MainLoop::Piped && point.split == 0 &&
+        work.presplit(schedule) == Presplit::Impossible)
+      return false;
     Digits r, t, j, g, h, w, depth;
     Part rows[] = {{&g, 8, Level::Lane}, {&h, 2, Level::Register}, {&w, 4, Level::Warp}};
     if (point.pairedRows != 0)
       std::swap(rows[0], rows[1]);
     // In a ragged tile, lanes meet no bank conflict if their rows start alike within a unit.
-    if (space.loop == MainLoop::Piped && work.feed(point.pack).classes > 1) {
+    if (space.loop == MainLoop::Piped && work.feed(schedule).classes > 1) {
       if (point.split != 0)
         return false;
       const int64_t period = kUnitBytes / work.rowAlignment;
@@ -210,9 +216,6 @@ private:
     schedule.columns = 8;
     for (const Digit &digit : j)
       schedule.columns *= digit.size;
-    schedule.swap = space.swap ? 1 : 0;
-    schedule.pack = point.pack;
-    schedule.split = point.split;
     schedule.boxes = point.boxes;
     (piped ? schedule.residency : schedule.stages) = 1 + point.ahead;
     if (point.boxes != 0 &&

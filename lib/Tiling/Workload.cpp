@@ -191,9 +191,12 @@ Workload::Workload(const LoopGraph &graph)
       for (auto [step, operand] : llvm::zip(steps[*product].operands, node->op()->getOperands()))
         steps[step].isPrepared = constants.contains(operand);
     }
-    for (auto [operand, rows, columns] : llvm::zip(node->operands, asRows, asColumns)) {
+    for (auto [operand, rows, columns, presplit] :
+         llvm::zip(node->operands, asRows, asColumns, presplits)) {
       rows = majorOf(graph, *operand.node, true);
       columns = majorOf(graph, *operand.node, false);
+      if (columns)
+        presplit = presplitOf(graph, *operand.node);
     }
     if (asRows[0] && asRows[1]) {
       rowAlignment = rowAlignmentOf(graph);

@@ -112,12 +112,18 @@ struct Workload {
   /// and for its columns.
   bool isPlain = false;
   std::array<std::optional<Major>, 2> asRows, asColumns;
+  std::array<Presplit, 2> presplits{};
   /// The axis along which the copy engine could store the results.
   std::optional<unsigned> boxAxis;
   /// If the piped loop can take the operands, their `rowAlignmentOf`.
   int64_t rowAlignment = kTileRowBytes;
 
-  RowFeed feed(int64_t pack) const { return {rowAlignment, pack, target.hasCopyEngine}; }
+  Presplit presplit(const fuse::Schedule &schedule) const {
+    return presplits[schedule.swap != 0 ? 0 : 1];
+  }
+  RowFeed feed(const fuse::Schedule &schedule) const {
+    return {rowAlignment, presplit(schedule), schedule, target.hasCopyEngine};
+  }
 };
 
 } // namespace fusec::tiling

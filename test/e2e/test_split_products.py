@@ -17,11 +17,12 @@ PRODUCTS = {
     "few channels": ("conv2d(x, w)", [2, 8, 10, 18], [64, 8, 3, 3]),
     "many channels": ("conv2d(x, w)", [1, 64, 6, 18], [64, 64, 3, 3]),
 }
-# These lay their depth out in other ways: with taps in a step, backwards, and in a padded copy.
+# These lay their depth out in other ways: with taps in a step, backwards, or in ragged groups.
 MORE_PRODUCTS = {
     "three channels": ("conv2d(x, w)", [1, 3, 12, 34], [64, 3, 5, 5]),
     "transposed": ("conv_transpose2d(x, w)", [1, 8, 6, 30], [8, 64, 3, 3]),
     "odd depth": ("linear(x, w)", [64, 1001], [136, 1001]),
+    "sliced": ("linear(x[:, :520], w[:, :520])", [64, 528], [512, 528]),
     "channels last": (
         "conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)",
         [1, 6, 18, 120],
