@@ -42,8 +42,10 @@ struct Output {
       return found[i] == other || (std::isnan(found[i]) && std::isnan(other)) ||
              (rewritten && std::isinf(other) && std::isnan(found[i]));
     };
+    // An overflow that a later step mends in float32 may happen only after that step in float64.
     if (std::isfinite(found[i]))
-      return false;
+      return std::isinf(want) && !atMode.empty() &&
+             found[i] == roundTo(expected.element, atMode[i]);
     return isSame(roundTo(expected.element, want)) || (!atMode.empty() && isSame(atMode[i]));
   }
 

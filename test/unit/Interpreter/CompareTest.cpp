@@ -93,6 +93,18 @@ TEST_F(Compare, ExcusesOverflow) {
   EXPECT_FALSE(check(parseMap("exp"), callWith({80, 0}), {kInfinity, 1}).passed());
 }
 
+TEST_F(Compare, TakesFloat32sValueWhereOnlyFloat64Overflows) {
+  // The square overflows in float32, so the quotient is 0. In float64 the last step overflows.
+  auto program = parse("<[2], f32>", "<[2], f32>", R"(
+    %square = fuse.map "mul"(%x, %x) : <[2], f32>, <[2], f32> -> <[2], f32>
+    %small = fuse.map "div"(%x, %square) : <[2], f32>, <[2], f32> -> <[2], f32>
+    %one = fuse.map "mul"(%small, %x) : <[2], f32>, <[2], f32> -> <[2], f32>
+    %large = fuse.map "mul"(%one, %x) : <[2], f32>, <[2], f32> -> <[2], f32>
+    %y = fuse.map "exp"(%large) : <[2], f32> -> <[2], f32>)");
+  EXPECT_TRUE(check(program, callWith({1e30, 1e30}), {1, kInfinity}).passed());
+  EXPECT_FALSE(check(program, callWith({1e30, 1e30}), {2, kInfinity}).passed());
+}
+
 TEST_F(Compare, ATrueZeroMustBeZero) {
   EXPECT_TRUE(check(parseMap("relu"), callWith({-1, -2}), {0, 0}).passed());
   EXPECT_FALSE(check(parseMap("relu"), callWith({-1, -2}), {0, 1e-20}).passed());
