@@ -10,8 +10,6 @@ using Kind = Node::Kind;
 
 /// What spreading a patch over the banks may add to it.
 static constexpr double kPatchPadding = 1.5;
-/// What a thread has in hand while it splits rows.
-static constexpr double kSplittingRegisters = 12;
 
 /// The instructions that turn one element into its words.
 static double conversionCost(WordForm form, const Rates &rates) {
@@ -48,7 +46,9 @@ bool Estimator::isSkipped(const Digit &step) const {
 double Estimator::instructionCycles() const {
   auto columns = static_cast<double>(schedule.columns);
   return work.target.instruction.readsShared
-             ? std::max(columns / 2 * rates.tensorScale, rates.narrowestInstruction)
+             ? std::max(columns / 2 *
+                            (isSplit(work.form) ? rates.splitTensorScale : rates.tensorScale),
+                        rates.narrowestInstruction)
              : columns * 0.85;
 }
 
@@ -250,8 +250,7 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   const bool flushes = isFlushed(product);
   feasible &=
       size(product.folded, kThread | levels(Level::Depth)) <= static_cast<double>(work.maxRun);
-  tensorCycles += loops[liveLoop].trips * batch * instructionCycles() * warpgroups *
-                  (isSplit(work.form) ? rates.splitTensorScale : 1);
+  tensorCycles += loops[liveLoop].trips * batch * instructionCycles() * warpgroups;
   auto columns = static_cast<double>(schedule.columns);
   // With mma.sync a warp reads its columns for itself, once for all its rows.
   const AxisMask columnAxes = work.steps[product.operands[schedule.swap != 0 ? 0 : 1]].axes;
@@ -281,7 +280,7 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   // With taps in the depth, each thread has addresses of its own for its rows.
   const double addresses =
       schedule.pack == 0 && std::popcount(present[static_cast<size_t>(Level::Depth)]) > 1 ? 32 : 0;
-  const double splitting = isSplit(work.form) && schedule.pack != 2 ? kSplittingRegisters : 0;
+  const double splitting = isSplit(work.form) && schedule.pack != 2 ? rates.splittingRegisters : 0;
   const double running = sums * (flushes ? 2 : 1) + rows.peak + addresses + splitting;
   if (ahead)
     return {sums, running + fetching};
