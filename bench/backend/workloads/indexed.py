@@ -43,7 +43,16 @@ def embedding_norm(
     return F.layer_norm(F.embedding(tokens, table) + positions, g.shape, g, b)
 
 
-@workload("f32", lambda n, k: [c(n, 64), c(k, 64)], (1 << 20, 1024), (72, 24), None, [0], False)
+def untied_points(count: int, centre_count: int) -> list[Tensor]:
+    """No point lies so nearly between two centres that float32's rounding would choose."""
+    x, centres = c(count, 64), c(centre_count, 64)
+    for piece in x.split(1 << 14):
+        two = torch.cdist(piece.double(), centres.double()).square().topk(2, largest=False).values
+        piece.copy_(torch.where(two.diff() < 1e-4, centres[0], piece))
+    return [x, centres]
+
+
+@workload("f32", untied_points, (1 << 20, 1024), (72, 24), None, [0], False)
 def nearest_centre(x: Tensor, centres: Tensor) -> Tensor:
     return ((centres * centres).sum(1) - 2 * x @ centres.T).argmin(1)
 
