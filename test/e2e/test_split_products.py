@@ -19,7 +19,7 @@ PRODUCTS = {
 }
 # These lay their depth out in other ways: with taps in a step, backwards, or in ragged groups.
 MORE_PRODUCTS = {
-    "three channels": ("conv2d(x, w)", [1, 3, 12, 34], [64, 3, 5, 5]),
+    "three channels": ("conv2d(x, w)", [1, 3, 12, 35], [64, 3, 4, 4]),
     "transposed": ("conv_transpose2d(x, w)", [1, 8, 6, 30], [8, 64, 3, 3]),
     "odd depth": ("linear(x, w)", [64, 1001], [136, 1001]),
     "sliced": ("linear(x[:, :520], w[:, :520])", [64, 528], [512, 528]),
