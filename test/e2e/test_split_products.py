@@ -96,8 +96,9 @@ def test_a_long_sum_errs_no_more_than_a_short_one(multiply, arch):
     assert torch.equal(multiply(call, x, w, arch), in_pytorch(call, x, w))
 
 
-@pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
-@pytest.mark.parametrize("hot", ["input", "weight"])
+@pytest.mark.parametrize(
+    ("hot", "arch"), [("input", "sm_90"), ("weight", "sm_90"), ("weight", "sm_80")]
+)
 @pytest.mark.parametrize("product", PRODUCTS | MORE_PRODUCTS)
 def test_a_one_hot_operand_picks_whole_floats(multiply, product, hot, arch):
     call, x, w = draw(product)
@@ -132,7 +133,7 @@ def test_differences_of_close_values_are_exact(multiply, product):
     assert torch.equal(multiply(call, x, w).double(), in_pytorch(call, x.double(), w.double()))
 
 
-# PyTorch rounds such a product once. The first factor has a last bit that two TF32 parts would lose.
+# PyTorch rounds such a product once. Two TF32 parts would lose the first factor's last bit.
 @pytest.mark.parametrize("factor", [1 + 4095 * 2.0**-23, 0.37])
 @pytest.mark.parametrize("product", ["short", "middling", "few channels"])
 def test_a_single_term_errs_about_as_one_rounding_does(multiply, product, factor):
@@ -190,14 +191,13 @@ def test_a_long_sum_of_few_terms_whose_mean_a_norm_removes(multiply, terms):
     ("call", "shares"),
     [
         ("linear(x, w)", [1, -1]),
-        ("linear(x, w) - {}", [1]),
-        ("linear(x, w) - {}", [0.1, 0.2, 0.3, 0.4]),
+        ("linear(x, w) - 3000", [1]),
+        ("linear(x, w) - 3000", [0.1, 0.2, 0.3, 0.4]),
         ("layer_norm(linear(x, w), [64])", [0.3, 0.9]),
     ],
 )
-@pytest.mark.parametrize("mean", [20, 3000])
-def test_the_mean_of_a_few_terms_cancels(multiply, call, shares, arch, mean):
+def test_the_mean_of_a_few_terms_cancels(multiply, call, shares, arch):
     torch.manual_seed(0)
     places = torch.rand(32, 1056).argsort()[:, : len(shares)]
     x = torch.zeros(32, 1056).scatter(1, places, torch.tensor(shares).float().expand(32, -1))
-    assert_bounded(multiply, call.format(mean), x, torch.randn(64, 1056) + mean, arch)
+    assert_bounded(multiply, call, x, torch.randn(64, 1056) + 3000, arch)

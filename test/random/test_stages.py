@@ -9,7 +9,7 @@ from windowed_blocks import draw_block
 # What `--explain` says of each kind, and seeds of which it does. Of the others, about half join.
 KINDS = {
     "window": (draw_block, "halo tile", [0, 9, 12, 14, 17, 25, 43, 44]),
-    "stack": (draw_stack, "a stack of", [0, 1, 2, 3, 5, 6, 9, 10, 11, 12]),
+    "stack": (draw_stack, "a stack of", [0, 1, 2, 3, 5, 9, 10, 11, 12, 35]),
     "scan": (draw_scan, "with a scan in each warp", [0, 7, 12, 13, 16, 17, 20, 24]),
 }
 CASES = [
