@@ -46,7 +46,7 @@ def embedding_norm(
 def untied_points(count: int, centre_count: int) -> list[Tensor]:
     """No point lies so nearly between two centres that float32's rounding would choose."""
     x, centres = c(count, 64), c(centre_count, 64)
-    for piece in x.split(1 << 14):
+    for piece in torch.split(x, 1 << 14):
         two = torch.cdist(piece.double(), centres.double()).square().topk(2, largest=False).values
         piece.copy_(torch.where(two.diff() < 1e-4, centres[0], piece))
     return [x, centres]
