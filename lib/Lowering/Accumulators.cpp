@@ -87,6 +87,13 @@ void Accumulators::add(const Accumulators &part) const {
   });
 }
 
+Type wordTypeOf(const LoopGraph &graph, bool paired) {
+  Builder builder(graph.context());
+  if (isSplit(wordFormOf(graph)))
+    return builder.getBF16Type();
+  return paired ? narrowTypeOf(graph) : builder.getTF32Type();
+}
+
 int64_t warpWordsOf(Type element) {
   if (element.isF16())
     return 2;

@@ -32,6 +32,9 @@ private:
   const MatrixLayout &matrix;
 };
 
+/// What the tensor cores take the product's words for. Words that are `paired` hold two values.
+mlir::Type wordTypeOf(const LoopGraph &graph, bool paired);
+
 /// The device library's number for words of that type in `mma.sync`.
 int64_t warpWordsOf(mlir::Type element);
 

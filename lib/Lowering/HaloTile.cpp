@@ -141,9 +141,7 @@ Value HaloTile::loadColumns() {
 }
 
 void HaloTile::multiply(Value sums, Value columns) {
-  const Type element = isSplit(form)    ? thread.builder.getBF16Type()
-                       : member.empty() ? thread.builder.getTF32Type()
-                                        : narrowTypeOf(variables.graph);
+  const Type element = wordTypeOf(variables.graph, !member.empty());
   for (int64_t order = planes - 1; order >= 0; --order) {
     const AffineExpr instruction = variables.count({part, channels});
     if (order + 1 < planes)

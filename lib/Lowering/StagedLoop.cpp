@@ -58,9 +58,7 @@ void StagedLoop::publish() {
 
 void StagedLoop::issue(const Accumulators &sums, AffineExpr buffer, Term term, AffineExpr pair,
                        bool isLone, bool isFirst) {
-  const Type element = isSplit(form)         ? thread.builder.getBF16Type()
-                       : matrix.pair.empty() ? thread.builder.getTF32Type()
-                                             : narrowTypeOf(variables.graph);
+  const Type element = wordTypeOf(variables.graph, !matrix.pair.empty());
   const AffineExpr plane = buffer * partsOf(form) + StageLayout::planeOf(form, term.columns);
   const AffineExpr start =
       stage.start.replace(variables.spell(stage.paired, stage.inPairs(variables, 2 * pair)));

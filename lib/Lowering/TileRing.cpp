@@ -75,12 +75,6 @@ AffineExpr TileRing::startOf(const PipeLayout::Matrix &plain) const {
   return (exists ? plain.plane : plain.plane % plain.planes) * plain.height + plain.row;
 }
 
-Type TileRing::wordType() const {
-  if (splits)
-    return thread.builder.getBF16Type();
-  return element.isF32() ? thread.builder.getTF32Type() : element;
-}
-
 std::pair<int64_t, AffineExpr> TileRing::columnsAt(AffineExpr step, int64_t part) const {
   return {part / 2, step * planes + part % 2};
 }

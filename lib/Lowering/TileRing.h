@@ -28,8 +28,7 @@ struct TileRing {
   bool loadsRows() const {
     return splits || pipe.feed.isRagged() || (pipe.rows.major == Major::Across && element.isF32());
   }
-  /// What the tensor cores take the words for.
-  mlir::Type wordType() const;
+  mlir::Type wordType() const { return wordTypeOf(variables.graph, !element.isF32()); }
   /// Where one part of the columns lies for an instruction: its plane, and its quarter of a line.
   std::pair<int64_t, mlir::AffineExpr> columnsAt(mlir::AffineExpr step, int64_t part) const;
   /// The register digits that tell a thread's parts of the operand's tile apart.
