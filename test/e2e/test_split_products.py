@@ -191,13 +191,14 @@ def test_a_long_sum_of_few_terms_whose_mean_a_norm_removes(multiply, terms):
     ("call", "shares"),
     [
         ("linear(x, w)", [1, -1]),
-        ("linear(x, w) - 3000", [1]),
-        ("linear(x, w) - 3000", [0.1, 0.2, 0.3, 0.4]),
+        ("linear(x, w) - {}", [1]),
+        ("linear(x, w) - {}", [0.1, 0.2, 0.3, 0.4]),
         ("layer_norm(linear(x, w), [64])", [0.3, 0.9]),
     ],
 )
-def test_the_mean_of_a_few_terms_cancels(multiply, call, shares, arch):
+@pytest.mark.parametrize("mean", [20, 3000])
+def test_the_mean_of_a_few_terms_cancels(multiply, call, shares, arch, mean):
     torch.manual_seed(0)
     places = torch.rand(32, 1056).argsort()[:, : len(shares)]
     x = torch.zeros(32, 1056).scatter(1, places, torch.tensor(shares).float().expand(32, -1))
-    assert_bounded(multiply, call, x, torch.randn(64, 1056) + 3000, arch)
+    assert_bounded(multiply, call.format(mean), x, torch.randn(64, 1056) + mean, arch)
