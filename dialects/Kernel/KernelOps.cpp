@@ -68,6 +68,10 @@ LogicalResult AddressOp::verify() {
   return verifyIndices(*this, base, getIndices());
 }
 
+LogicalResult BreakOp::verify() {
+  return (*this)->getParentOfType<scf::ForOp>() ? success() : emitOpError("lies in no loop");
+}
+
 LogicalResult BuiltinOp::verify() {
   if (!llvm::is_contained({"threadIdx.x", "blockIdx.x", "gridDim.x"}, getVariable()))
     return emitOpError("reads '") << getVariable()

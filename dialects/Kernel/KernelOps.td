@@ -137,6 +137,11 @@ def Kernel_CommentOp : Kernel_Op<"comment"> {
   let hasVerifier = 0;
 }
 
+def Kernel_BreakOp : Kernel_Op<"break"> {
+  let summary = "Leaves the innermost loop";
+  let assemblyFormat = "attr-dict";
+}
+
 def Kernel_BuiltinOp : Kernel_Op<"builtin", [Pure]> {
   let summary = "`threadIdx.x`, `blockIdx.x` or `gridDim.x`, as an `int`";
   let arguments = (ins StrAttr:$variable);

@@ -233,6 +233,7 @@ void KernelPrinter::printStatements(Region &region, const NameScope &outer) {
           out.comment(comment.getText());
         })
         .Case([&](kernel::StoreOp store) { printStore(store, scope); })
+        .Case([&](kernel::BreakOp) { out.line("break;"); })
         .Case([&](scf::ForOp loop) { printFor(loop, scope); })
         .Case([&](scf::IfOp branch) { printIf(branch, scope); })
         .Default([&](Operation *) { out.line(exprs.define(op).text + ";"); });

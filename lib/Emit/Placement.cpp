@@ -37,7 +37,7 @@ bool isWide(kernel::IndexOp op) {
 static bool isLocal(Value memref) { return rootOf(memref).getDefiningOp<kernel::ArrayOp>(); }
 
 static bool hasEffect(Operation *op) {
-  return isa<kernel::StoreOp, kernel::CallOp, kernel::WgmmaOp>(op);
+  return isa<kernel::StoreOp, kernel::CallOp, kernel::WgmmaOp, kernel::BreakOp>(op);
 }
 
 /// Whether `op` itself may change what is read from `memref`.

@@ -56,7 +56,7 @@ Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &la
   for (const Chain::Inner &inner : chain.inner) {
     step.tensor += terms * static_cast<double>(paddedExtent(graph, inner.depth)) / 16 *
                    std::max(length / 2, 1.1 * (length / 4 + 16));
-    step.issue += (planes - 1) * length / 2;
+    step.issue += planes > 1 ? 1.5 * length / 2 : 0;
   }
   for (const Chain::Outer &outer : chain.outer) {
     const double sums = outer.values ? columns / 2 : 0;
@@ -65,7 +65,7 @@ Step countStep(const LoopGraph &graph, const Chain &chain, const ChainLayout &la
                       (!outer.values ? 1
                        : planes > 1  ? 4 * planes
                                      : 1) +
-                  sums * ((outer.isRepaired ? 1 : 0) + (planes > 1 ? planes : 0));
+                  sums * ((outer.isRepaired ? 1 : 0) + (planes > 1 ? 1 : 0));
   }
   if (chain.storesTerms())
     step.issue += length * storingCost(graph, layout);
@@ -150,8 +150,8 @@ ShapeEstimate estimateChain(const LoopGraph &graph, const Chain &chain, const Ch
   const auto warpgroups = static_cast<double>(shape.warpgroups);
   const double finish =
       static_cast<double>(chain.column ? layout.schedule.columns : 0) * storingCost(graph, layout);
-  const double waits = kBatchWait * static_cast<double>(chain.planes * (layout.overlaps ? 1 : 2)) +
-                       (step.loads && !layout.loadsEarly ? kLoadWait : 0);
+  const double waits =
+      kBatchWait * (layout.overlaps ? 1 : 2) + (step.loads && !layout.loadsEarly ? kLoadWait : 0);
   estimate.tensor = each * warpgroups * steps * step.tensor;
   estimate.issue =
       each * warpgroups * (steps * std::max(step.issue, step.special * kSpecialCycles) + finish);

@@ -127,7 +127,7 @@ HaloEstimate estimate(const LoopGraph &graph, const Halo &halo, const HaloLayout
       turns * (steps * planes + products + groups * (8 * (costs.tile + planes - 1) + 2)) +
       groups *
           (reads + weights + 8 * height * (costs.window + (halo.outer ? 4 * (planes - 1) : 2))) +
-      (target.instruction.readsShared ? 0 : 3 * outer) + (isSplit(form) ? planes * sums : 0);
+      (target.instruction.readsShared ? 0 : 3 * outer) + (isSplit(form) ? sums : 0);
   const double instructions = trips * step +
                               turns * steps * real(layout.stepDepth) / 2 * (costs.rows + planes) +
                               sums * costs.results;

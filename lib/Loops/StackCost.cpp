@@ -26,7 +26,6 @@ ShapeEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
   const Target target = graph.target();
   const WordForm form = wordFormOf(graph);
   const double stepDepth = static_cast<double>(stepDepthOf(form));
-  const auto planes = static_cast<double>(partsOf(form));
   const double terms = instructionsPerStep(form), words = wordsPerElement(form);
   const auto threads = static_cast<double>(schedule.threads());
   auto padded = [&](unsigned axis, double unit) {
@@ -42,7 +41,7 @@ ShapeEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
               target.instruction.termsPerCycle;
     instructions += steps * (4 * (isSplit(form) ? 9 : 1) +
                              terms * (target.instruction.readsShared ? 2 : 3 * width / 8)) +
-                    (planes - 1) * width / 2;
+                    (isSplit(form) ? 1.5 * width / 2 : 0);
     registers = std::max(registers, steps * 4 * words + width / 2);
     slots += steps * 2 * width;
   }
@@ -70,7 +69,7 @@ ShapeEstimate estimateStack(const LoopGraph &graph, const Stack &stack,
   estimate.issue = each * instructions * kIssueCycles;
   estimate.memory = memoryBytesOf(graph) / kMemoryBytesPerCycle;
   estimate.latency =
-      trips * (tensor + instructions * kAloneCycles + layers * planes * kBatchWait + kTileWait);
+      trips * (tensor + instructions * kAloneCycles + layers * kBatchWait + kTileWait);
   estimate.cycles = kLaunchCycles + layers * kLayerWait + slots / threads * words * kSlotWait +
                     estimate.overlapped(kOverlap);
   return estimate;

@@ -7,9 +7,12 @@ using namespace mlir;
 
 namespace fusec {
 
-SmallVector<Term, 3> termsOf(int64_t order) {
-  return llvm::map_to_vector<3>(llvm::seq(order + 1),
-                                [&](int64_t columns) { return Term{order - columns, columns}; });
+SmallVector<Term, 6> termsOf(int64_t parts) {
+  SmallVector<Term, 6> terms;
+  for (int64_t order : llvm::reverse(llvm::seq(parts)))
+    for (int64_t columns : llvm::seq(order + 1))
+      terms.push_back({order - columns, columns});
+  return terms;
 }
 
 double instructionsPerStep(WordForm form, int64_t paired) {

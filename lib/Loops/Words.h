@@ -2,10 +2,9 @@
 //
 // A float32 value is split into three bfloat16 parts, which hold all its bits. The order of a
 // product of two parts is the sum of their numbers. Those of orders 0 to 2 are taken, and the rest
-// are less than a float's rounding. Later parts are scaled up, so that they underflow hardly sooner
-// than their values. So a run of terms is summed in a phase for each order, from the smallest terms
-// on, and scaled back in between. That also spares the large terms most of the tensor core's
-// truncations. The piped loop on wgmma keeps the orders in separate sums instead.
+// are less than a float's rounding. A run of terms is summed from the smallest products on, which
+// spares the large ones most of the tensor core's truncations. The piped loop on wgmma keeps the
+// orders in separate sums instead. All floats are scaled up first: see Lowering/Doubts.h.
 //
 // A schedule counts floats in steps of 8, while an instruction takes 16 parts. So two steps share
 // their six instructions. A step that is left alone pairs its parts instead, and takes four.
@@ -29,10 +28,12 @@ constexpr int64_t stepDepthOf(WordForm form) { return form == WordForm::Exact ? 
 /// One instruction's share of a product: the part that it takes of each operand.
 struct Term {
   int64_t rows, columns;
+
+  int64_t order() const { return rows + columns; }
 };
 
-/// The terms of one order.
-llvm::SmallVector<Term, 3> termsOf(int64_t order);
+/// The terms that are taken of values in so many parts, from the highest order down.
+llvm::SmallVector<Term, 6> termsOf(int64_t parts);
 
 /// What each step takes on average, if a run of `paired` steps share theirs two by two: matrix
 /// instructions, and registers for each element of the rows.

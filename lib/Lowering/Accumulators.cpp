@@ -4,9 +4,6 @@ using namespace mlir;
 
 namespace fusec::lowering {
 
-/// The most batches that a wait can leave running.
-static constexpr int64_t kMaxPending = 7;
-
 Accumulators::Accumulators(Thread &thread, const MatrixLayout &matrix, const Twine &suffix,
                            bool zeroed)
     : thread(thread), matrix(matrix) {
@@ -26,39 +23,19 @@ Value Accumulators::operand() const {
   return thread.slice(held.parts.front(), ArrayRef(held.subscripts).drop_back());
 }
 
-void Accumulators::inPhases(Issue issue, Thread::Body whileRunning, int64_t pending) const {
+void Accumulators::sumRun(Issue issue, Thread::Body whileRunning, int64_t pending) const {
   const LoopGraph &graph = thread.variables.graph;
   const bool isAsynchronous = graph.target().instruction.isAsynchronous;
-  const int64_t last = partsOf(wordFormOf(graph)) - 1;
-  // The values of the slowest digit take turns: one is scaled back while the others are multiplied.
-  const SmallVector<unsigned> all = llvm::to_vector(llvm::reverse(matrix.accumulators));
-  const ArrayRef<unsigned> turns = ArrayRef(all).take_front(isAsynchronous && last > 0 ? 1 : 0);
-  const ArrayRef<unsigned> nest = ArrayRef(all).drop_front(turns.size());
-  auto callOnEach = [&](StringRef function) {
-    thread.loop(nest, [&] { thread.call(function, operand()); });
-  };
-  auto pinTurn = [&] { turns.empty() ? pin() : callOnEach("pinRegisters"); };
-  for (int64_t order = last; order >= 0; --order) {
-    thread.comment(last == 0       ? "Multiply."
-                   : order == last ? "Multiply the parts whose products are smallest."
-                                   : "Scale the sums back, and add larger products.");
-    thread.loop(turns, [&] {
-      if (order < last && isAsynchronous) {
-        thread.call("wgmmaWait", {}, std::min(thread.variables.fixedTotal(turns) - 1, kMaxPending));
-        pinTurn();
-      }
-      if (order < last)
-        callOnEach("unscale");
-      if (isAsynchronous) {
-        pinTurn();
-        thread.call("wgmmaFence");
-      }
-      for (Term term : termsOf(order))
-        issue(term, nest);
-      if (isAsynchronous)
-        thread.call("wgmmaCommit");
-    });
+  const int64_t parts = partsOf(wordFormOf(graph));
+  thread.comment(parts == 1 ? "Multiply." : "Multiply the parts, from the smallest products on.");
+  if (isAsynchronous) {
+    pin();
+    thread.call("wgmmaFence");
   }
+  for (Term term : termsOf(parts))
+    issue(term, llvm::to_vector(llvm::reverse(matrix.accumulators)));
+  if (isAsynchronous)
+    thread.call("wgmmaCommit");
   whileRunning();
   if (isAsynchronous) {
     thread.call("wgmmaWait", {}, pending);

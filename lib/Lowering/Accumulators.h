@@ -18,7 +18,7 @@ public:
   using Issue = llvm::function_ref<void(Term term, llvm::ArrayRef<unsigned> nest)>;
   /// Sums one run of the depth. `whileRunning` is a place for other work. Afterwards, the last
   /// `pending` batches may still be running.
-  void inPhases(Issue issue, Thread::Body whileRunning = [] {}, int64_t pending = 0) const;
+  void sumRun(Issue issue, Thread::Body whileRunning = [] {}, int64_t pending = 0) const;
   /// Calls `function` on each instruction's sums, their twins in `other`, and `extra`.
   void with(const Accumulators &other, llvm::StringRef function, mlir::ValueRange extra = {}) const;
   /// Adds `part` with ordinary, rounding arithmetic.

@@ -40,7 +40,7 @@ private:
   struct Product {
     Value sums;
     int64_t depth;
-    std::function<void(int64_t left, int64_t right, AffineExpr depth, Value adds)> issue;
+    std::function<void(Term term, AffineExpr depth, Value adds)> issue;
   };
 
   void pinSums() {
@@ -48,54 +48,39 @@ private:
       thread.call("pinRegisters", terms.sumsOf(product));
   }
 
-  /// Starts the products. Values in several parts are multiplied in phases, from the smallest terms
-  /// on, and only the last phase is left running.
-  void multiply(ArrayRef<Product> products, bool addsOn) {
-    for (int64_t order = chain.planes - 1; order >= 0; --order) {
-      const bool isFirst = order + 1 == chain.planes;
-      if (!isFirst)
-        thread.call("wgmmaWait", {}, 0);
-      for (const Product &product : products) {
-        if (!isFirst) {
-          thread.call("pinRegisters", product.sums);
-          thread.call("unscale", product.sums);
-        }
-        thread.call("pinRegisters", product.sums);
+  void start(ArrayRef<Product> products, bool addsOn) {
+    for (const Product &product : products)
+      thread.call("pinRegisters", product.sums);
+    thread.call("wgmmaFence");
+    for (const Product &product : products)
+      for (const auto [number, term] : llvm::enumerate(termsOf(chain.planes))) {
+        const unsigned counter = variables.add("depth", product.depth / 16, Level::Register);
+        const AffineExpr depth = variables.simplify(variables[counter]);
+        thread.loop(counter, [&] {
+          product.issue(term, depth,
+                        addsOn || number > 0 ? thread.truth(true)
+                                             : thread.compare(arith::CmpIPredicate::sgt, depth,
+                                                              variables.constant(0)));
+        });
       }
-      thread.call("wgmmaFence");
-      for (const Product &product : products)
-        for (int64_t left = 0; left <= order; ++left) {
-          const unsigned counter = variables.add("depth", product.depth / 16, Level::Register);
-          const AffineExpr depth = variables.simplify(variables[counter]);
-          thread.loop(counter, [&] {
-            product.issue(
-                left, order - left, depth,
-                addsOn || !isFirst || left > 0
-                    ? thread.truth(true)
-                    : thread.compare(arith::CmpIPredicate::sgt, depth, variables.constant(0)));
-          });
-        }
-      thread.call("wgmmaCommit");
-    }
+    thread.call("wgmmaCommit");
   }
 
   void multiplyInner() {
     SmallVector<Product> products;
     for (const Chain::Inner &inner : chain.inner) {
-      const Held scores = terms.declareScores(nameOf(*inner.product));
-      terms.evaluator.assume(*inner.product, scores);
-      const Value array = scores.parts.front();
+      const Value array = terms.declareProduct(inner, /*zeroed=*/false);
       products.push_back({array, paddedExtent(variables.graph, inner.depth),
-                          [&, array](int64_t left, int64_t right, AffineExpr depth, Value adds) {
-                            kernel::WgmmaOp::create(thread.builder, thread.named(), chain.element,
-                                                    array, ring.describe(*inner.rows, left, depth),
-                                                    ring.describe(*inner.columns, right, depth),
-                                                    adds, ring.isTransposed(*inner.rows),
-                                                    ring.isTransposed(*inner.columns));
+                          [&, array](Term term, AffineExpr depth, Value adds) {
+                            kernel::WgmmaOp::create(
+                                thread.builder, thread.named(), chain.element, array,
+                                ring.describe(*inner.rows, term.rows, depth),
+                                ring.describe(*inner.columns, term.columns, depth), adds,
+                                ring.isTransposed(*inner.rows), ring.isTransposed(*inner.columns));
                           }});
     }
     ring.await([](const Tile &tile) { return tile.feedsInner; });
-    multiply(products, false);
+    start(products, false);
     ring.giveTurn();
     ring.awaitStrips(terms.evaluator);
     if (layout.loadsEarly)
@@ -104,6 +89,7 @@ private:
     for (const Product &product : products)
       thread.call("pinRegisters", product.sums);
     ring.release([](const Tile &tile) { return tile.feedsInner && !tile.feedsOuter; });
+    terms.settleScores();
   }
 
   void multiplyOuter() {
@@ -117,21 +103,20 @@ private:
       const Value array =
           isSplit ? thread.array(nameOf(*outer.fold) + "_part", layout.schedule.columns / 2)
                   : terms.sumsOf(outer);
-      products.push_back({array, layout.shape.step,
-                          [&, array](int64_t left, int64_t right, AffineExpr depth, Value adds) {
-                            kernel::WgmmaOp::create(thread.builder, thread.named(), chain.element,
-                                                    array,
-                                                    thread.slice(terms.wordsOf(outer),
-                                                                 {variables.constant(left), depth}),
-                                                    ring.describe(*outer.values, right, depth),
-                                                    adds, false, ring.isTransposed(*outer.values));
-                          }});
+      products.push_back(
+          {array, layout.shape.step, [&, array](Term term, AffineExpr depth, Value adds) {
+             kernel::WgmmaOp::create(
+                 thread.builder, thread.named(), chain.element, array,
+                 thread.slice(terms.wordsOf(outer), {variables.constant(term.rows), depth}),
+                 ring.describe(*outer.values, term.columns, depth), adds, false,
+                 ring.isTransposed(*outer.values));
+           }});
     }
     ring.await([](const Tile &tile) { return tile.feedsOuter && !tile.feedsInner; });
     ring.takeTurn();
     if (products.empty())
       return;
-    multiply(products, !isSplit);
+    start(products, !isSplit);
     if (layout.overlaps)
       return;
     thread.call("wgmmaWait", {}, 0);
@@ -185,7 +170,7 @@ void splitIntoParts(Thread &thread, const Memory &source, ArrayRef<Memory> parts
       // With zero in its low half, a word is the float that its high half stands for.
       return thread.apply("partOf",
                           {thread.real(0), thread.load(held.parts.front(), held.subscripts)},
-                          {static_cast<int64_t>(number), std::ssize(parts)});
+                          static_cast<int64_t>(number));
     });
 }
 

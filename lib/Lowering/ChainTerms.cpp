@@ -42,6 +42,8 @@ ChainTerms::ChainTerms(ChainWalk &walk, ChainWalk::Finish store)
     if (!outer.values)
       sums[outer.fold] = declareRows(nameOf(*outer.fold), 0);
   declareAside();
+  if (chain.planes > 1 && !chain.storesTerms())
+    doubts.emplace(thread, walk.inputs);
   if (!chain.top)
     return;
   top = declareRows("top", -HUGE_VAL);
@@ -123,6 +125,24 @@ Held ChainTerms::declareRows(const Twine &name, double start) {
 Held ChainTerms::declareScores(const Twine &name, bool zeroed) {
   return {{thread.array(name, walk.layout.shape.step / 2, zeroed)},
           {variables.count({digits.member, digits.row, digits.group})}};
+}
+
+Value ChainTerms::declareProduct(const Chain::Inner &inner, bool zeroed) {
+  const Held scores = declareScores(nameOf(*inner.product), zeroed);
+  evaluator.assume(*inner.product, scores);
+  return scores.parts.front();
+}
+
+void ChainTerms::settleScores() {
+  if (chain.planes == 1)
+    return;
+  for (const Chain::Inner &inner : chain.inner) {
+    const Held scores = evaluator.hold(*inner.product);
+    if (doubts)
+      doubts->take(scores);
+    else
+      settleProduct(thread, walk.inputs, {inner.product, scores, evaluator.placement, digits.row});
+  }
 }
 
 static Value read(Thread &thread, const Held &held) {
@@ -356,12 +376,45 @@ void ChainTerms::makeWords(const Chain::Outer &product) {
     for (int64_t plane = 0; plane < chain.planes; ++plane) {
       thread.store(
           chain.planes > 1
-              ? thread.apply("partOf", {first, second}, {plane, chain.planes})
+              ? thread.apply("partOf", {first, second}, plane)
               : thread.apply(chain.element.isBF16() ? "nearestBFloat16s" : "nearestHalves",
                              {first, second}),
           wordsOf(product),
           {variables.constant(plane), group.floorDiv(2), group % 2 * 2 + variables[digits.row]});
     }
+  });
+}
+
+Held ChainTerms::topState() const {
+  Held state = top;
+  llvm::append_range(state.parts, total.parts);
+  return state;
+}
+
+void ChainTerms::settleSums() {
+  if (!doubts)
+    return;
+  SmallVector<Sums> all;
+  if (chain.top)
+    all.push_back({chain.top, topState(), variables.scheduled, digits.row});
+  for (const Chain::Outer &outer : chain.outer) {
+    if (outer.values)
+      doubts->take(sums[outer.fold]);
+    all.push_back({outer.fold, sums[outer.fold], variables.scheduled, digits.row});
+  }
+  doubts->redoRows(all);
+}
+
+// Equal infinities are no distance apart in a total. For other terms, their distance is NaN.
+void ChainTerms::markIfLost() {
+  Value isLost = thread.apply("isNoNumber", read(thread, top), {}, thread.builder.getI1Type());
+  const Bound hasTerms{variables.constant(0), variables.graph.axes[chain.stream].extent};
+  if (const Value exists = thread.holds(hasTerms))
+    isLost = arith::AndIOp::create(thread.builder, thread.named(), exists, isLost);
+  thread.when(isLost, [&] {
+    if (!total.parts.empty())
+      write(thread, total, thread.real(1));
+    scaleRepaired([&] { return thread.real(NAN); });
   });
 }
 
@@ -383,31 +436,19 @@ void ChainTerms::finish() {
     for (const Chain::Outer &outer : chain.outer)
       if (!outer.values)
         joinLanes(sums[outer.fold]);
-    if (!chain.top)
-      return;
-    // Equal infinities are no distance apart in a total. For other terms, their distance is NaN.
     if (!total.parts.empty())
       joinLanes(total);
-    Value isLost = thread.apply("isNoNumber", read(thread, top), {}, thread.builder.getI1Type());
-    const Bound hasTerms{variables.constant(0), variables.graph.axes[chain.stream].extent};
-    if (const Value exists = thread.holds(hasTerms))
-      isLost = arith::AndIOp::create(thread.builder, thread.named(), exists, isLost);
-    thread.when(isLost, [&] {
-      if (!total.parts.empty())
-        write(thread, total, thread.real(1));
-      scaleRepaired([&] { return thread.real(NAN); });
-    });
     if (scale != 1)
       update(top, "__fmul_rn", thread.real(scale));
   });
+  settleSums();
+  if (chain.top)
+    thread.loop(digits.row, [&] { markIfLost(); });
   Evaluator results(thread, walk.inputs, variables.scheduled);
   for (const auto &[fold, sum] : sums)
     results.assume(*fold, sum);
-  if (chain.top) {
-    Held state = top;
-    llvm::append_range(state.parts, total.parts);
-    results.assume(*chain.top, state);
-  }
+  if (chain.top)
+    results.assume(*chain.top, topState());
   store(results);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "Lowering/ChainWalk.h"
+#include "Lowering/Doubts.h"
 
 namespace fusec::lowering {
 
@@ -21,7 +22,9 @@ public:
   mlir::Value wordsOf(const Chain::Outer &product) const { return words.at(product.fold); }
 
   /// An array for the results of an inner product.
-  Held declareScores(const llvm::Twine &name, bool zeroed = false);
+  mlir::Value declareProduct(const Chain::Inner &inner, bool zeroed);
+  /// Scales those back, if they come from parts. None may be running.
+  void settleScores();
   /// Starts the loads that the maps need.
   void load();
   /// Moves the products' sums to memory now and then, if the stream is long. None may be running.
@@ -37,6 +40,10 @@ public:
   Evaluator evaluator;
 
 private:
+  Held declareScores(const llvm::Twine &name, bool zeroed = false);
+  Held topState() const;
+  void settleSums();
+  void markIfLost();
   llvm::SmallVector<unsigned> nest() const { return {digits.group, digits.row, digits.member}; }
   Held copyOf(Ref ref, const llvm::Twine &name);
   void applyMask(const Held &values, const ChainMasks::Mask &mask);
@@ -71,6 +78,8 @@ private:
   /// Where each outer product's sums go after every `run` steps, and the count of steps.
   llvm::DenseMap<const Node *, mlir::Value> aside;
   int64_t run = 0;
+  /// For split products whose results go on to folds.
+  std::optional<Doubts> doubts;
   mlir::Value stepsTaken;
 };
 

@@ -37,6 +37,9 @@ public:
   llvm::SmallVector<Bound> meaningful;
   /// No larger array leaves a loop, where it would hold registers for longer.
   int64_t maxHoisted = kMaxHoisted;
+  /// Whether it redoes what tensor cores left in doubt. Sums are then float64, and a fold ends as
+  /// soon as it is NaN throughout, which keeps a diverged model from crawling.
+  bool isRedoing = false;
 
   /// Computes what `element` will need in loops over the register variables `nest`.
   void prepare(const Node &node, llvm::ArrayRef<unsigned> nest);

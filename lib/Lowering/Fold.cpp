@@ -16,11 +16,18 @@ constexpr int64_t kLongRun = 512;
 /// `kAsideRun` terms. So does one of `kLongRun` trips, if its state has few numbers.
 constexpr int64_t kAsideTrips = 32, kAsideRun = 128, kMaxSetAside = 16;
 
+Type stateTypeOf(const Evaluator &evaluator, const Node &node) {
+  return evaluator.isRedoing && typeOf(node).isF32() && node.monoid().name == "sum"
+             ? evaluator.thread.builder.getF64Type()
+             : typeOf(node);
+}
+
 class Fold {
 public:
   Fold(Evaluator &evaluator, const Node &node)
       : evaluator(evaluator), thread(evaluator.thread), variables(thread.variables), node(node),
-        monoid(node.monoid()), type(typeOf(node)), kept(evaluator.registersOf(node)) {
+        monoid(node.monoid()), type(stateTypeOf(evaluator, node)),
+        kept(evaluator.registersOf(node)) {
     for (unsigned axis : node.folded)
       digits |= setOf(evaluator.placement[axis]);
     folded = variables.select(digits, {Level::Register});
@@ -237,6 +244,20 @@ private:
                        variables.fixedTotal(kept) * std::ssize(monoid.components) <= kMaxSetAside));
   }
 
+  void breakIfLost(const Held &state) {
+    const Value isLost = thread.array("is_lost", {}, false, thread.builder.getI1Type());
+    thread.store(thread.truth(true), isLost);
+    thread.loop(kept, [&] {
+      for (Value part : read(state))
+        thread.store(
+            arith::AndIOp::create(thread.builder, thread.named(), thread.load(isLost),
+                                  thread.apply("isNaN", part, {}, thread.builder.getI1Type())),
+            isLost);
+    });
+    thread.when(thread.load(isLost),
+                [&] { kernel::BreakOp::create(thread.builder, thread.named()); });
+  }
+
   void accumulate(ArrayRef<unsigned> loops, const Held &state, bool isEmpty) {
     if (loops.empty()) {
       takeTerms(state, isEmpty);
@@ -246,6 +267,8 @@ private:
     auto trip = [&] {
       thread.when(loops.size() == 1 ? thread.holds(tripMasks) : Value(),
                   [&] { takeStep(loops.drop_front(), state); });
+      if (evaluator.isRedoing && !type.isInteger())
+        breakIfLost(state);
     };
     if (!setsAside(step)) {
       thread.loop(step, trip);

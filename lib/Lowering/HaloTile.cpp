@@ -1,6 +1,7 @@
 #include "Lowering/HaloTile.h"
 
 #include "Lowering/Accumulators.h"
+#include "Lowering/Doubts.h"
 #include "Lowering/Fragments.h"
 #include "Lowering/Sweep.h"
 
@@ -95,7 +96,7 @@ void HaloTile::makeWords(Evaluator &evaluator, Ref operand, ArrayRef<unsigned> d
     }
     const SmallVector<Value, 2> both = pairOf(evaluator, operand, setOf(halo.depth), member);
     for (int64_t plane = 0; plane < planes; ++plane)
-      store(thread.apply("partOf", both, {plane, planes}), plane);
+      store(thread.apply("partOf", both, plane), plane);
   });
 }
 
@@ -142,27 +143,22 @@ Value HaloTile::loadColumns() {
 
 void HaloTile::multiply(Value sums, Value columns) {
   const Type element = wordTypeOf(variables.graph, !member.empty());
-  for (int64_t order = planes - 1; order >= 0; --order) {
-    const AffineExpr instruction = variables.count({part, channels});
-    if (order + 1 < planes)
-      thread.loop({channels, part},
-                  [&] { thread.call("unscale", thread.slice(sums, instruction)); });
+  const AffineExpr instruction = variables.count({part, channels});
+  for (Term term : termsOf(planes)) {
     const unsigned step = variables.add("depth", layout.steps, Level::Register);
     thread.loop(step, [&] {
-      for (Term term : termsOf(order)) {
-        const Value words = thread.array("words", 4);
-        thread.call("loadVector",
-                    {words, thread.slice(rows, {variables[group], variables.count(step),
-                                                variables.constant(term.rows), thread.lane()})},
-                    4);
-        thread.loop({channels, part}, [&] {
-          thread.call("multiplyWords",
-                      {thread.slice(sums, instruction), words,
-                       thread.slice(columns, {instruction, variables.count(step),
-                                              variables.constant(term.columns)})},
-                      warpWordsOf(element));
-        });
-      }
+      const Value words = thread.array("words", 4);
+      thread.call("loadVector",
+                  {words, thread.slice(rows, {variables[group], variables.count(step),
+                                              variables.constant(term.rows), thread.lane()})},
+                  4);
+      thread.loop({channels, part}, [&] {
+        thread.call("multiplyWords",
+                    {thread.slice(sums, instruction), words,
+                     thread.slice(columns, {instruction, variables.count(step),
+                                            variables.constant(term.columns)})},
+                    warpWordsOf(element));
+      });
     });
   }
 }
@@ -189,9 +185,10 @@ void HaloTile::fill() {
     const Value sums =
         thread.array(nameOf(*halo.product), {variables.sizeOf(channels) * 2, 4}, true);
     multiply(sums, columns);
-    evaluator.assume(
-        *halo.product,
-        {{sums}, {variables.count({part, channels}), variables.count({column, pixel})}});
+    const Held held{{sums}, {variables.count({part, channels}), variables.count({column, pixel})}};
+    if (isSplit(form))
+      settleProduct(thread, inputs, {halo.product, held, placement, pixel});
+    evaluator.assume(*halo.product, held);
     evaluator.prepare(*halo.crossing.node, {channels, pixel, part, column});
     thread.loop({channels, pixel}, [&] {
       const Value run = thread.array("run", 4);

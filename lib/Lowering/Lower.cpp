@@ -5,6 +5,7 @@
 #include "Loops/Tiles.h"
 #include "Lowering/Bundles.h"
 #include "Lowering/ChainLoop.h"
+#include "Lowering/Doubts.h"
 #include "Lowering/FixedGroups.h"
 #include "Lowering/HaloTile.h"
 #include "Lowering/Memories.h"
@@ -120,6 +121,12 @@ private:
     return *plan.matrix;
   }
 
+  Held settled(Thread &thread, Held sums) const {
+    if (isSplit(wordFormOf(variables.graph)))
+      settleProduct(thread, inputs, Sums::of(matrix(), sums));
+    return sums;
+  }
+
   std::optional<TileStore> prepareBoxes(Thread &thread) {
     if (!plan.boxes)
       return std::nullopt;
@@ -154,7 +161,7 @@ private:
     Thread thread = start();
     bindAll(thread);
     StagedLoop loop(thread, inputs, matrix(), stage, packed, supply);
-    finish(thread, [&] { return loop.run(); });
+    finish(thread, [&] { return settled(thread, loop.run()); });
   }
 
   void lowerLoop(const StackPlan &stack) {
@@ -204,7 +211,7 @@ private:
       Thread thread = start();
       bindAll(thread);
       const TileRing ring(thread, matrix(), pipe, sources);
-      finish(thread, [&] { return multiplyByWarps(ring); });
+      finish(thread, [&] { return settled(thread, multiplyByWarps(ring)); });
       return;
     }
     for (const PipeLayout::Operand &operand : {pipe.rows, pipe.columns})
@@ -217,7 +224,9 @@ private:
     const std::optional<TileStore> boxes = prepareBoxes(thread);
     const TileRing ring(thread, matrix(), pipe, sources);
     PipedLoop loop(ring);
-    loop.run([&] { finish(thread, [&] { return loop.multiply(); }, boxes ? &*boxes : nullptr); });
+    loop.run([&] {
+      finish(thread, [&] { return settled(thread, loop.multiply()); }, boxes ? &*boxes : nullptr);
+    });
   }
 
   /// The tensors that the tiles of `source` come from: itself, or its 16-bit parts.

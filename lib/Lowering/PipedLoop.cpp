@@ -235,7 +235,9 @@ void PipedLoop::consumeSplit(const Accumulators &total) {
     auto start = [&](const Accumulators &sums, int64_t order, ArrayRef<int64_t> steps,
                      bool adds = true) {
       for (int64_t step : steps)
-        for (Term term : termsOf(order)) {
+        for (Term term : termsOf(partsOf(WordForm::Split))) {
+          if (term.order() != order)
+            continue;
           thread.loop(nest,
                       [&] { issue(sums, words, stage, variables.constant(step), term, adds); });
           adds = true;
@@ -253,7 +255,7 @@ void PipedLoop::consumeSplit(const Accumulators &total) {
     wait(1);
     part.pin();
     thread.comment("The tensor cores truncate as they sum, so a long sum goes on in registers.");
-    total.with(part, "addUnscaled", thread.integer(ending));
+    total.with(part, "addSums");
     part.pin();
     thread.call("wgmmaFence");
     start(part, 1 - ending, 0, false);
@@ -275,8 +277,8 @@ void PipedLoop::consumeSplit(const Accumulators &total) {
   smallest.pin();
   part.pin();
   releaseBefore(nextTurn(), stages);
-  total.with(part, "addUnscaled", thread.narrow(stages % 2));
-  total.with(smallest, "addUnscaled", thread.integer(2));
+  total.with(part, "addSums");
+  total.with(smallest, "addSums");
 }
 
 void PipedLoop::consume(const Accumulators &sums) {
@@ -304,7 +306,7 @@ void PipedLoop::consume(const Accumulators &sums) {
     const unsigned step = variables.add("step", ring.steps, Level::Register);
     // Instructions that read no registers may go on while the next stage's are started, and hold
     // their stage until then.
-    sums.inPhases(
+    sums.sumRun(
         [&](Term term, ArrayRef<unsigned> nest) {
           thread.loop(step, [&] {
             thread.loop(nest, [&] { issue(sums, words, stage, variables[step], term); });

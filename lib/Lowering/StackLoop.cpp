@@ -16,16 +16,32 @@ static Held asSeenBy(Evaluator &user, Held sums, const MatrixLayout &matrix, uns
   return sums;
 }
 
-StackLoop::StackLoop(Thread &thread, const MemoryMap &inputs, const StackPlan &plan) {
+StackLoop::StackLoop(Thread &thread, const MemoryMap &inputs, const StackPlan &plan)
+    : thread(thread), inputs(inputs), plan(plan) {
   Evaluator::Supply before;
   for (auto [layer, layouts] : llvm::zip_equal(plan.stack.layers, plan.loops)) {
     const MatrixLayout &matrix = layouts.first;
     StagedLoop &loop =
         loops.emplace_back(thread, inputs, matrix, layouts.second, std::nullopt, before);
-    before = {layer.product, [&loop, &matrix, axis = layer.column](Evaluator &user) {
-                return asSeenBy(user, loop.run(), matrix, axis);
+    before = {layer.product, [this, &loop, &matrix, axis = layer.column](Evaluator &user) {
+                const Held sums = loop.run();
+                if (doubts)
+                  doubts->take(sums);
+                return asSeenBy(user, sums, matrix, axis);
               }};
   }
+}
+
+Held StackLoop::run() {
+  if (isSplit(wordFormOf(thread.variables.graph)))
+    doubts.emplace(thread, inputs);
+  const Held sums = loops.back().run();
+  if (doubts) {
+    doubts->take(sums);
+    doubts->redoRows(Sums::of(plan.loops.back().first, sums),
+                     ArrayRef(plan.stack.layers).drop_back());
+  }
+  return sums;
 }
 
 } // namespace fusec::lowering

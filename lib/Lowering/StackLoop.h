@@ -1,7 +1,7 @@
 // The main loop of a stack of layers: each one's staged loop runs in the prologue of the next.
 #pragma once
 
-#include "Loops/Stack.h"
+#include "Lowering/Doubts.h"
 #include "Lowering/StagedLoop.h"
 
 #include <deque>
@@ -13,9 +13,14 @@ public:
   StackLoop(Thread &thread, const MemoryMap &inputs, const StackPlan &plan);
 
   /// The results of the last layer.
-  Held run() { return loops.back().run(); }
+  Held run();
 
 private:
+  Thread &thread;
+  const MemoryMap &inputs;
+  const StackPlan &plan;
+  /// For split products.
+  std::optional<Doubts> doubts;
   std::deque<StagedLoop> loops;
 };
 

@@ -100,7 +100,7 @@ void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, Thread::Body
     if (paired % 2 != 0 && term.columns != 1)
       forAll(variables.constant(paired / 2), true);
   };
-  sums.inPhases(
+  sums.sumRun(
       [&](Term term, ArrayRef<unsigned> nest) {
         if (paired == 1 && term.columns == 1)
           return;

@@ -98,27 +98,21 @@ private:
             {tile.lines, isTransposed ? 1 : 0}};
   }
 
-  /// Values in several parts are multiplied in phases, from the smallest terms on.
   void multiply(Value sums, int64_t depth, RowWords rows, const Node &columns) {
-    for (int64_t order = chain.planes - 1; order >= 0; --order) {
-      if (order + 1 < chain.planes)
-        thread.call("unscale", sums);
-      for (int64_t left = 0; left <= order; ++left) {
-        const unsigned counter = variables.add("depth", depth / 16, Level::Register);
-        const AffineExpr part = variables.simplify(variables[counter]);
-        thread.loop(counter, [&] {
-          const Value words = rows(left, part);
-          auto [tile, constants] = tileOf(columns, order - left);
-          constants.push_back(warpWordsOf(chain.element));
-          thread.call("multiplyByTile", {sums, words, tile, thread.index(16 * part)}, constants);
-        });
-      }
+    for (Term term : termsOf(chain.planes)) {
+      const unsigned counter = variables.add("depth", depth / 16, Level::Register);
+      const AffineExpr part = variables.simplify(variables[counter]);
+      thread.loop(counter, [&] {
+        const Value words = rows(term.rows, part);
+        auto [tile, constants] = tileOf(columns, term.columns);
+        constants.push_back(warpWordsOf(chain.element));
+        thread.call("multiplyByTile", {sums, words, tile, thread.index(16 * part)}, constants);
+      });
     }
   }
 
   void multiplyInner(const Chain::Inner &inner) {
-    const Held scores = terms.declareScores(nameOf(*inner.product), /*zeroed=*/true);
-    terms.evaluator.assume(*inner.product, scores);
+    const Value scores = terms.declareProduct(inner, /*zeroed=*/true);
     auto loadRows = [&](int64_t plane, AffineExpr part) {
       const Value words = thread.array("rows", 4);
       const AffineExpr first = 16 * variables.count(layout.schedule.at(Level::Warp));
@@ -127,8 +121,7 @@ private:
                   constants);
       return words;
     };
-    multiply(scores.parts.front(), paddedExtent(variables.graph, inner.depth), loadRows,
-             *inner.columns);
+    multiply(scores, paddedExtent(variables.graph, inner.depth), loadRows, *inner.columns);
   }
 
   void multiplyOuter(const Chain::Outer &outer) {
@@ -149,6 +142,7 @@ private:
     thread.comment("The products whose results stay in registers.");
     for (const Chain::Inner &inner : chain.inner)
       multiplyInner(inner);
+    terms.settleScores();
     terms.setSumsAside();
     terms.reduce();
     for (const Chain::Outer &outer : chain.products())

@@ -73,7 +73,7 @@ private:
     // Split rows serve six terms, and others are loaded only when they are needed.
     if (ring.splits)
       thread.loop(step, [&] { ring.loadRows(rows, turn % stages, variables[step]); });
-    sums.inPhases([&](Term term, ArrayRef<unsigned> /*all digits*/) {
+    sums.sumRun([&](Term term, ArrayRef<unsigned> /*all digits*/) {
       thread.loop(step, [&] {
         if (!ring.splits)
           loadWhole(rows, turn % stages, variables[step]);

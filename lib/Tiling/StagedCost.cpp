@@ -240,7 +240,6 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   const unsigned stepLoop = enter(loop, product.folded, levels(Level::Serial));
   const unsigned batchLoop = enter(stepLoop, product.folded, levels(Level::Pass));
   const double terms = instructionsPerStep(work.form, pairedSteps(product));
-  const auto rescalings = static_cast<double>(partsOf(work.form) - 1);
   const double sums = size(product.axes, kThread), warpgroups = threads / kWarpgroup;
   const double written =
       sums * 2 / static_cast<double>(schedule.columns) * size(product.folded, kThread) * terms;
@@ -259,16 +258,14 @@ Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
                 (work.target.instruction.readsShared ? 16 : 4 * reuse);
   issue(liveLoop,
         6 + batch * (work.target.instruction.readsShared ? 3 : columns / 8 * (1 + 2 / reuse)) +
-            (flushes ? sums * (live.unrolled < 1 ? 2 : 1) : 0) + rescalings * sums);
+            (flushes ? sums * (live.unrolled < 1 ? 2 : 1) : 0));
   bool branches = live.branches;
   for (const Digit &digit : digits)
     branches |=
         digit.level == Level::Register && has(product.folded, digit.axis) && isSkipped(digit);
-  const double phaseWait = 2 * sums > columns && work.target.instruction.isAsynchronous
-                               ? rates.turnPhaseWait
-                               : rates.phaseWait;
-  waits += loops[liveLoop].trips *
-           (rates.batchWait + rescalings * phaseWait + (branches ? batch * rates.branchWait : 0));
+  waits += loops[liveLoop].trips * (rates.batchWait + (branches ? batch * rates.branchWait : 0));
+  // Split sums are tested, and scaled back.
+  issue(loop, isSplit(work.form) ? 1.5 * sums : 0);
 
   const bool ahead = schedule.stages > 1;
   feasible &= !ahead || stepLoop != loop;

@@ -29,8 +29,6 @@ __device__ inline bool isAnyFar(const float (&origins)[2], float rate) {
   return __ballot_sync(~0u, fmaxf(fabsf(origins[0]), fabsf(origins[1])) * rate > 256) != 0;
 }
 
-__device__ inline bool isNoNumber(float top) { return !(fabsf(top) <= 0x1.fffffep127f); }
-
 // Brings sums that were set aside from the maxima that follow them there to the new ones.
 template <int Count>
 __device__ inline void shrinkAside(volatile float *aside, const float (&tops)[2], float rate,
@@ -59,7 +57,7 @@ __device__ inline void fetchFloats(T *to, const TensorMap &map, unsigned long lo
 template <int Parts, int Plane, int Part = 0>
 __device__ inline void putParts(float *to, const float (&values)[4]) {
   const Vector<float, 2> words{
-      {partOf<Part, Parts>(values[0], values[1]), partOf<Part, Parts>(values[2], values[3])}};
+      {partOf<Part>(values[0], values[1]), partOf<Part>(values[2], values[3])}};
   writeVector<2>(to + Part * Plane, words);
   if constexpr (Part + 1 < Parts)
     putParts<Parts, Plane, Part + 1>(to, values);
@@ -84,14 +82,6 @@ __device__ inline void splitLines(T *planes) {
     putParts<Parts, kPlane>(line + 32 + (2 * quad ^ (first + 1) % 8 * 4), values[1].elements);
   }
   publishShared();
-}
-
-// The tensor cores truncate as they sum, so a long sum goes on in registers.
-template <int Count>
-__device__ inline void addSums(float (&sums)[Count], const float (&part)[Count]) {
-#pragma unroll
-  for (int i = 0; i < Count; ++i)
-    sums[i] += part[i];
 }
 
 // A word of a mask's table has 1 if the mask holds somewhere in its part of a tile, and 2 if it

@@ -83,25 +83,11 @@ __device__ inline float nearestTf32(float value) {
   return __uint_as_float(result);
 }
 
-// Two bfloat16 in one word, `first` in the low half. Overflow gives the largest finite value.
-__device__ inline float packBFloat16(float first, float second) {
-  unsigned result;
-  asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(second), "f"(first));
-  return __uint_as_float(result);
-}
-
 // The nearest two bfloat16 in one word, `first` in the low half.
 __device__ inline float nearestBFloat16s(float first, float second) {
   unsigned result;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(second), "f"(first));
   return __uint_as_float(result);
-}
-
-// For each bfloat16 of a word: zero if it is finite, and else the bits of a NaN.
-__device__ inline unsigned notFiniteHalves(float word) {
-  unsigned result;
-  asm("fma.rn.bf16x2 %0, %1, %2, %2;" : "=r"(result) : "r"(__float_as_uint(word)), "r"(0));
-  return result;
 }
 
 // The nearest two float16 in one word, `first` in the low half.

@@ -1,42 +1,34 @@
 // Splitting floats into bfloat16 parts, which the tensor cores multiply exactly.
 
-// Each part is scaled up by this over the one before, so that it underflows hardly sooner. With
-// 256, a sum of small parts could overflow where that of their values does not.
-constexpr float kPartScale = 128;
+// Floats are scaled up by this first. Then the least of them has parts, and leading zeros in those
+// cost the tensor cores' sums no more than three bits.
+constexpr float kPartScale = 0x1p20f;
 
-// Takes the halves of `word` off two values, and scales what is left up for the next part.
-__device__ inline void takeOff(float word, float &first, float &second) {
-  first = (first - __uint_as_float(__float_as_uint(word) << 16)) * kPartScale;
-  second = (second - __uint_as_float(__float_as_uint(word) & 0xffff0000u)) * kPartScale;
-}
-
-// One part of two floats, in one word. Three parts add up to a float exactly, and two keep 17 bits.
-// An infinity or NaN is all in the last part. The first then has its sign and is near 1, and any
-// other is zero, so that no zero meets an infinity.
-template <int Part, int Parts>
+// One part of two floats, in one word. Three parts add up to a scaled float exactly, and two keep
+// 17 bits. What is not finite after scaling has parts that are not finite either.
+template <int Part>
 __device__ inline float partOf(float first, float second) {
-  float words[Parts];
+  first *= kPartScale;
+  second *= kPartScale;
 #pragma unroll
-  for (int part = 0; part < Parts - 1; ++part) {
-    words[part] = packBFloat16(first, second);
-    takeOff(words[part], first, second);
+  for (int part = 0; part < Part; ++part) {
+    const unsigned word = __float_as_uint(nearestBFloat16s(first, second));
+    first -= __uint_as_float(word << 16);
+    second -= __uint_as_float(word & 0xffff0000u);
   }
   // A third part needs no rounding, so it is the upper half of what is left.
-  const unsigned upper = __byte_perm(__float_as_uint(first), __float_as_uint(second), 0x7632);
-  const float last = Parts == 3 ? __uint_as_float(upper) : nearestBFloat16s(first, second);
-  if constexpr (Part == Parts - 1)
-    return last;
-  const unsigned cleared = notFiniteHalves(last) & (Part == 0 ? 0x40004000u : ~0u);
-  return __uint_as_float(__float_as_uint(words[Part]) & ~cleared);
+  if constexpr (Part == 2)
+    return __uint_as_float(__byte_perm(__float_as_uint(first), __float_as_uint(second), 0x7632));
+  return nearestBFloat16s(first, second);
 }
 
 // The three parts of eight floats. A word holds two that are four apart.
 __device__ inline void splitSlot(float (&words)[3][4], const float (&values)[2][4]) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    words[0][i] = partOf<0, 3>(values[0][i], values[1][i]);
-    words[1][i] = partOf<1, 3>(values[0][i], values[1][i]);
-    words[2][i] = partOf<2, 3>(values[0][i], values[1][i]);
+    words[0][i] = partOf<0>(values[0][i], values[1][i]);
+    words[1][i] = partOf<1>(values[0][i], values[1][i]);
+    words[2][i] = partOf<2>(values[0][i], values[1][i]);
   }
 }
 
@@ -49,9 +41,9 @@ __device__ inline void splitSteps(float (&words)[(Steps + 1) / 2 * 3][4],
 #pragma unroll
   for (int i = 0; i < 2 * Steps; ++i) {
     const float first = values[i / 2][i % 2], second = values[i / 2][2 + i % 2];
-    words[i / 4 * 3][i % 4] = partOf<0, 3>(first, second);
-    words[i / 4 * 3 + 1][i % 4] = partOf<1, 3>(first, second);
-    words[i / 4 * 3 + 2][i % 4] = partOf<2, 3>(first, second);
+    words[i / 4 * 3][i % 4] = partOf<0>(first, second);
+    words[i / 4 * 3 + 1][i % 4] = partOf<1>(first, second);
+    words[i / 4 * 3 + 2][i % 4] = partOf<2>(first, second);
   }
   if constexpr (Steps % 2 == 1) {
     constexpr int kLast = Steps / 2 * 3;
@@ -61,19 +53,47 @@ __device__ inline void splitSteps(float (&words)[(Steps + 1) / 2 * 3][4],
   }
 }
 
-// Scales a sum of small parts back, for that of the next larger ones to be added.
+// The tensor cores truncate as they sum, so a long sum goes on in registers.
 template <int Count>
-__device__ inline void unscale(float (&sums)[Count]) {
+__device__ inline void addSums(float (&sums)[Count], const float (&part)[Count]) {
 #pragma unroll
   for (int i = 0; i < Count; ++i)
-    sums[i] *= 1 / kPartScale;
+    sums[i] += part[i];
 }
 
-// Adds sums of products that are scaled up `order` times.
+// Takes both operands' scales off the sums of their parts' products.
 template <int Count>
-__device__ inline void addUnscaled(float (&sums)[Count], const float (&scaled)[Count], int order) {
-  const float scale = order == 0 ? 1 : order == 1 ? 1 / kPartScale : 1 / kPartScale / kPartScale;
+__device__ inline void unscale(float (&sums)[Count], bool isScaled = true) {
+  const float scale = isScaled ? 1 / kPartScale / kPartScale : 1;
 #pragma unroll
   for (int i = 0; i < Count; ++i)
-    sums[i] = fmaf(scaled[i], scale, sums[i]);
+    sums[i] *= scale;
+}
+
+__device__ inline bool isNoNumber(float value) { return !(fabsf(value) <= 0x1.fffffep127f); }
+
+// Makes the doubt of each of a thread's two rows NaN, if one of its sums is not finite.
+template <int Count>
+__device__ inline void noteDoubts(const float (&sums)[Count], float (&doubts)[2]) {
+  // This clears all but large sums, in half as many instructions.
+  float pairs[2] = {};
+#pragma unroll
+  for (int i = 0; i < Count / 2; ++i)
+    pairs[i % 2] = fmaf(sums[2 * i], sums[2 * i + 1], pairs[i % 2]);
+  if (isNoNumber(pairs[0] + pairs[1])) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i)
+      doubts[i / 2 % 2] = fmaf(sums[i], 0, doubts[i / 2 % 2]);
+  }
+}
+
+// The four lanes that hold a row all get the doubts of each.
+__device__ inline void shareDoubts(float (&doubts)[2]) {
+#pragma unroll
+  for (int row = 0; row < 2; ++row)
+    doubts[row] = sumOfRow(doubts[row]);
+}
+
+__device__ inline bool hasDoubts(const float (&doubts)[2]) {
+  return isNoNumber(doubts[0] + doubts[1]);
 }

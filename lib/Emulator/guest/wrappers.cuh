@@ -99,21 +99,8 @@ inline float nearestTf32(float value) {
 #endif
 }
 
-inline float packBFloat16(float first, float second) {
-  const auto saturated = [](float value) {
-    const unsigned bits = toBFloat16(value).bits;
-    return (bits & 0x7fff) == 0x7f80 ? bits - 1 : bits;
-  };
-  return __uint_as_float(saturated(first) | saturated(second) << 16);
-}
-
 inline float nearestBFloat16s(float first, float second) {
   return __uint_as_float(toBFloat16(first).bits | toBFloat16(second).bits * 0x10000u);
-}
-
-inline unsigned notFiniteHalves(float word) {
-  const auto marked = [](unsigned bits) { return (bits & 0x7f80) == 0x7f80 ? 0x7fffu : 0; };
-  return marked(__float_as_uint(word)) | marked(__float_as_uint(word) >> 16) << 16;
 }
 
 inline float nearestHalves(float first, float second) {

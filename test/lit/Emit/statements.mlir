@@ -150,6 +150,25 @@ kernel.program "statements" f32 #fuse.signature<
     }
   }
 
+  // CHECK-LABEL: leave(const float *__restrict__ x) {
+  // CHECK:      for (int i = 0; i < 4; ++i)
+  // CHECK-NEXT: if (isNaN(x[i]))
+  // CHECK-NEXT: break;
+  kernel.func "leave" attributes {summary = "", bindings = [#x], blocks = #kernel.size<1>,
+                                  threads = 1} {
+  ^bb0(%x: !pointer loc("x")):
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c4 = arith.constant 4 : i32
+    scf.for %i = %c0 to %c4 step %c1 : i32 {
+      %v = kernel.load %x[%i] : (!pointer, i32) -> f32
+      %isLost = kernel.apply "isNaN"(%v) : (f32) -> i1
+      scf.if %isLost {
+        kernel.break
+      }
+    } loc("i")
+  }
+
   // CHECK-LABEL: memory(const float *__restrict__ x) {
   kernel.func "memory" attributes {summary = "", bindings = [#x], blocks = #kernel.size<1>,
                                    threads = 1, shared_bytes = 256} {

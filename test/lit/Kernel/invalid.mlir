@@ -345,3 +345,8 @@ kernel.wgmma tf32 %d, %b, %b, %true : memref<6xf32>, ui64
 %true = arith.constant true
 // expected-error @+1 {{has an `a` of type 'i1', expected four floats or a descriptor}}
 kernel.wgmma tf32 %a, %true, %b, %true : memref<4xf32>, i1
+
+// -----
+
+// expected-error @+1 {{lies in no loop}}
+kernel.break

@@ -51,12 +51,12 @@ std::array<double, 3> splitProductErrors(float low) {
       for (int r = 0; r < 4; ++r) {
         const float a = x[(row + r % 2 * 8) * 16384 + k + id % 4 + r / 2 * 4];
         high[r] = nearestTf32(a);
-        cross[r] = packBFloat16(a - high[r], high[r]);
+        cross[r] = nearestBFloat16s(a - high[r], high[r]);
       }
       if (id < 64) {
         const float b = x[(64 + id / 4 % 8) * 16384 + k + id / 32 * 4 + id % 4];
         shared[id] = nearestTf32(b);
-        shared[64 + id] = packBFloat16(shared[id], b - shared[id]);
+        shared[64 + id] = nearestBFloat16s(shared[id], b - shared[id]);
       }
       publishShared();
       __syncthreads();

@@ -44,32 +44,22 @@ float rounded(float value, const llvm::fltSemantics &format) {
 
 Probe conversions() {
   Probe probe{{.body = R"(
-    const float value = x[id], packed = packBFloat16(value, x[id ^ 2]);
-    float *out = y + 6 * id;
+    const float value = x[id], packed = nearestBFloat16s(value, x[id ^ 2]);
+    float *out = y + 5 * id;
     out[0] = toFloat(toHalf(value));
     out[1] = toFloat(toBFloat16(value));
     out[2] = nearestTf32(value);
     out[3] = __uint_as_float(__float_as_uint(packed) << 16);
-    out[4] = __uint_as_float(__float_as_uint(packed) & 0xffff0000);
-    const unsigned marks = notFiniteHalves(nearestBFloat16s(value, x[id ^ 2]));
-    out[5] = (marks & 0xffff) + 2 * (marks >> 16);)",
+    out[4] = __uint_as_float(__float_as_uint(packed) & 0xffff0000);)",
                .x = awkwardFloats(),
                .threads = 1024,
                .name = "conversions"}};
-  const auto saturated = [](float value) {
-    const float result = rounded(value, APFloat::BFloat());
-    return std::isinf(result) ? std::copysign(0x1.fep127f, result) : result;
-  };
-  const auto marked = [](float value) -> float {
-    return std::isfinite(rounded(value, APFloat::BFloat())) ? 0 : 0x7fff;
-  };
   for (const auto [i, value] : llvm::enumerate(probe.kernel.x)) {
     probe.expect(rounded(value, APFloat::IEEEhalf()));
     probe.expect(rounded(value, APFloat::BFloat()));
     probe.expect(rounded(value, APFloat::FloatTF32()));
-    probe.expect(saturated(value));
-    probe.expect(saturated(probe.kernel.x[i ^ 2]));
-    probe.expect(marked(value) + 2 * marked(probe.kernel.x[i ^ 2]));
+    probe.expect(rounded(value, APFloat::BFloat()));
+    probe.expect(rounded(probe.kernel.x[i ^ 2], APFloat::BFloat()));
   }
   return probe;
 }

@@ -1,0 +1,179 @@
+#include "Lowering/Doubts.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace fusec::lowering {
+namespace {
+
+using fuse::Level;
+
+/// How many columns are redone at a time. They share their row's operand, which is worth more
+/// registers where that comes from products itself.
+constexpr int64_t kLoadedColumns = 4, kComputedColumns = 16;
+
+/// Calls `function` on each instruction's sums and `other`.
+void callOnEach(Thread &thread, StringRef function, const Held &sums, ValueRange other) {
+  const auto outer = ArrayRef(sums.subscripts).drop_back();
+  thread.loop(thread.variables.select(setOf(outer), {Level::Register}), [&] {
+    SmallVector<Value> arguments{thread.slice(sums.parts.front(), outer)};
+    llvm::append_range(arguments, other);
+    thread.call(function, arguments);
+  });
+}
+
+void whenInDoubt(Thread &thread, Value rows, Thread::Body body) {
+  thread.when(thread.apply("hasDoubts", rows, {}, thread.builder.getI1Type()), [&] {
+    thread.seal();
+    thread.comment("Rarely: something was huge or not finite, so sum again without tensor cores.");
+    body();
+  });
+}
+
+/// Computes a fold in rolled loops, a few of the thread's elements at a time, so that it takes
+/// little code and few registers from the main loop.
+class Redo {
+public:
+  Redo(Thread &thread, const MemoryMap &inputs, const Sums &sums)
+      : thread(thread), variables(thread.variables), inputs(inputs), sums(sums) {
+    cutRegisters();
+    placement = substitute(sums.placement, whileComputing);
+    for (const auto [axis, place] : llvm::enumerate(placement))
+      if (!sums.fold->axes.test(axis))
+        place = rolled(axis);
+  }
+
+  /// `isDoubtful` gets the thread's row and its old value there.
+  void run(ArrayRef<Stack::Layer> earlier, function_ref<Value(AffineExpr, Value)> isDoubtful) {
+    thread.loop(turns, [&] {
+      thread.seal();
+      Evaluator evaluator = evaluatorAfter(redoLayers(earlier));
+      const Held fresh = evaluator.hold(*sums.fold);
+      const SmallVector<AffineExpr> at = substitute(sums.held.subscripts, whileStoring);
+      const AffineExpr row = variables.simplify(variables[sums.row].replace(whileStoring));
+      auto replace = [&] {
+        for (auto [old, part] : llvm::zip(sums.held.parts, fresh.parts))
+          thread.when(isDoubtful(row, thread.load(old, at)),
+                      [&] { thread.store(thread.load(part, fresh.subscripts), old, at); });
+      };
+      // Only constant subscripts keep the sums in registers.
+      thread.loop(places, [&] {
+        thread.when(thread.compare(arith::CmpIPredicate::eq, variables.count(places),
+                                   variables.count(turns)),
+                    [&] { thread.loop(columns, replace); });
+      });
+    });
+  }
+
+private:
+  void cutRegisters() {
+    int64_t folds = 0;
+    LoopGraph::walk(*sums.fold, [&](const Node &node) { folds += node.folds() ? 1 : 0; });
+    int64_t room = folds > 1 ? kComputedColumns : kLoadedColumns;
+    const SmallVector<unsigned> digits =
+        variables.select(setOf(sums.held.subscripts), {Level::Register});
+    for (unsigned digit : llvm::reverse(digits)) {
+      const std::string name = variables.names[digit];
+      const int64_t size = variables.sizeOf(digit),
+                    unrolled = digit == sums.row ? 1 : std::gcd(size, room);
+      room /= unrolled;
+      columns.push_back(variables.add(name, unrolled, Level::Register));
+      turns.push_back(variables.add(name + "_turn", size / unrolled, Level::Serial));
+      places.push_back(variables.add(name + "_place", size / unrolled, Level::Register));
+      whileComputing[variables[digit]] = variables.count({columns.back(), turns.back()});
+      whileStoring[variables[digit]] = variables.count({columns.back(), places.back()});
+    }
+  }
+
+  /// One loop runs along the axis, or several through the block's share of it.
+  AffineExpr rolled(unsigned axis) {
+    const IndexSet digits = setOf(sums.placement[axis]);
+    const Axis &whole = variables.graph.axes[axis];
+    if (variables.select(digits, {Level::Grid}).empty())
+      return variables[variables.add(whole.name, whole.extent, Level::Serial)];
+    Substitution own;
+    for (unsigned digit : digits)
+      if (variables.levels[digit] != Level::Grid)
+        own[variables[digit]] = variables[variables.add(std::string(variables.names[digit]),
+                                                        variables.extents[digit], Level::Serial)];
+    return sums.placement[axis].replace(own);
+  }
+
+  Evaluator evaluatorAfter(Evaluator::Supply before) const {
+    Evaluator evaluator(thread, inputs, placement);
+    evaluator.isRedoing = true;
+    evaluator.maxHoisted = 0;
+    evaluator.supply = std::move(before);
+    return evaluator;
+  }
+
+  /// Each layer's row goes to local memory, or the work would multiply from layer to layer.
+  Evaluator::Supply redoLayers(ArrayRef<Stack::Layer> layers) {
+    int64_t widths[2] = {};
+    for (const auto [number, layer] : llvm::enumerate(layers))
+      widths[number % 2] = std::max(widths[number % 2], variables.graph.usualExtent(layer.column));
+    SmallVector<Value, 2> rows;
+    for (int64_t width : ArrayRef(widths).take_front(layers.size()))
+      rows.push_back(thread.array("layer", width));
+    Evaluator::Supply before;
+    for (const auto [number, layer] : llvm::enumerate(layers)) {
+      const Held row{{rows[number % 2]}, {placement[layer.column]}};
+      Evaluator evaluator = evaluatorAfter(before);
+      thread.loop(variables.select(setOf(row.subscripts), {Level::Serial}), [&] {
+        const Held sum = evaluator.hold(*layer.product);
+        thread.store(thread.load(sum.parts[0], sum.subscripts), row.parts[0], row.subscripts);
+      });
+      before = {layer.product, [row](Evaluator &) { return row; }};
+    }
+    return before;
+  }
+
+  Thread &thread;
+  Variables &variables;
+  const MemoryMap &inputs;
+  const Sums &sums;
+  /// Each register digit is cut in two: a part for the columns of one turn, and one that `turns`
+  /// count in rolled loops, and `places` in unrolled ones.
+  SmallVector<unsigned> columns, turns, places;
+  Substitution whileComputing, whileStoring;
+  Placement placement;
+};
+
+} // namespace
+
+void settleProduct(Thread &thread, const MemoryMap &inputs, const Sums &sums) {
+  const Value rows = thread.array("doubts", 2, true);
+  callOnEach(thread, "noteDoubts", sums.held, rows);
+  // The usual scaling comes last, where it can fuse with an addition.
+  const Value isScaled = thread.array("is_scaled", {}, false, thread.builder.getI1Type());
+  thread.store(thread.truth(true), isScaled);
+  whenInDoubt(thread, rows, [&] {
+    callOnEach(thread, "unscale", sums.held, {});
+    thread.store(thread.truth(false), isScaled);
+    Redo(thread, inputs, sums).run({}, [&](AffineExpr /*row*/, Value old) {
+      return thread.apply("isNoNumber", old, {}, thread.builder.getI1Type());
+    });
+  });
+  callOnEach(thread, "unscale", sums.held, thread.load(isScaled));
+}
+
+Doubts::Doubts(Thread &thread, const MemoryMap &inputs)
+    : thread(thread), inputs(inputs), rows(thread.array("doubts", 2, true)) {}
+
+void Doubts::take(const Held &sums) const {
+  callOnEach(thread, "noteDoubts", sums, rows);
+  callOnEach(thread, "unscale", sums, {});
+}
+
+void Doubts::redoRows(ArrayRef<Sums> all, ArrayRef<Stack::Layer> earlier) const {
+  thread.call("shareDoubts", rows);
+  whenInDoubt(thread, rows, [&] {
+    for (const Sums &sums : all)
+      Redo(thread, inputs, sums).run(earlier, [&](AffineExpr row, Value /*old*/) {
+        return thread.apply("isNoNumber", thread.load(rows, row), {}, thread.builder.getI1Type());
+      });
+  });
+}
+
+} // namespace fusec::lowering
