@@ -4,7 +4,7 @@
 // product of two parts is the sum of their numbers. Those of orders 0 to 2 are taken, and the rest
 // are less than a float's rounding. A run of terms is summed from the smallest products on, which
 // spares the large ones most of the tensor core's truncations. The piped loop on wgmma keeps the
-// orders in separate sums instead. All floats are scaled up first: see Lowering/Doubts.h.
+// small ones in separate sums instead. All floats are scaled up first: see Lowering/Doubts.h.
 //
 // A schedule counts floats in steps of 8, while an instruction takes 16 parts. So two steps share
 // their six instructions. A step that is left alone pairs its parts instead, and takes four.
@@ -28,8 +28,6 @@ constexpr int64_t stepDepthOf(WordForm form) { return form == WordForm::Exact ? 
 /// One instruction's share of a product: the part that it takes of each operand.
 struct Term {
   int64_t rows, columns;
-
-  int64_t order() const { return rows + columns; }
 };
 
 /// The terms that are taken of values in so many parts, from the highest order down.

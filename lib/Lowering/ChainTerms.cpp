@@ -137,11 +137,12 @@ void ChainTerms::settleScores() {
   if (chain.planes == 1)
     return;
   for (const Chain::Inner &inner : chain.inner) {
-    const Held scores = evaluator.hold(*inner.product);
+    const Sums scores{inner.product, evaluator.hold(*inner.product), evaluator.placement,
+                      digits.row};
     if (doubts)
       doubts->take(scores);
     else
-      settleProduct(thread, walk.inputs, {inner.product, scores, evaluator.placement, digits.row});
+      settleProduct(thread, walk.inputs, scores);
   }
 }
 
@@ -398,9 +399,9 @@ void ChainTerms::settleSums() {
   if (chain.top)
     all.push_back({chain.top, topState(), variables.scheduled, digits.row});
   for (const Chain::Outer &outer : chain.outer) {
-    if (outer.values)
-      doubts->take(sums[outer.fold]);
     all.push_back({outer.fold, sums[outer.fold], variables.scheduled, digits.row});
+    if (outer.values)
+      doubts->take(all.back());
   }
   doubts->redoRows(all);
 }

@@ -23,8 +23,30 @@ void callOnEach(Thread &thread, StringRef function, const Held &sums, ValueRange
   });
 }
 
+Value hasDoubts(Thread &thread, Value doubts) {
+  return thread.apply("hasDoubts", doubts, {}, thread.builder.getI1Type());
+}
+
+/// Makes the doubt of each of a thread's two rows NaN, if one of its sums is not finite. Sums in
+/// holes do not count: they come from whatever was left in shared memory.
+void noteDoubts(Thread &thread, const Sums &sums, Value rows) {
+  Variables &variables = thread.variables;
+  const Value probes = thread.array("probes", 2, true);
+  callOnEach(thread, "probeSums", sums.held, probes);
+  thread.when(hasDoubts(thread, probes), [&] {
+    thread.seal();
+    thread.loop(variables.select(setOf(sums.held.subscripts), {Level::Register}), [&] {
+      const Value sum =
+          thread.orElse(thread.holds(variables.holes(sums.fold->axes, sums.placement)),
+                        thread.load(sums.held.parts.front(), sums.held.subscripts), 0);
+      const AffineExpr row = variables.count(sums.row);
+      thread.store(thread.apply("fmaf", {sum, thread.real(0), thread.load(rows, row)}), rows, row);
+    });
+  });
+}
+
 void whenInDoubt(Thread &thread, Value rows, Thread::Body body) {
-  thread.when(thread.apply("hasDoubts", rows, {}, thread.builder.getI1Type()), [&] {
+  thread.when(hasDoubts(thread, rows), [&] {
     thread.seal();
     thread.comment("Rarely: something was huge or not finite, so sum again without tensor cores.");
     body();
@@ -144,7 +166,7 @@ private:
 
 void settleProduct(Thread &thread, const MemoryMap &inputs, const Sums &sums) {
   const Value rows = thread.array("doubts", 2, true);
-  callOnEach(thread, "noteDoubts", sums.held, rows);
+  noteDoubts(thread, sums, rows);
   // The usual scaling comes last, where it can fuse with an addition.
   const Value isScaled = thread.array("is_scaled", {}, false, thread.builder.getI1Type());
   thread.store(thread.truth(true), isScaled);
@@ -161,9 +183,9 @@ void settleProduct(Thread &thread, const MemoryMap &inputs, const Sums &sums) {
 Doubts::Doubts(Thread &thread, const MemoryMap &inputs)
     : thread(thread), inputs(inputs), rows(thread.array("doubts", 2, true)) {}
 
-void Doubts::take(const Held &sums) const {
-  callOnEach(thread, "noteDoubts", sums, rows);
-  callOnEach(thread, "unscale", sums, {});
+void Doubts::take(const Sums &sums) const {
+  noteDoubts(thread, sums, rows);
+  callOnEach(thread, "unscale", sums.held, {});
 }
 
 void Doubts::redoRows(ArrayRef<Sums> all, ArrayRef<Stack::Layer> earlier) const {

@@ -32,7 +32,7 @@ public:
   Doubts(Thread &thread, const MemoryMap &inputs);
 
   /// Scales a product back, and notes the rows that are not finite.
-  void take(const Held &sums) const;
+  void take(const Sums &sums) const;
   /// Redoes the rows that any of their lanes has noted. `earlier` are the layers of a stack that
   /// lead up to the fold.
   void redoRows(llvm::ArrayRef<Sums> all, llvm::ArrayRef<Stack::Layer> earlier = {}) const;

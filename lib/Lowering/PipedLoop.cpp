@@ -12,6 +12,9 @@ using fuse::Level;
 /// A row of a tile in the descriptor's units.
 static constexpr int64_t kRowUnits = kTileRowBytes / kUnitBytes;
 static constexpr int64_t kSplitters = 32 * kSpareWarps;
+/// The stages for which the tensor cores sum the small products of split floats. Their truncations
+/// then come to less than one rounding of the total.
+static constexpr int64_t kSmallRun = 64;
 
 PipedLoop::PipedLoop(const TileRing &ring)
     : ring(ring), thread(ring.thread), variables(ring.variables), schedule(variables.schedule),
@@ -114,17 +117,20 @@ void PipedLoop::forEachStage(Value barriers, function_ref<void(AffineExpr)> body
               [&] { thread.when(thread.holds(pipe.live), [&] { body(takeStage(barriers)); }); });
 }
 
-AffineExpr PipedLoop::countStages() {
-  if (pipe.live.empty())
-    return variables.total(matrix.loops);
-  const Value live = thread.array("live_stages", {}, true, thread.builder.getI32Type());
-  auto count = [&] {
-    return variables[thread.define("stages", variables.constant(INT32_MAX), thread.load(live))];
-  };
-  thread.loop(matrix.loops, [&] {
-    thread.when(thread.holds(pipe.live), [&] { thread.store(thread.index(count() + 1), live); });
-  });
-  return count();
+AffineExpr PipedLoop::stagesTaken() {
+  return variables[thread.define("taken", variables.constant(INT32_MAX), thread.load(taken))];
+}
+
+void PipedLoop::countStage(int64_t run, Thread::Body afterRun) {
+  thread.store(thread.index(stagesTaken() + 1), taken);
+  if (!afterRun)
+    return;
+  thread.comment("The tensor cores truncate as they sum, so a long sum is set aside now and then.");
+  thread.when(thread.holds(Bound{stagesTaken() % run, variables.constant(1)}), afterRun);
+}
+
+Value PipedLoop::hasTaken(int64_t least) {
+  return thread.compare(CmpIPredicate::sge, stagesTaken(), variables.constant(least));
 }
 
 void PipedLoop::produce() {
@@ -170,11 +176,8 @@ void PipedLoop::release(AffineExpr stage) {
   });
 }
 
-void PipedLoop::releaseBefore(AffineExpr stage, AffineExpr taken) {
-  const bool isCertain = fuse::rangeOf(taken, variables.extents).low >= 1;
-  thread.when(isCertain ? Value()
-                        : thread.compare(CmpIPredicate::sge, taken, variables.constant(1)),
-              [&] { release((stage + schedule.stages - 1) % schedule.stages); });
+void PipedLoop::releaseBefore(AffineExpr stage) {
+  thread.when(hasTaken(1), [&] { release((stage + schedule.stages - 1) % schedule.stages); });
 }
 
 Value PipedLoop::loadRows(AffineExpr stage) {
@@ -212,18 +215,24 @@ void PipedLoop::issue(const Accumulators &sums, Value words, AffineExpr stage, A
                           pipe.columns.major == Major::Across);
 }
 
-/// The smallest products have sums of their own. The two other orders take turns in a second set,
-/// each for the end of one stage and the start of the next, and then go on in registers. All the
-/// while some instructions are running.
+/// The products of first parts are summed for one stage, and then go on in registers. The others
+/// are 256 times smaller, so their sums can run for far longer. All the while some are running.
 void PipedLoop::consumeSplit(const Accumulators &total) {
-  const Accumulators smallest(thread, matrix, "_smallest", true),
-      part(thread, matrix, "_part", true);
+  const Accumulators small(thread, matrix, "_small", true), large(thread, matrix, "_large", true);
   const Value words = ring.declareRows();
   const SmallVector<unsigned> rowParts = ring.partsOf(pipe.rows);
   const SmallVector<unsigned> nest = llvm::to_vector(llvm::reverse(matrix.accumulators));
+  const SmallVector<Term> terms = termsOf(partsOf(WordForm::Split));
   auto wait = [&](int64_t pending) { thread.call("wgmmaWait", {}, pending); };
-  auto multiplyStage = [&](AffineExpr taken, int64_t ending) {
-    const AffineExpr stage = takeStage(ready);
+  auto takeSmall = [&] {
+    wait(0);
+    small.pin();
+    total.with(small, "moveSums");
+    small.pin();
+  };
+  const bool isShort =
+      thread.isCertain({variables.count(matrix.loops), variables.constant(kSmallRun)});
+  forEachStage(ready, [&](AffineExpr stage) {
     auto split = [&](int64_t number) {
       const AffineExpr step = variables.constant(number);
       ring.loadRows(words, stage, step);
@@ -232,67 +241,34 @@ void PipedLoop::consumeSplit(const Accumulators &total) {
       });
       thread.call("wgmmaFence");
     };
-    auto start = [&](const Accumulators &sums, int64_t order, ArrayRef<int64_t> steps,
-                     bool adds = true) {
-      for (int64_t step : steps)
-        for (Term term : termsOf(partsOf(WordForm::Split))) {
-          if (term.order() != order)
-            continue;
-          thread.loop(nest,
-                      [&] { issue(sums, words, stage, variables.constant(step), term, adds); });
-          adds = true;
-        }
+    auto start = [&](const Accumulators &sums, int64_t step, Term term, bool adds) {
+      thread.loop(nest, [&] { issue(sums, words, stage, variables.constant(step), term, adds); });
+    };
+    auto startSmall = [&](int64_t step) {
+      for (Term term : ArrayRef(terms).drop_back())
+        start(small, step, term, true);
       thread.call("wgmmaCommit");
+      wait(1);
     };
     thread.comment("Split half of the rows at a time, while the other half is multiplied.");
     split(0);
-    start(smallest, 2, 0);
-    wait(1);
-    releaseBefore(stage, taken);
+    startSmall(0);
+    releaseBefore(stage);
     split(1);
-    start(part, ending, {0, 1});
-    start(smallest, 2, 1);
-    wait(1);
-    part.pin();
-    thread.comment("The tensor cores truncate as they sum, so a long sum goes on in registers.");
-    total.with(part, "addSums");
-    part.pin();
-    thread.call("wgmmaFence");
-    start(part, 1 - ending, 0, false);
-    start(part, 1 - ending, 1);
-    wait(1);
-  };
-  const AffineExpr stages = countStages();
-  const unsigned pair = variables.add(
-      "pair", fuse::simplify(variables.total(matrix.loops).ceilDiv(2)), Level::Serial);
-  thread.loop(pair, [&] {
-    for (int64_t ending : {0, 1}) {
-      const AffineExpr taken = variables.count(pair) * 2 + ending;
-      thread.when(pipe.live.empty() ? thread.holds(Bound{taken, stages})
-                                    : thread.compare(CmpIPredicate::slt, taken, stages),
-                  [&] { multiplyStage(taken, ending); });
-    }
+    for (int64_t step : {0, 1})
+      start(large, step, terms.back(), step > 0);
+    thread.call("wgmmaCommit");
+    startSmall(1);
+    large.pin();
+    total.with(large, "addSums");
+    large.pin();
+    countStage(kSmallRun, isShort ? Thread::Body() : takeSmall);
   });
-  wait(0);
-  smallest.pin();
-  part.pin();
-  releaseBefore(nextTurn(), stages);
-  total.with(part, "addSums");
-  total.with(smallest, "addSums");
+  takeSmall();
+  releaseBefore(nextTurn());
 }
 
 void PipedLoop::consume(const Accumulators &sums) {
-  auto declare = [&](StringRef name, Type type) -> Value {
-    return kernel::ArrayOp::create(thread.builder, thread.named(name), MemRefType::get({}, type),
-                                   true);
-  };
-  const Value taken = declare("stages_taken", thread.builder.getI32Type());
-  auto count = [&] {
-    return variables[thread.define("taken", variables.constant(INT32_MAX), thread.load(taken))];
-  };
-  auto isAtLeast = [&](AffineExpr number, int64_t least) {
-    return thread.compare(CmpIPredicate::sge, number, variables.constant(least));
-  };
   auto finish = [&] {
     thread.call("wgmmaWait", {}, 0);
     sums.pin();
@@ -301,6 +277,10 @@ void PipedLoop::consume(const Accumulators &sums) {
   std::optional<Accumulators> aside;
   if (matrix.flushes)
     aside.emplace(thread, matrix, "_aside", false);
+  auto setAside = [&] {
+    finish();
+    sums.with(*aside, "setAside", hasTaken(2 * run));
+  };
   forEachStage(ready, [&](AffineExpr stage) {
     const Value words = rows ? Value() : loadRows(stage);
     const unsigned step = variables.add("step", ring.steps, Level::Register);
@@ -313,23 +293,15 @@ void PipedLoop::consume(const Accumulators &sums) {
           });
         },
         [] {}, words ? 0 : 1);
-    rows ? releaseBefore(stage, count()) : release(stage);
-    thread.store(thread.index(count() + 1), taken);
-    if (!aside)
-      return;
-    thread.comment(
-        "The tensor cores truncate as they sum, so a long sum is set aside now and then.");
-    thread.when(thread.holds(Bound{count() % run, variables.constant(1)}), [&] {
-      finish();
-      sums.with(*aside, "setAside", isAtLeast(count(), 2 * run));
-    });
+    rows ? releaseBefore(stage) : release(stage);
+    countStage(run, aside ? setAside : Thread::Body());
   });
   if (rows) {
     finish();
-    releaseBefore(nextTurn(), count());
+    releaseBefore(nextTurn());
   }
   if (aside)
-    thread.when(isAtLeast(count(), run), [&] { sums.with(*aside, "addAside"); });
+    thread.when(hasTaken(run), [&] { sums.with(*aside, "addAside"); });
 }
 
 Held PipedLoop::multiply() {
@@ -338,6 +310,7 @@ Held PipedLoop::multiply() {
   thread.comment("Multiply each stage as it comes in.");
   // Without zeros to start from, the assemblers of CUDA 12 run the instructions one at a time.
   const Accumulators total(thread, matrix, "", true);
+  taken = thread.array("stages_taken", {}, true, thread.builder.getI32Type());
   if (matrix.flushes && ring.splits)
     consumeSplit(total);
   else

@@ -23,8 +23,11 @@ private:
   mlir::AffineExpr takeStage(mlir::Value barriers);
   /// Runs `body` on each stage of a tile, after taking it.
   void forEachStage(mlir::Value barriers, llvm::function_ref<void(mlir::AffineExpr stage)> body);
-  /// How many stages that is.
-  mlir::AffineExpr countStages();
+  /// How many of them have been counted.
+  mlir::AffineExpr stagesTaken();
+  mlir::Value hasTaken(int64_t least);
+  /// Counts one, and runs `afterRun`, if there is one, after every `run` of them.
+  void countStage(int64_t run, Thread::Body afterRun);
   void produce();
   void splitColumns(mlir::AffineExpr stage);
   mlir::Value describe(mlir::Value tiles, const PipeLayout::Operand &operand, llvm::StringRef name);
@@ -35,8 +38,8 @@ private:
   void consume(const Accumulators &sums);
   mlir::Value loadRows(mlir::AffineExpr stage);
   void release(mlir::AffineExpr stage);
-  /// Releases the stage before `stage`, if any has been `taken` before it.
-  void releaseBefore(mlir::AffineExpr stage, mlir::AffineExpr taken);
+  /// Releases the stage before `stage`, if any has been counted.
+  void releaseBefore(mlir::AffineExpr stage);
   mlir::AffineExpr nextTurn();
 
   const TileRing &ring;
@@ -50,6 +53,7 @@ private:
   mlir::Value full, ready, empty;
   /// Counts to twice the number of stages: it gives the stage, and the parity of its barriers.
   mlir::Value turn;
+  mlir::Value taken;
   /// The descriptors of the ring. There is none for rows that go through registers.
   mlir::Value rows, columns;
 };

@@ -26,7 +26,7 @@ StackLoop::StackLoop(Thread &thread, const MemoryMap &inputs, const StackPlan &p
     before = {layer.product, [this, &loop, &matrix, axis = layer.column](Evaluator &user) {
                 const Held sums = loop.run();
                 if (doubts)
-                  doubts->take(sums);
+                  doubts->take(Sums::of(matrix, sums));
                 return asSeenBy(user, sums, matrix, axis);
               }};
   }
@@ -37,9 +37,9 @@ Held StackLoop::run() {
     doubts.emplace(thread, inputs);
   const Held sums = loops.back().run();
   if (doubts) {
-    doubts->take(sums);
-    doubts->redoRows(Sums::of(plan.loops.back().first, sums),
-                     ArrayRef(plan.stack.layers).drop_back());
+    const Sums last = Sums::of(plan.loops.back().first, sums);
+    doubts->take(last);
+    doubts->redoRows(last, ArrayRef(plan.stack.layers).drop_back());
   }
   return sums;
 }

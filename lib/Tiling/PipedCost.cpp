@@ -117,7 +117,7 @@ Estimator::Need Estimator::piped(const Step &product, unsigned loop) {
   const bool keepsTwo =
       isFlushed(product) && (planes > 1 || !work.target.instruction.isAsynchronous);
   pipeRegisters = sums * (keepsTwo ? 2 : 1) + registers;
-  // The smallest products have sums of their own, in a loop that keeps little else in registers.
+  // The small products have sums of their own, in a loop that keeps little else in registers.
   if (keepsTwo && work.target.instruction.isAsynchronous)
     pipeRegisters += sums - 20;
   // Beside more sums than these, a reduction makes the assembler spill within the loop.

@@ -46,7 +46,7 @@ def multiply(fusec, tmp_path, request):
         spec = Spec(f"""dim N = 8192
             kernel k(x: f32[N, {sizes}], w: f32{list(w.shape)}) {{ return {call} }}""")
         invocation = Invocation(fusec, spec, tmp_path, {}, ["--arch", arch])
-        assert "noteDoubts" in invocation.emit().read_text(), "the product is not split"
+        assert "probeSums" in invocation.emit().read_text(), "the product is not split"
         return invocation.run([x, w], request.config.getoption("device"))[0]
 
     return multiply

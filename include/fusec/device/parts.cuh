@@ -61,6 +61,14 @@ __device__ inline void addSums(float (&sums)[Count], const float (&part)[Count])
     sums[i] += part[i];
 }
 
+template <int Count>
+__device__ inline void moveSums(float (&sums)[Count], float (&part)[Count]) {
+  addSums(sums, part);
+#pragma unroll
+  for (int i = 0; i < Count; ++i)
+    part[i] = 0;
+}
+
 // Takes both operands' scales off the sums of their parts' products.
 template <int Count>
 __device__ inline void unscale(float (&sums)[Count], bool isScaled = true) {
@@ -72,19 +80,12 @@ __device__ inline void unscale(float (&sums)[Count], bool isScaled = true) {
 
 __device__ inline bool isNoNumber(float value) { return !(fabsf(value) <= 0x1.fffffep127f); }
 
-// Makes the doubt of each of a thread's two rows NaN, if one of its sums is not finite.
+// Leaves doubts if a sum is not finite, or is very large, in one instruction for every two sums.
 template <int Count>
-__device__ inline void noteDoubts(const float (&sums)[Count], float (&doubts)[2]) {
-  // This clears all but large sums, in half as many instructions.
-  float pairs[2] = {};
+__device__ inline void probeSums(const float (&sums)[Count], float (&doubts)[2]) {
 #pragma unroll
   for (int i = 0; i < Count / 2; ++i)
-    pairs[i % 2] = fmaf(sums[2 * i], sums[2 * i + 1], pairs[i % 2]);
-  if (isNoNumber(pairs[0] + pairs[1])) {
-#pragma unroll
-    for (int i = 0; i < Count; ++i)
-      doubts[i / 2 % 2] = fmaf(sums[i], 0, doubts[i / 2 % 2]);
-  }
+    doubts[i % 2] = fmaf(sums[2 * i], sums[2 * i + 1], doubts[i % 2]);
 }
 
 // The four lanes that hold a row all get the doubts of each.
