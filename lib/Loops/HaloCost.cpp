@@ -22,6 +22,8 @@ constexpr double kPartialShare = 0.4;
 /// For addresses, and the most threads for which those suffice.
 constexpr int64_t kSpareRegisters = 40, kMostThreads = 1024;
 constexpr double kMostWeightsInHand = 16;
+/// Of the registers for split floats, the share that is in use at one time.
+constexpr double kSplitShare = 0.6;
 constexpr size_t kMaxRanked = 12;
 
 /// The instructions for each element of the values at each stage.
@@ -77,7 +79,8 @@ void fit(const LoopGraph &graph, const Halo &halo, const HaloLayout &layout, Hal
   // For each of four channels, some weights and one line of pixels.
   const double inHand = std::min(graph.points(setOf(halo.window->folded)), kMostWeightsInHand) +
                         spanOf(graph, halo.sides[0], blockOf(halo, shape)[0]);
-  result.registers = kSpareRegisters + sums + windows + 4 * static_cast<int64_t>(inHand);
+  const double held = real(sums + windows) + 4 * inHand;
+  result.registers = kSpareRegisters + static_cast<int64_t>(held * (planes > 1 ? kSplitShare : 1));
   // The two patches of the last product, as if of floats.
   const int64_t bytes =
       layout.bytes + 2 * layout.schedule.columns * shape.channels * (planes > 1 ? 6 : 4);

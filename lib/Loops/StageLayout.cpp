@@ -46,7 +46,7 @@ static std::optional<IndexSet> refillLoopsOf(const Variables &variables,
 static void pairSteps(const Variables &variables, const MatrixLayout &matrix, AffineExpr slot,
                       StageLayout &stage) {
   auto cost = [&](ArrayRef<unsigned> digits) {
-    return instructionsPerStep(WordForm::Split, variables.fixedTotal(digits));
+    return wordsPerElement(WordForm::Split, variables.fixedTotal(digits));
   };
   for (unsigned digit : matrix.steps) {
     const int64_t stride = LinearForm::of(slot).weightOf(variables[digit]);

@@ -43,10 +43,6 @@ struct StageLayout {
 
   static llvm::Expected<StageLayout> of(Variables &variables, const MatrixLayout &matrix);
 
-  /// The place of a part's patch in a buffer. A lone step takes two patches at once: the first two
-  /// parts, and the last with the first, which is finite.
-  static int64_t planeOf(WordForm form, int64_t part) { return (part + 1) % partsOf(form); }
-
   /// A value of `paired` as its place in the order of the pairs, or the other way.
   mlir::AffineExpr inPairs(const Variables &variables, mlir::AffineExpr step) const {
     return pairsBackwards ? variables.fixedTotal(paired) - 1 - step : step;

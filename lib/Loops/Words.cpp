@@ -15,15 +15,6 @@ SmallVector<Term, 6> termsOf(int64_t parts) {
   return terms;
 }
 
-double instructionsPerStep(WordForm form, int64_t paired) {
-  return isSplit(form) ? 3 + static_cast<double>(paired % 2) / static_cast<double>(paired) : 1;
-}
-
-double wordsPerElement(WordForm form, int64_t paired) {
-  return isSplit(form) ? 1.5 + 1.5 * static_cast<double>(paired % 2) / static_cast<double>(paired)
-                       : 1;
-}
-
 Type narrowTypeOf(const LoopGraph &graph) {
   auto product = cast<fuse::ContractOp>(graph.contraction()->op());
   const Type type = product.getLhs().getType().getElementType();

@@ -7,7 +7,7 @@
 // small ones in separate sums instead. All floats are scaled up first: see Lowering/Doubts.h.
 //
 // A schedule counts floats in steps of 8, while an instruction takes 16 parts. So two steps share
-// their six instructions. A step that is left alone pairs its parts instead, and takes four.
+// their six instructions. A step that is left alone has two of its terms in each of three.
 #pragma once
 
 #include "Loops/LoopGraph.h"
@@ -33,10 +33,17 @@ struct Term {
 /// The terms that are taken of values in so many parts, from the highest order down.
 llvm::SmallVector<Term, 6> termsOf(int64_t parts);
 
-/// What each step takes on average, if a run of `paired` steps share theirs two by two: matrix
-/// instructions, and registers for each element of the rows.
-double instructionsPerStep(WordForm form, int64_t paired = 2);
-double wordsPerElement(WordForm form, int64_t paired = 2);
+constexpr double instructionsPerStep(WordForm form) { return isSplit(form) ? 3 : 1; }
+
+/// The fragments of the rows for a run of `paired` steps that share theirs two by two.
+constexpr int64_t fragmentsOf(WordForm form, int64_t paired) {
+  return isSplit(form) ? (3 * paired + 1) / 2 : paired;
+}
+
+/// The registers that each element of the rows then takes.
+constexpr double wordsPerElement(WordForm form, int64_t paired = 2) {
+  return static_cast<double>(fragmentsOf(form, paired)) / static_cast<double>(paired);
+}
 
 /// The form that keeps the bound of the program's precision.
 WordForm wordFormOf(const LoopGraph &graph);

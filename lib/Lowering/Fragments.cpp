@@ -98,8 +98,7 @@ Fragments::Fragments(Thread &thread, const MemoryMap &inputs, const MatrixLayout
                      const StageLayout &stage, Evaluator::Supply supply)
     : thread(thread), variables(thread.variables), matrix(matrix), stage(stage),
       splits(isSplit(wordFormOf(variables.graph))), steps(variables.fixedTotal(stage.paired)),
-      planes(splits ? (steps + 1) / 2 * partsOf(WordForm::Split) : 1),
-      evaluator(thread, inputs, place()) {
+      planes(fragmentsOf(wordFormOf(variables.graph), steps)), evaluator(thread, inputs, place()) {
   evaluator.maxHoisted = 0;
   evaluator.supply = std::move(supply);
 }
@@ -155,6 +154,24 @@ Value Fragments::gather() {
   return values;
 }
 
+int64_t Fragments::repeats() const {
+  const SmallVector<AffineExpr> indices =
+      stage.indicesOf(variables, *matrix.rows.node, evaluator.placement);
+  const SmallVector<unsigned> all = llvm::to_vector(
+      llvm::concat<const unsigned>(ArrayRef(words).take_front(), stage.paired, made));
+  DenseSet<SmallVector<AffineExpr>> seen;
+  int64_t bits = 0;
+  for (int64_t number : llvm::seq(variables.fixedTotal(all))) {
+    const Substitution at = variables.spell(all, variables.constant(number));
+    const int64_t step = number / 2 % steps;
+    const int64_t bit = 2 * (stage.pairsBackwards ? steps - 1 - step : step) + number % 2;
+    auto place = [&](AffineExpr index) { return variables.simplify(index.replace(at)); };
+    if (!seen.insert(llvm::map_to_vector(indices, place)).second && bit < 63)
+      bits |= int64_t{1} << bit;
+  }
+  return bits;
+}
+
 Value Fragments::operand(AffineExpr instruction, int64_t part) const {
   SmallVector<AffineExpr> place(chosen);
   if (splits)
@@ -186,7 +203,7 @@ void Fragments::makeWords(const std::optional<Held> &raw, unsigned plane) {
     const Value values = raw ? thread.array("values", {steps, 4}) : gather();
     if (raw)
       copy(values, {}, fetched);
-    thread.call("splitSteps", {thread.slice(array, place), values});
+    thread.call("splitSteps", {thread.slice(array, place), values}, raw ? 0 : repeats());
   }
 }
 

@@ -36,7 +36,7 @@ public:
   /// Makes the current batch's fragments, outside the loops in which they stay the same.
   /// `afterLoads` runs before the first use of what they load, or else last.
   void load(const std::optional<Memory> &packed, Thread::Body afterLoads);
-  /// The current fragment. Of split floats, one part for that pair of steps.
+  /// The current fragment. Of split floats, one of those that `splitSteps` makes for that pair.
   mlir::Value operand(mlir::AffineExpr instruction, int64_t part) const;
 
 private:
@@ -45,6 +45,8 @@ private:
   void prepare(llvm::ArrayRef<unsigned> outer);
   /// The floats of those steps, as `[step][word]` in the order of their pairs.
   mlir::Value gather();
+  /// Where windows overlap: a bit for each of those steps and rows whose floats come up earlier.
+  int64_t repeats() const;
   /// Fills `array` at the current values of `made`, from `raw` if the rows were packed.
   void makeWords(const std::optional<Held> &raw, unsigned plane);
   int64_t packedPlanes() const { return variables.schedule.pack == 2 ? planes : steps; }

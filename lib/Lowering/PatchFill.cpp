@@ -120,8 +120,7 @@ void PatchFill::writeParts() {
   thread.when(thread.holds(sweep.bounds), [&] {
     for (int64_t part = 0; part < partsOf(form); ++part)
       thread.call("storeVector",
-                  {slotIn(variables.constant(StageLayout::planeOf(form, part))),
-                   thread.slice(parts, variables.constant(part))},
+                  {slotIn(variables.constant(part)), thread.slice(parts, variables.constant(part))},
                   4);
   });
 }

@@ -31,8 +31,10 @@ StagedLoop::StagedLoop(Thread &thread, const MemoryMap &inputs, const MatrixLayo
     return made;
   };
   descriptor = describe(stage.depthStride, "columns");
-  if (isSplit(form))
-    loneDescriptor = describe(stage.slots, "two_parts");
+  if (!isSplit(form))
+    return;
+  twiceDescriptor = describe(0, "one_part_twice");
+  endsDescriptor = describe(2 * stage.slots, "first_and_third_part");
 }
 
 PatchFill StagedLoop::fillOf(AffineExpr buffer, const Substitution &moved, bool ahead) const {
@@ -59,14 +61,23 @@ void StagedLoop::publish() {
 void StagedLoop::issue(const Accumulators &sums, AffineExpr buffer, Term term, AffineExpr pair,
                        bool isLone, bool isFirst) {
   const Type element = wordTypeOf(variables.graph, !matrix.pair.empty());
-  const AffineExpr plane = buffer * partsOf(form) + StageLayout::planeOf(form, term.columns);
+  int64_t depthStride = stage.depthStride;
+  Value described = descriptor;
+  // A lone step's first two parts both meet one of the columns'. Its third and first meet their
+  // first and third.
+  if (isLone) {
+    const bool takesEnds = term.columns == 2;
+    depthStride = takesEnds ? 2 * stage.slots : 0;
+    described = takesEnds ? endsDescriptor : twiceDescriptor;
+    term = takesEnds ? Term{1, 0} : term;
+  }
+  const AffineExpr plane = buffer * partsOf(form) + term.columns;
   const AffineExpr start =
       stage.start.replace(variables.spell(stage.paired, stage.inPairs(variables, 2 * pair)));
   const Value rows = fragments.operand(pair, term.rows);
   if (!readsShared) {
-    thread.call(
-        "warpProduct", {sums.operand(), rows, thread.slice(patch, {plane, start})},
-        {isLone ? stage.slots : stage.depthStride, stage.groupStride, warpWordsOf(element)});
+    thread.call("warpProduct", {sums.operand(), rows, thread.slice(patch, {plane, start})},
+                {depthStride, stage.groupStride, warpWordsOf(element)});
     return;
   }
   Value accumulate;
@@ -76,8 +87,7 @@ void StagedLoop::issue(const Accumulators &sums, AffineExpr buffer, Term term, A
                      ? thread.truth(earlier != 0)
                      : thread.compare(arith::CmpIPredicate::sgt, earlier, variables.constant(0));
   thread.wgmma(element, sums.operand(), rows,
-               thread.advance(isLone ? loneDescriptor : descriptor, plane * stage.slots + start),
-               accumulate);
+               thread.advance(described, plane * stage.slots + start), accumulate);
 }
 
 void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, Thread::Body whileRunning) {
@@ -96,13 +106,13 @@ void StagedLoop::batch(const Accumulators &sums, AffineExpr buffer, Thread::Body
       const unsigned pair = variables.add("pair", paired / 2, Level::Register);
       thread.loop(pair, [&] { forAll(variables.count(pair), false); });
     }
-    // A lone step has taken the columns' second part along with their first.
-    if (paired % 2 != 0 && term.columns != 1)
+    // A lone step takes the terms of the rows' later parts along with those of their first.
+    if (paired % 2 != 0 && term.rows == 0)
       forAll(variables.constant(paired / 2), true);
   };
   sums.sumRun(
       [&](Term term, ArrayRef<unsigned> nest) {
-        if (paired == 1 && term.columns == 1)
+        if (paired == 1 && term.rows > 0)
           return;
         thread.loop(llvm::to_vector(llvm::reverse(steps)), [&] { multiplyTerm(term, nest); });
         isFirst = false;

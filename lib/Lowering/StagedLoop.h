@@ -48,8 +48,8 @@ private:
   llvm::SmallVector<unsigned> steps;
   Fragments fragments;
   mlir::Value patch;
-  /// The second is for a lone step, and takes its two halves from two parts.
-  mlir::Value descriptor, loneDescriptor;
+  /// The later two are for a lone step: the halves of their depth are parts of the same floats.
+  mlir::Value descriptor, twiceDescriptor, endsDescriptor;
 };
 
 } // namespace fusec::lowering

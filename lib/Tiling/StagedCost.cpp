@@ -33,7 +33,7 @@ int64_t Estimator::pairedSteps(const Step &product) const {
   for (const Digit &digit : digits)
     if (digit.level == Level::Register && has(product.folded & ~work.live, digit.axis) &&
         !isSkipped(digit) &&
-        instructionsPerStep(work.form, digit.size) < instructionsPerStep(work.form, paired))
+        wordsPerElement(work.form, digit.size) < wordsPerElement(work.form, paired))
       paired = digit.size;
   return paired;
 }
@@ -239,7 +239,7 @@ Estimator::Need Estimator::loadRows(const Step &product, unsigned loop) {
 Estimator::Need Estimator::staged(const Step &product, unsigned loop) {
   const unsigned stepLoop = enter(loop, product.folded, levels(Level::Serial));
   const unsigned batchLoop = enter(stepLoop, product.folded, levels(Level::Pass));
-  const double terms = instructionsPerStep(work.form, pairedSteps(product));
+  const double terms = instructionsPerStep(work.form);
   const double sums = size(product.axes, kThread), warpgroups = threads / kWarpgroup;
   const double written =
       sums * 2 / static_cast<double>(schedule.columns) * size(product.folded, kThread) * terms;

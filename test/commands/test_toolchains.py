@@ -23,6 +23,7 @@ def convolution(element):
 
 
 SMALL = linear("f32", 1024, 1024, 1024)
+VOLUME = "kernel k(x: f32[64, 8, 32, 64, 64], w: f32[32, 8, 3, 3, 3]) { return conv3d(x, w) }"
 LONG_ROWS = "kernel k(x: f32[128, 131072]) { return softmax(x, dim=1) }"
 # Each with its precision, and something that its PTX must hold.
 KINDS = {
@@ -30,6 +31,7 @@ KINDS = {
     "piped and flushed": (linear("f32", 1024, 4096, 4096), "f32", "cp.async.bulk.tensor"),
     "piped and ragged": (linear("f16", 1000, 1001, 1000), "f32", "cp.async.bulk.tensor"),
     "staged": (convolution("f32"), "tf32", "wgmma.mma_async"),
+    "overlapping windows": (VOLUME, "f32", "lop3.b32"),
     "cluster": (LONG_ROWS, "f32", "st.async"),
 }
 

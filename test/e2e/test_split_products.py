@@ -110,10 +110,12 @@ def test_a_one_hot_operand_picks_whole_floats(multiply, product, hot, arch):
     assert torch.equal(multiply(call, x, w, arch).double(), exact)
 
 
+# The tensor cores keep results below 2**88. The others are summed again.
+@pytest.mark.parametrize("top", [86, 127])
 @pytest.mark.parametrize("product", ["short", "middling", "few channels"])
-def test_floats_stay_whole_at_both_ends_of_their_range(multiply, product):
+def test_floats_stay_whole_at_both_ends_of_their_range(multiply, product, top):
     call, x, w = draw(product)
-    ends = torch.tensor([2.0**-124, 2.0**127])[torch.randint(2, x.shape)]
+    ends = torch.tensor([2.0**-124, 2.0**top])[torch.randint(2, x.shape)]
     x, w = (1 + torch.rand_like(x)) * x.sign() * ends, one_hot(w, 0).sign()
     assert torch.equal(multiply(call, x, w).double(), in_pytorch(call, x.double(), w.double()))
 

@@ -262,6 +262,17 @@ __device__ inline void wgmmaWait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
+// A copy that the assembler cannot tell from its source, nor from one with another `tag`. Where one
+// register serves in several fragments, it would copy those anew for each matrix instruction, and
+// soon run out. This flips the bits that the tag shares with `blockIdx.y`, which is always 0.
+__device__ inline float copyApart(float word, int tag) {
+  unsigned copy;
+  asm("lop3.b32 %0, %1, %2, %3, 0x78;"
+      : "=r"(copy)
+      : "r"(__float_as_uint(word)), "r"(blockIdx.y), "r"(tag));
+  return __uint_as_float(copy);
+}
+
 // Keeps the compiler from moving uses of these registers across the point of the call.
 __device__ inline void pinRegisters(float &value) { asm volatile("" : "+f"(value)::"memory"); }
 

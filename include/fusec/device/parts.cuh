@@ -33,23 +33,28 @@ __device__ inline void splitSlot(float (&words)[3][4], const float (&values)[2][
 }
 
 // A thread's floats of the rows, for `Steps` depths of 8, become three parts for each two steps.
-// A last step on its own has the part before in its second half, where the columns have their
-// second part.
-template <int Steps>
-__device__ inline void splitSteps(float (&words)[(Steps + 1) / 2 * 3][4],
+// A last step on its own gives its first part beside its second, and its third beside its first.
+// `Repeats` has a bit for each step and row, set if its floats serve elsewhere too.
+template <unsigned long long Repeats = 0, int Steps>
+__device__ inline void splitSteps(float (&words)[(3 * Steps + 1) / 2][4],
                                   const float (&values)[Steps][4]) {
 #pragma unroll
   for (int i = 0; i < 2 * Steps; ++i) {
     const float first = values[i / 2][i % 2], second = values[i / 2][2 + i % 2];
-    words[i / 4 * 3][i % 4] = partOf<0>(first, second);
-    words[i / 4 * 3 + 1][i % 4] = partOf<1>(first, second);
-    words[i / 4 * 3 + 2][i % 4] = partOf<2>(first, second);
-  }
-  if constexpr (Steps % 2 == 1) {
-    constexpr int kLast = Steps / 2 * 3;
+    float parts[3] = {partOf<0>(first, second), partOf<1>(first, second), partOf<2>(first, second)};
 #pragma unroll
-    for (int i = 0; i < 6; ++i)
-      words[kLast + i / 2][2 + i % 2] = i < 2 ? 0 : words[kLast + i / 2 - 1][i % 2];
+    for (float &part : parts)
+      part = Repeats >> i % 64 & 1 ? copyApart(part, 2 * i + 1) : part;
+    const int at = i / 4 * 3;
+    words[at][i % 4] = parts[0];
+    if (i < Steps / 2 * 4) {
+      words[at + 1][i % 4] = parts[1];
+      words[at + 2][i % 4] = parts[2];
+    } else {
+      words[at][2 + i % 2] = parts[1];
+      words[at + 1][i % 2] = parts[2];
+      words[at + 1][2 + i % 2] = copyApart(parts[0], 2 * i + 2);
+    }
   }
 }
 

@@ -141,6 +141,10 @@ inline void failIndex(const char *place, long long index, long long element, lon
   FUSEC_HOST.failIndex(place, index, element, size);
 }
 
+FUSEC_INLINE float copyApart(float word, int tag) {
+  return __uint_as_float(__float_as_uint(word) ^ (blockIdx.y & tag));
+}
+
 FUSEC_INLINE void startLoads() {}
 FUSEC_INLINE void awaitEarlierKernels() {}
 
