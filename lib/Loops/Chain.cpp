@@ -243,4 +243,12 @@ private:
 
 std::optional<Chain> Chain::of(const LoopGraph &graph) { return Analysis(graph).run(); }
 
+SmallVector<Term, 6> Chain::termsOf(const Inner &product) const {
+  SmallVector<Term, 6> terms = fusec::termsOf(planes);
+  if (product.rows != product.product->operands.front().node)
+    for (Term &term : terms)
+      std::swap(term.rows, term.columns);
+  return terms;
+}
+
 } // namespace fusec

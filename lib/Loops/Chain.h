@@ -11,7 +11,7 @@
 // A chain without outer folds stores each step's terms, as that of `silu(x @ a) * (x @ b)` does.
 #pragma once
 
-#include "Loops/LoopGraph.h"
+#include "Loops/Words.h"
 
 namespace fusec {
 
@@ -49,6 +49,10 @@ struct Chain {
 
   /// Nothing if the graph's marked ops are no chain that one kernel can run.
   static std::optional<Chain> of(const LoopGraph &graph);
+
+  /// The order follows the product's operands, whichever of them gives the rows. So loops that run
+  /// along different axes get the same bits, which a comparison with a maximum needs.
+  llvm::SmallVector<Term, 6> termsOf(const Inner &product) const;
 
   bool storesTerms() const { return outer.empty() && !top; }
   auto products() const {

@@ -40,6 +40,7 @@ private:
   struct Product {
     Value sums;
     int64_t depth;
+    SmallVector<Term, 6> terms;
     std::function<void(Term term, AffineExpr depth, Value adds)> issue;
   };
 
@@ -53,7 +54,7 @@ private:
       thread.call("pinRegisters", product.sums);
     thread.call("wgmmaFence");
     for (const Product &product : products)
-      for (const auto [number, term] : llvm::enumerate(termsOf(chain.planes))) {
+      for (const auto [number, term] : llvm::enumerate(product.terms)) {
         const unsigned counter = variables.add("depth", product.depth / 16, Level::Register);
         const AffineExpr depth = variables.simplify(variables[counter]);
         thread.loop(counter, [&] {
@@ -70,7 +71,7 @@ private:
     SmallVector<Product> products;
     for (const Chain::Inner &inner : chain.inner) {
       const Value array = terms.declareProduct(inner, /*zeroed=*/false);
-      products.push_back({array, paddedExtent(variables.graph, inner.depth),
+      products.push_back({array, paddedExtent(variables.graph, inner.depth), chain.termsOf(inner),
                           [&, array](Term term, AffineExpr depth, Value adds) {
                             kernel::WgmmaOp::create(
                                 thread.builder, thread.named(), chain.element, array,
@@ -104,7 +105,8 @@ private:
           isSplit ? thread.array(nameOf(*outer.fold) + "_part", layout.schedule.columns / 2)
                   : terms.sumsOf(outer);
       products.push_back(
-          {array, layout.shape.step, [&, array](Term term, AffineExpr depth, Value adds) {
+          {array, layout.shape.step, termsOf(chain.planes),
+           [&, array](Term term, AffineExpr depth, Value adds) {
              kernel::WgmmaOp::create(
                  thread.builder, thread.named(), chain.element, array,
                  thread.slice(terms.wordsOf(outer), {variables.constant(term.rows), depth}),
@@ -124,7 +126,7 @@ private:
     for (auto [product, outer] : llvm::zip_equal(products, chain.products())) {
       thread.call("pinRegisters", product.sums);
       if (isSplit)
-        thread.call("addSums", {terms.sumsOf(outer), product.sums});
+        terms.addPart(outer, product.sums);
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include "Fuse/Marks.h"
 #include "Loops/Words.h"
+#include "Lowering/Doubts.h"
 #include "Lowering/PositionTest.h"
 
 #include <numbers>
@@ -42,8 +43,6 @@ ChainTerms::ChainTerms(ChainWalk &walk, ChainWalk::Finish store)
     if (!outer.values)
       sums[outer.fold] = declareRows(nameOf(*outer.fold), 0);
   declareAside();
-  if (chain.planes > 1 && !chain.storesTerms())
-    doubts.emplace(thread, walk.inputs);
   if (!chain.top)
     return;
   top = declareRows("top", -HUGE_VAL);
@@ -136,14 +135,18 @@ Value ChainTerms::declareProduct(const Chain::Inner &inner, bool zeroed) {
 void ChainTerms::settleScores() {
   if (chain.planes == 1)
     return;
-  for (const Chain::Inner &inner : chain.inner) {
-    const Sums scores{inner.product, evaluator.hold(*inner.product), evaluator.placement,
-                      digits.row};
-    if (doubts)
-      doubts->take(scores);
-    else
-      settleProduct(thread, walk.inputs, scores);
-  }
+  for (const Chain::Inner &inner : chain.inner)
+    settleProduct(thread, walk.inputs,
+                  {inner.product, evaluator.hold(*inner.product), evaluator.placement, digits.row});
+}
+
+void ChainTerms::addPart(const Chain::Outer &product, Value part) {
+  const Held &all = sums.at(product.fold);
+  settleStep(thread, walk.inputs,
+             {product.fold, {{part}, all.subscripts}, variables.scheduled, digits.row},
+             {product.terms.node, termsOf.at(product.fold).parts.front(), walk.firstPlace(),
+              walk.layout.shape.step});
+  thread.call("addSums", {all.parts.front(), part});
 }
 
 static Value read(Thread &thread, const Held &held) {
@@ -386,39 +389,6 @@ void ChainTerms::makeWords(const Chain::Outer &product) {
   });
 }
 
-Held ChainTerms::topState() const {
-  Held state = top;
-  llvm::append_range(state.parts, total.parts);
-  return state;
-}
-
-void ChainTerms::settleSums() {
-  if (!doubts)
-    return;
-  SmallVector<Sums> all;
-  if (chain.top)
-    all.push_back({chain.top, topState(), variables.scheduled, digits.row});
-  for (const Chain::Outer &outer : chain.outer) {
-    all.push_back({outer.fold, sums[outer.fold], variables.scheduled, digits.row});
-    if (outer.values)
-      doubts->take(all.back());
-  }
-  doubts->redoRows(all);
-}
-
-// Equal infinities are no distance apart in a total. For other terms, their distance is NaN.
-void ChainTerms::markIfLost() {
-  Value isLost = thread.apply("isNoNumber", read(thread, top), {}, thread.builder.getI1Type());
-  const Bound hasTerms{variables.constant(0), variables.graph.axes[chain.stream].extent};
-  if (const Value exists = thread.holds(hasTerms))
-    isLost = arith::AndIOp::create(thread.builder, thread.named(), exists, isLost);
-  thread.when(isLost, [&] {
-    if (!total.parts.empty())
-      write(thread, total, thread.real(1));
-    scaleRepaired([&] { return thread.real(NAN); });
-  });
-}
-
 void ChainTerms::finish() {
   if (chain.storesTerms())
     return;
@@ -437,19 +407,31 @@ void ChainTerms::finish() {
     for (const Chain::Outer &outer : chain.outer)
       if (!outer.values)
         joinLanes(sums[outer.fold]);
+    if (!chain.top)
+      return;
+    // Equal infinities are no distance apart in a total. For other terms, their distance is NaN.
     if (!total.parts.empty())
       joinLanes(total);
+    Value isLost = thread.apply("isNoNumber", read(thread, top), {}, thread.builder.getI1Type());
+    const Bound hasTerms{variables.constant(0), variables.graph.axes[chain.stream].extent};
+    if (const Value exists = thread.holds(hasTerms))
+      isLost = arith::AndIOp::create(thread.builder, thread.named(), exists, isLost);
+    thread.when(isLost, [&] {
+      if (!total.parts.empty())
+        write(thread, total, thread.real(1));
+      scaleRepaired([&] { return thread.real(NAN); });
+    });
     if (scale != 1)
       update(top, "__fmul_rn", thread.real(scale));
   });
-  settleSums();
-  if (chain.top)
-    thread.loop(digits.row, [&] { markIfLost(); });
   Evaluator results(thread, walk.inputs, variables.scheduled);
   for (const auto &[fold, sum] : sums)
     results.assume(*fold, sum);
-  if (chain.top)
-    results.assume(*chain.top, topState());
+  if (chain.top) {
+    Held state = top;
+    llvm::append_range(state.parts, total.parts);
+    results.assume(*chain.top, state);
+  }
   store(results);
 }
 

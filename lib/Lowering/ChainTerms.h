@@ -3,7 +3,7 @@
 #pragma once
 
 #include "Lowering/ChainWalk.h"
-#include "Lowering/Doubts.h"
+#include "Lowering/Evaluator.h"
 
 namespace fusec::lowering {
 
@@ -33,6 +33,8 @@ public:
   void reduce();
   /// The results of one instruction lie in a thread as the rows of the next one have to.
   void makeWords(const Chain::Outer &product);
+  /// Adds a step's share of an outer product of split floats. The product must have ended.
+  void addPart(const Chain::Outer &product, mlir::Value part);
   /// Joins the lanes, and stores what follows from the folds.
   void finish();
 
@@ -41,8 +43,6 @@ public:
 
 private:
   Held declareScores(const llvm::Twine &name, bool zeroed = false);
-  Held topState() const;
-  void settleSums();
   void markIfLost();
   llvm::SmallVector<unsigned> nest() const { return {digits.group, digits.row, digits.member}; }
   Held copyOf(Ref ref, const llvm::Twine &name);
@@ -78,8 +78,6 @@ private:
   /// Where each outer product's sums go after every `run` steps, and the count of steps.
   llvm::DenseMap<const Node *, mlir::Value> aside;
   int64_t run = 0;
-  /// For split products whose results go on to folds.
-  std::optional<Doubts> doubts;
   mlir::Value stepsTaken;
 };
 

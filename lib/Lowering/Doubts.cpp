@@ -45,25 +45,33 @@ void noteDoubts(Thread &thread, const Sums &sums, Value rows) {
   });
 }
 
-void whenInDoubt(Thread &thread, Value rows, Thread::Body body) {
-  thread.when(hasDoubts(thread, rows), [&] {
+void whenInDoubt(Thread &thread, Value isInDoubt, Thread::Body body) {
+  thread.when(isInDoubt, [&] {
     thread.seal();
     thread.comment("Rarely: something was huge or not finite, so sum again without tensor cores.");
     body();
   });
 }
 
+Value isNoNumber(Thread &thread, Value value) {
+  return thread.apply("isNoNumber", value, {}, thread.builder.getI1Type());
+}
+
 /// Computes a fold in rolled loops, a few of the thread's elements at a time, so that it takes
 /// little code and few registers from the main loop.
 class Redo {
 public:
-  Redo(Thread &thread, const MemoryMap &inputs, const Sums &sums)
+  Redo(Thread &thread, const MemoryMap &inputs, const Sums &sums, const StepTerms *step = nullptr)
       : thread(thread), variables(thread.variables), inputs(inputs), sums(sums) {
-    cutRegisters();
+    int64_t folds = 0;
+    LoopGraph::walk(*sums.fold, [&](const Node &node) { folds += node.folds() ? 1 : 0; });
+    cutRegisters(folds > 1 && !step ? kComputedColumns : kLoadedColumns);
     placement = substitute(sums.placement, whileComputing);
     for (const auto [axis, place] : llvm::enumerate(placement))
       if (!sums.fold->axes.test(axis))
         place = rolled(axis);
+    if (step)
+      takeTerms(*step);
   }
 
   /// `isDoubtful` gets the thread's row and its old value there.
@@ -75,9 +83,10 @@ public:
       const SmallVector<AffineExpr> at = substitute(sums.held.subscripts, whileStoring);
       const AffineExpr row = variables.simplify(variables[sums.row].replace(whileStoring));
       auto replace = [&] {
-        for (auto [old, part] : llvm::zip(sums.held.parts, fresh.parts))
-          thread.when(isDoubtful(row, thread.load(old, at)),
-                      [&] { thread.store(thread.load(part, fresh.subscripts), old, at); });
+        const Value old = sums.held.parts.front();
+        thread.when(isDoubtful(row, thread.load(old, at)), [&] {
+          thread.store(thread.load(fresh.parts.front(), fresh.subscripts), old, at);
+        });
       };
       // Only constant subscripts keep the sums in registers.
       thread.loop(places, [&] {
@@ -89,10 +98,21 @@ public:
   }
 
 private:
-  void cutRegisters() {
-    int64_t folds = 0;
-    LoopGraph::walk(*sums.fold, [&](const Node &node) { folds += node.folds() ? 1 : 0; });
-    int64_t room = folds > 1 ? kComputedColumns : kLoadedColumns;
+  /// Narrows the fold to one step, whose terms each lane of a row gathers in local memory.
+  void takeTerms(const StepTerms &step) {
+    const Value rows = thread.array("row_terms", {2, step.length});
+    thread.call("gatherRows", {rows, step.array});
+    const unsigned axis = sums.fold->folded.front();
+    const Axis &whole = variables.graph.axes[axis];
+    const unsigned first = thread.define("first", whole.extent, thread.index(step.first));
+    const AffineExpr place = variables[variables.add(whole.name, step.length, Level::Serial)];
+    placement[axis] = variables[first] + place;
+    const Held held{{rows},
+                    {variables.simplify(variables[sums.row].replace(whileComputing)), place}};
+    given = {step.node, [held](Evaluator &) { return held; }};
+  }
+
+  void cutRegisters(int64_t room) {
     const SmallVector<unsigned> digits =
         variables.select(setOf(sums.held.subscripts), {Level::Register});
     for (unsigned digit : llvm::reverse(digits)) {
@@ -138,7 +158,7 @@ private:
     SmallVector<Value, 2> rows;
     for (int64_t width : ArrayRef(widths).take_front(layers.size()))
       rows.push_back(thread.array("layer", width));
-    Evaluator::Supply before;
+    Evaluator::Supply before = given;
     for (const auto [number, layer] : llvm::enumerate(layers)) {
       const Held row{{rows[number % 2]}, {placement[layer.column]}};
       Evaluator evaluator = evaluatorAfter(before);
@@ -160,24 +180,36 @@ private:
   SmallVector<unsigned> columns, turns, places;
   Substitution whileComputing, whileStoring;
   Placement placement;
+  Evaluator::Supply given;
 };
 
-} // namespace
-
-void settleProduct(Thread &thread, const MemoryMap &inputs, const Sums &sums) {
+void settle(Thread &thread, const MemoryMap &inputs, const Sums &sums, const StepTerms *step) {
   const Value rows = thread.array("doubts", 2, true);
   noteDoubts(thread, sums, rows);
   // The usual scaling comes last, where it can fuse with an addition.
   const Value isScaled = thread.array("is_scaled", {}, false, thread.builder.getI1Type());
   thread.store(thread.truth(true), isScaled);
-  whenInDoubt(thread, rows, [&] {
+  const Value isInDoubt =
+      step ? thread.call("warpHasDoubts", rows, {}, thread.builder.getI1Type()).getResult()
+           : hasDoubts(thread, rows);
+  whenInDoubt(thread, isInDoubt, [&] {
     callOnEach(thread, "unscale", sums.held, {});
     thread.store(thread.truth(false), isScaled);
-    Redo(thread, inputs, sums).run({}, [&](AffineExpr /*row*/, Value old) {
-      return thread.apply("isNoNumber", old, {}, thread.builder.getI1Type());
+    Redo(thread, inputs, sums, step).run({}, [&](AffineExpr /*row*/, Value old) {
+      return isNoNumber(thread, old);
     });
   });
   callOnEach(thread, "unscale", sums.held, thread.load(isScaled));
+}
+
+} // namespace
+
+void settleProduct(Thread &thread, const MemoryMap &inputs, const Sums &sums) {
+  settle(thread, inputs, sums, nullptr);
+}
+
+void settleStep(Thread &thread, const MemoryMap &inputs, const Sums &sums, const StepTerms &terms) {
+  settle(thread, inputs, sums, &terms);
 }
 
 Doubts::Doubts(Thread &thread, const MemoryMap &inputs)
@@ -188,13 +220,12 @@ void Doubts::take(const Sums &sums) const {
   callOnEach(thread, "unscale", sums.held, {});
 }
 
-void Doubts::redoRows(ArrayRef<Sums> all, ArrayRef<Stack::Layer> earlier) const {
+void Doubts::redoRows(const Sums &last, ArrayRef<Stack::Layer> earlier) const {
   thread.call("shareDoubts", rows);
-  whenInDoubt(thread, rows, [&] {
-    for (const Sums &sums : all)
-      Redo(thread, inputs, sums).run(earlier, [&](AffineExpr row, Value /*old*/) {
-        return thread.apply("isNoNumber", thread.load(rows, row), {}, thread.builder.getI1Type());
-      });
+  whenInDoubt(thread, hasDoubts(thread, rows), [&] {
+    Redo(thread, inputs, last).run(earlier, [&](AffineExpr row, Value /*old*/) {
+      return isNoNumber(thread, thread.load(rows, row));
+    });
   });
 }
 

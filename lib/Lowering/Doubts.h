@@ -23,19 +23,31 @@ struct Sums {
   }
 };
 
-/// Scales a split product back, and redoes the elements that are not finite.
+/// Scales a split product back, and redoes the elements that are not finite. So an element's bits
+/// depend only on its own operands, and kernels that each compute it agree.
 void settleProduct(Thread &thread, const MemoryMap &inputs, const Sums &sums);
 
-/// For products in a row, where a map between two could hide that the first has gone wrong.
+/// The terms that a warp holds for one step of a product, as an instruction's results lie.
+struct StepTerms {
+  const Node *node;
+  mlir::Value array;
+  /// Where the step starts on the folded axis, and its length.
+  mlir::AffineExpr first;
+  int64_t length;
+};
+
+/// The same for that step's share of the product. The whole warp has to call it.
+void settleStep(Thread &thread, const MemoryMap &inputs, const Sums &sums, const StepTerms &terms);
+
+/// For the layers of a stack, where a map between two could hide that the first has gone wrong.
 class Doubts {
 public:
   Doubts(Thread &thread, const MemoryMap &inputs);
 
   /// Scales a product back, and notes the rows that are not finite.
   void take(const Sums &sums) const;
-  /// Redoes the rows that any of their lanes has noted. `earlier` are the layers of a stack that
-  /// lead up to the fold.
-  void redoRows(llvm::ArrayRef<Sums> all, llvm::ArrayRef<Stack::Layer> earlier = {}) const;
+  /// Redoes the rows of the last layer that any of their lanes has noted.
+  void redoRows(const Sums &last, llvm::ArrayRef<Stack::Layer> earlier) const;
 
 private:
   Thread &thread;

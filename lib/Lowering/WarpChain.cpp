@@ -98,8 +98,9 @@ private:
             {tile.lines, isTransposed ? 1 : 0}};
   }
 
-  void multiply(Value sums, int64_t depth, RowWords rows, const Node &columns) {
-    for (Term term : termsOf(chain.planes)) {
+  void multiply(Value sums, int64_t depth, RowWords rows, const Node &columns,
+                ArrayRef<Term> order) {
+    for (Term term : order) {
       const unsigned counter = variables.add("depth", depth / 16, Level::Register);
       const AffineExpr part = variables.simplify(variables[counter]);
       thread.loop(counter, [&] {
@@ -121,7 +122,8 @@ private:
                   constants);
       return words;
     };
-    multiply(scores, paddedExtent(variables.graph, inner.depth), loadRows, *inner.columns);
+    multiply(scores, paddedExtent(variables.graph, inner.depth), loadRows, *inner.columns,
+             chain.termsOf(inner));
   }
 
   void multiplyOuter(const Chain::Outer &outer) {
@@ -133,9 +135,9 @@ private:
     auto takeWords = [&](int64_t plane, AffineExpr part) {
       return thread.slice(terms.wordsOf(outer), {variables.constant(plane), part});
     };
-    multiply(sums, layout.shape.step, takeWords, *outer.values);
+    multiply(sums, layout.shape.step, takeWords, *outer.values, termsOf(chain.planes));
     if (sums != total)
-      thread.call("addSums", {total, sums});
+      terms.addPart(outer, sums);
   }
 
   void step() {

@@ -63,10 +63,10 @@ BLOCKS = {
     ),
 }
 LEAST = 2.0**-149
-# What `x` and `w` are multiplied by.
+# What `x` and `w` are multiplied by. The first two stay on the tensor cores.
 SCALES = {
-    "subnormal input": (LEAST * 16, 1e37),
-    "subnormal weight": (1e37, 1e-41),
+    "subnormal input": (LEAST * 16, 1e31),
+    "subnormal weight": (1e31, 1e-41),
     "huge input": (1e34, 1e-35),
     "huge result": (1e15, 1e15),
 }

@@ -44,7 +44,7 @@ __device__ inline void splitSteps(float (&words)[(3 * Steps + 1) / 2][4],
     float parts[3] = {partOf<0>(first, second), partOf<1>(first, second), partOf<2>(first, second)};
 #pragma unroll
     for (float &part : parts)
-      part = Repeats >> i % 64 & 1 ? copyApart(part, 2 * i + 1) : part;
+      part = (Repeats >> (i % 64) & 1) != 0 ? copyApart(part, 2 * i + 1) : part;
     const int at = i / 4 * 3;
     words[at][i % 4] = parts[0];
     if (i < Steps / 2 * 4) {
@@ -102,4 +102,19 @@ __device__ inline void shareDoubts(float (&doubts)[2]) {
 
 __device__ inline bool hasDoubts(const float (&doubts)[2]) {
   return isNoNumber(doubts[0] + doubts[1]);
+}
+
+__device__ inline bool warpHasDoubts(const float (&doubts)[2]) {
+  return __ballot_sync(~0u, hasDoubts(doubts)) != 0;
+}
+
+// Each lane gets the whole of its two rows, from `own`, which lies as an instruction's results do.
+template <int Length>
+__device__ inline void gatherRows(float (&rows)[2][Length], const float (&own)[Length / 2]) {
+#pragma unroll 1
+  for (int other = 0; other < 4; ++other)
+#pragma unroll
+    for (int i = 0; i < Length / 2; ++i)
+      rows[i / 2 % 2][i / 4 * 8 + (threadIdx.x % 4 ^ other) * 2 + i % 2] =
+          __shfl_xor_sync(~0u, own[i], other);
 }
