@@ -22,7 +22,8 @@ constexpr double kPartialShare = 0.4;
 /// For addresses, and the most threads for which those suffice.
 constexpr int64_t kSpareRegisters = 40, kMostThreads = 1024;
 constexpr double kMostWeightsInHand = 16;
-/// Of the registers for split floats, the share that is in use at one time.
+/// Split floats fit into this share of their registers, but a shape that needs more than a thread
+/// can have is slow.
 constexpr double kSplitShare = 0.6;
 constexpr size_t kMaxRanked = 12;
 
@@ -81,6 +82,8 @@ void fit(const LoopGraph &graph, const Halo &halo, const HaloLayout &layout, Hal
                         spanOf(graph, halo.sides[0], blockOf(halo, shape)[0]);
   const double held = real(sums + windows) + 4 * inHand;
   result.registers = kSpareRegisters + static_cast<int64_t>(held * (planes > 1 ? kSplitShare : 1));
+  if (kSpareRegisters + static_cast<int64_t>(held) > registersOfEach(threads))
+    return;
   // The two patches of the last product, as if of floats.
   const int64_t bytes =
       layout.bytes + 2 * layout.schedule.columns * shape.channels * (planes > 1 ? 6 : 4);

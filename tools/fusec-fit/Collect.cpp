@@ -18,7 +18,8 @@ using namespace llvm;
 namespace fusec::fit {
 namespace {
 
-constexpr unsigned kRepeats = 7;
+constexpr unsigned kRepeats = 3;
+constexpr int kRounds = 3;
 constexpr size_t kMaxLayouts = 3;
 
 struct Job {
@@ -130,12 +131,18 @@ Error measure(Job &job, const Gpu &gpu, KernelCompiler &compiler, Timer &timer) 
   if (!tensors)
     return tensors.takeError();
   Stopwatch stopwatch(*job.invocation, *tensors, gpu, compiler, timer);
-  for (auto [run, program] : zip(job.layer.runs, job.programs))
-    if (Error error = program.units.empty() ? Error::success()
-                                            : stopwatch.time(program).moveInto(run.milliseconds))
-      warn(formatv("skipping {0} under '{1}': {2}", job.layer.name,
-                   join(make_second_range(run.choices), "', '"), toString(std::move(error)))
-               .str());
+  // Under load the clock wanders by a tenth, so each run keeps its best time of several rounds.
+  for (int round = 0; round < kRounds; ++round)
+    for (auto [run, program] : zip(job.layer.runs, job.programs)) {
+      if (program.units.empty() || (round > 0 && run.milliseconds == 0))
+        continue;
+      if (Expected<double> time = stopwatch.time(program))
+        run.milliseconds = round > 0 ? std::min(run.milliseconds, *time) : *time;
+      else
+        warn(formatv("skipping {0} under '{1}': {2}", job.layer.name,
+                     join(make_second_range(run.choices), "', '"), toString(time.takeError()))
+                 .str());
+    }
   erase_if(job.layer.runs, [](const Run &run) { return run.milliseconds == 0; });
   return Error::success();
 }
