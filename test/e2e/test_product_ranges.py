@@ -29,7 +29,9 @@ ATTENTION = "softmax(x @ w.mT, -1) @ v"
 BLOCKS = {
     "piped": Block("linear(x, w)", ROWS, 8192, "copy engine"),
     "piped on mma.sync": Block("linear(x, w)", ROWS, 8192, "mma.sync", "sm_80"),
-    "shared by blocks": Block("linear(x, w)", {"x": [8, 8200], "w": [64, 8200]}, 64, "spans blocks"),
+    "shared by blocks": Block(
+        "linear(x, w)", {"x": [8, 8200], "w": [64, 8200]}, 64, "spans blocks"
+    ),
     "staged": Block("conv2d(x, w, padding=1)", IMAGES, 8192, "staged"),
     "transposed": Block(
         "conv_transpose2d(x, w, stride=2)", IMAGES | {"w": [8, 64, 3, 3]}, 8192, "staged"
