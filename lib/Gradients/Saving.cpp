@@ -70,8 +70,36 @@ private:
   std::vector<SmallVector<size_t, 4>> outgoing{2};
 };
 
+/// `values`, and what follows from them through views and maps that do not jump.
+SetVector<Value> smoothlyAfter(SetVector<Value> values) {
+  for (size_t next = 0; next < values.size(); ++next)
+    for (Operation *user : values[next].getUsers())
+      if (auto map = dyn_cast<MapOp>(user);
+          map ? !map.getScalarFunction().jumps : isa<ViewOp>(user))
+        values.insert(user->getResult(0));
+  return values;
+}
+
+/// Whether `reduce` takes the extremum of a cheap product, which then meets that product's
+/// elements, as in a softmax. Each pass may round those in its own way, so it needs its own
+/// extremum.
+bool meetsItsProduct(ReduceOp reduce) {
+  SetVector<Value> extrema(llvm::from_range,
+                           llvm::make_filter_range(reduce.getResults(), isExtremum));
+  if (extrema.empty())
+    return false;
+  SetVector<Value> above(llvm::from_range, reduce->getOperands()), products;
+  for (size_t next = 0; next < above.size(); ++next)
+    if (auto product = above[next].getDefiningOp<ContractOp>(); product && isCheap(product))
+      products.insert(product);
+    else if (Operation *op = above[next].getDefiningOp(); isa_and_present<MapOp, ViewOp>(op))
+      above.insert_range(op->getOperands());
+  const SetVector<Value> elements = smoothlyAfter(products);
+  return llvm::any_of(smoothlyAfter(extrema), [&](Value one) { return elements.contains(one); });
+}
+
 /// Empty if the backward pass may compute `value` itself.
-std::string whyDear(Value value, ProgramOp program, bool onlyLost) {
+std::string whyDear(Value value, ProgramOp program, bool onlyLost, bool isKept) {
   const StringRef name = nameOf(value);
   if (auto parameter = dyn_cast<BlockArgument>(value))
     return program.getSignature().getParams()[parameter.getArgNumber()].getMut()
@@ -82,7 +110,7 @@ std::string whyDear(Value value, ProgramOp program, bool onlyLost) {
     return "";
   if (auto product = dyn_cast<ContractOp>(op); product && !isCheap(product))
     return llvm::formatv("the product '{0}' is dear to compute again", name);
-  if (isa<ReduceOp>(op))
+  if (auto reduce = dyn_cast<ReduceOp>(op); reduce && (isKept || !meetsItsProduct(reduce)))
     return llvm::formatv("the reduction '{0}' would take another pass over its elements", name);
   if (isFixed(op))
     return llvm::formatv("'{0}' takes kernels of its own", name);
@@ -126,7 +154,8 @@ bool isCheap(ContractOp product) {
          elements(product.getLhs()) + elements(product.getRhs()) < elements(product);
 }
 
-SmallVector<Saved> chooseSaved(ProgramOp program, ArrayRef<Value> needed, bool onlyLost) {
+SmallVector<Saved> chooseSaved(ProgramOp program, ArrayRef<Value> needed, bool onlyLost,
+                               const DenseSet<Operation *> &kept) {
   SmallVector<Value> values(program.getBody()->getArguments());
   for (Operation &op : *program.getBody())
     llvm::append_range(values, op.getResults());
@@ -138,7 +167,7 @@ SmallVector<Saved> chooseSaved(ProgramOp program, ArrayRef<Value> needed, bool o
   for (Value value : values) {
     const unsigned node = made[value] = network.addNode();
     network.connect(node, network.addNode(), costToSave(value));
-    std::string reason = whyDear(value, program, onlyLost);
+    std::string reason = whyDear(value, program, onlyLost, kept.contains(value.getDefiningOp()));
     if (!reason.empty())
       network.connect(Network::kSource, node);
     if (Operation *op = value.getDefiningOp())

@@ -16,7 +16,8 @@ bool isCheap(fuse::ContractOp product);
 
 /// The values, with the fewest bytes, from which `needed` follows cheaply, given the parameters.
 /// With `onlyLost`, everything is cheap, and only what a `mut` parameter held is not given.
+/// The reductions in `kept` are dear in any case.
 llvm::SmallVector<Saved> chooseSaved(fuse::ProgramOp program, llvm::ArrayRef<mlir::Value> needed,
-                                     bool onlyLost);
+                                     bool onlyLost, const llvm::DenseSet<mlir::Operation *> &kept);
 
 } // namespace fusec::gradients

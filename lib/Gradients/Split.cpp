@@ -50,7 +50,8 @@ public:
 
     SmallVector<Value> forward(yield->getOperands().take_front(outputs));
     const SmallVector<Value> gradients(yield->getOperands().drop_front(outputs));
-    const SmallVector<Saved> saved = chooseSaved(program, findNeeded(gradients), !request.saves);
+    const SmallVector<Saved> saved =
+        chooseSaved(program, findNeeded(gradients), !request.saves, kept);
     Ports savedPorts;
     for (const Saved &one : saved) {
       const StringRef name = nameOf(one.value);

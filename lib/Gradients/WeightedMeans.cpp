@@ -1,5 +1,6 @@
 #include "Gradients/WeightedMeans.h"
 
+#include "Fuse/Elements.h"
 #include "Gradients/Extrema.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -12,6 +13,9 @@ namespace {
 
 /// Keeping the state takes as long as a loop over about 700 weights, and a mask may halve those.
 constexpr double kFewestWeights = 2048;
+/// A product that takes an operand fewer times may use FMAs in one pass and tensor cores in the
+/// other, and so get other bits.
+constexpr double kFewestUses = 64;
 /// Bounds a search, so that compile time stays linear in the program.
 constexpr size_t kMaxSteps = 96;
 
@@ -95,7 +99,15 @@ void pinShift(Value scores) {
 }
 
 bool isWorthKeeping(const WeightedMean &mean) {
-  return !stepsFromProducts(mean.scores()).empty() &&
+  auto isThin = [](Value step) {
+    auto product = step.getDefiningOp<ContractOp>();
+    return product && llvm::any_of(product->getOperands(), [&](Value operand) {
+             return usualElementsOf(step) * usualDepthOf(product) <
+                    kFewestUses * usualElementsOf(skipViews(operand));
+           });
+  };
+  const SetVector<Value> steps = stepsFromProducts(mean.scores());
+  return !steps.empty() && llvm::none_of(steps, isThin) &&
          usualElementsOf(mean.scores()) >= kFewestWeights * usualElementsOf(mean.total());
 }
 

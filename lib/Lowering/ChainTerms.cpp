@@ -389,6 +389,31 @@ void ChainTerms::makeWords(const Chain::Outer &product) {
   });
 }
 
+// Its total divides such a sum only now, so the sum may have overflowed where the quotient does
+// not.
+void ChainTerms::normalise(const Chain::Outer &outer, Evaluator &results) {
+  const Node *last = outer.fold;
+  SmallVector<Ref> factors;
+  const LoopGraph &graph = variables.graph;
+  auto hasOneUse = [&](Ref value) {
+    auto reads = [&](const Node &user) { return llvm::is_contained(user.operands, value); };
+    auto stores = [&](const Store &one) { return one.source == value; };
+    return llvm::count_if(graph.nodes, reads) == 1 && llvm::none_of(graph.stores, stores) &&
+           llvm::none_of(graph.riders, stores);
+  };
+  for (const Node &node : graph.nodes)
+    if (functionOf(node) == "mul" && node.operands[0].node == last && typeOf(node).isF32() &&
+        hasOneUse(node.operands[0]) && chain.top->axes.contains(node.operands[1].node->axes)) {
+      factors.push_back(node.operands[1]);
+      last = &node;
+    }
+  if (factors.empty())
+    return;
+  const Held &held = sums.at(outer.fold);
+  scaleSums(results, {outer.fold, held, variables.scheduled, digits.row}, factors, top);
+  results.assume(*last, held);
+}
+
 void ChainTerms::finish() {
   if (chain.storesTerms())
     return;
@@ -432,6 +457,9 @@ void ChainTerms::finish() {
     llvm::append_range(state.parts, total.parts);
     results.assume(*chain.top, state);
   }
+  for (const Chain::Outer &outer : chain.outer)
+    if (outer.isRepaired && !chain.element.isF16())
+      normalise(outer, results);
   store(results);
 }
 

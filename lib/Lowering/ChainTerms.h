@@ -42,8 +42,8 @@ public:
   Evaluator evaluator;
 
 private:
+  void normalise(const Chain::Outer &outer, Evaluator &results);
   Held declareScores(const llvm::Twine &name, bool zeroed = false);
-  void markIfLost();
   llvm::SmallVector<unsigned> nest() const { return {digits.group, digits.row, digits.member}; }
   Held copyOf(Ref ref, const llvm::Twine &name);
   void applyMask(const Held &values, const ChainMasks::Mask &mask);

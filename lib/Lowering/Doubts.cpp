@@ -57,6 +57,15 @@ Value isNoNumber(Thread &thread, Value value) {
   return thread.apply("isNoNumber", value, {}, thread.builder.getI1Type());
 }
 
+void multiply(Evaluator &evaluator, const Held &sums, Ref factor) {
+  Thread &thread = evaluator.thread;
+  thread.loop(thread.variables.select(setOf(sums.subscripts), {Level::Register}), [&] {
+    const Value sum = thread.load(sums.parts.front(), sums.subscripts);
+    thread.store(thread.apply("*", {sum, evaluator.element(factor, sum.getType())}),
+                 sums.parts.front(), sums.subscripts);
+  });
+}
+
 /// Computes a fold in rolled loops, a few of the thread's elements at a time, so that it takes
 /// little code and few registers from the main loop.
 class Redo {
@@ -79,7 +88,11 @@ public:
     thread.loop(turns, [&] {
       thread.seal();
       Evaluator evaluator = evaluatorAfter(redoLayers(earlier));
+      for (Ref factor : factors)
+        evaluator.prepare(*factor.node, {});
       const Held fresh = evaluator.hold(*sums.fold);
+      for (Ref factor : factors)
+        multiply(evaluator, fresh, factor);
       const SmallVector<AffineExpr> at = substitute(sums.held.subscripts, whileStoring);
       const AffineExpr row = variables.simplify(variables[sums.row].replace(whileStoring));
       auto replace = [&] {
@@ -96,6 +109,9 @@ public:
       });
     });
   }
+
+  /// What the sums are multiplied by, while they are still float64.
+  ArrayRef<Ref> factors;
 
 private:
   /// Narrows the fold to one step, whose terms each lane of a row gathers in local memory.
@@ -210,6 +226,25 @@ void settleProduct(Thread &thread, const MemoryMap &inputs, const Sums &sums) {
 
 void settleStep(Thread &thread, const MemoryMap &inputs, const Sums &sums, const StepTerms &terms) {
   settle(thread, inputs, sums, &terms);
+}
+
+void scaleSums(Evaluator &results, const Sums &sums, ArrayRef<Ref> factors, const Held &top) {
+  Thread &thread = results.thread;
+  const Value rows = thread.array("doubts", 2, true);
+  noteDoubts(thread, sums, rows);
+  thread.loop(sums.row, [&] {
+    thread.when(isNoNumber(thread, thread.load(top.parts.front(), top.subscripts)),
+                [&] { thread.store(thread.real(0), rows, top.subscripts); });
+  });
+  for (Ref factor : factors) {
+    results.hold(*factor.node);
+    multiply(results, sums.held, factor);
+  }
+  whenInDoubt(thread, hasDoubts(thread, rows), [&] {
+    Redo redo(thread, results.inputs, sums);
+    redo.factors = factors;
+    redo.run({}, [&](AffineExpr /*row*/, Value old) { return isNoNumber(thread, old); });
+  });
 }
 
 Doubts::Doubts(Thread &thread, const MemoryMap &inputs)

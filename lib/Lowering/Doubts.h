@@ -2,7 +2,7 @@
 //
 // Parts are scaled up, so that none underflows. What goes wrong then shows as a sum that is not
 // finite: a huge operand or result overflows, and an infinity has NaN among its parts. A thread
-// that sees one computes its sums again from memory, one term at a time and in float64.
+// that sees one computes its sums again, one term at a time and in float64.
 #pragma once
 
 #include "Loops/Stack.h"
@@ -24,7 +24,7 @@ struct Sums {
 };
 
 /// Scales a split product back, and redoes the elements that are not finite. So an element's bits
-/// depend only on its own operands, and kernels that each compute it agree.
+/// depend only on its own operands, and chains that each compute it agree.
 void settleProduct(Thread &thread, const MemoryMap &inputs, const Sums &sums);
 
 /// The terms that a warp holds for one step of a product, as an instruction's results lie.
@@ -36,8 +36,13 @@ struct StepTerms {
   int64_t length;
 };
 
-/// The same for that step's share of the product. The whole warp has to call it.
+/// Scales that step's share of the product back, and redoes what is not finite from those terms.
+/// The whole warp has to call it.
 void settleStep(Thread &thread, const MemoryMap &inputs, const Sums &sums, const StepTerms &terms);
+
+/// Multiplies the sums of a fold by `factors` of their rows. Those that have
+/// overflowed are redone, together with the factors, unless their row's `top` is not finite.
+void scaleSums(Evaluator &results, const Sums &sums, llvm::ArrayRef<Ref> factors, const Held &top);
 
 /// For the layers of a stack, where a map between two could hide that the first has gone wrong.
 class Doubts {

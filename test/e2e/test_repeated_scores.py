@@ -61,3 +61,32 @@ def test_what_one_loop_sums_again_changes_no_other_score(error_of, block, rare):
     else:
         x, v = x * 1e16, v * 1e33
     assert error_of(block, x, w, v) <= 3e-6
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
+@pytest.mark.parametrize("element", ["f32", "bf16"])
+@pytest.mark.parametrize(
+    ("code", "scale"),
+    [("softmax(s, -1) @ v", 2e38), ("sum(softmax(s, -1) * (x @ v.mT), -1)", 2e37)],
+)
+def test_a_weighted_mean_is_finite_where_its_sum_is_not(
+    fusec, tmp_path, request, code, scale, element, arch
+):
+    spec = Spec(f"""dim N = 16384, S = 4096
+        kernel k(x: {element}[N, 64], w: {element}[S, 64], v: {element}[S, 64]) {{
+          s = x @ w.mT
+          return {code}
+        }}""")
+    invocation = Invocation(fusec, spec, tmp_path, {}, ["--arch", arch])
+    assert "running maximum" in execute(fusec, *invocation.arguments(), "--explain")
+    torch.manual_seed(0)
+    tensors = torch.rand(40, 64) / 8, torch.randn(77, 64), torch.rand(77, 64) * scale
+    tensors = [one.bfloat16() if element == "bf16" else one for one in tensors]
+
+    def in_pytorch(x, w, v):
+        return eval(code, vars(torch), {"x": x, "v": v, "s": x @ w.mT})
+
+    exact = in_pytorch(*(one.double() for one in tensors))
+    bound = max(3e-6, 2 * relative_error(in_pytorch(*tensors), exact))
+    found = invocation.run(tensors, request.config.getoption("device"))[0]
+    assert relative_error(found, exact) <= bound < 0.1

@@ -53,6 +53,25 @@ def test_the_passes_give_pytorchs_gradients(target, save):
         assert_right([*results, *backward(*given)], inputs, given)
 
 
+# The passes of these take different loops, whose scores differ in their last bits.
+@pytest.mark.parametrize(
+    ("sizes", "code"),
+    [
+        ("B = 1, L = 512, S = 512; const D = 16", "logsumexp(q @ k.mT, -1)"),
+        ("B = 256, L = 16, S = 1024; const D = 128", "softmax(q @ k.mT, -1) @ k"),
+    ],
+)
+def test_a_softmax_of_huge_scores_has_weights_that_sum_to_one(target, sizes, code):
+    spec = f"dim {sizes}\nkernel k(q: f32[B, L, D], k: f32[B, S, D]) {{ return {code} }}"
+    width = int(sizes.split()[-1])
+    q, k = target.randn(2, 48, width) * 1e9, target.randn(2, 100, width)
+    (y,), backward = fusec.Passes(fusec.compile(spec, device=target.device), "k")(q, k)
+    exact = k.double().requires_grad_()
+    expected = eval(code, vars(torch), {"q": q.double(), "k": exact})
+    expected.sum().backward()
+    assert (backward(torch.ones_like(y))[0] - exact.grad).norm() <= 3e-6 * exact.grad.norm()
+
+
 def test_what_is_overwritten_is_saved(target):
     spec = "kernel step(x: f32[..., 4], mut m: f32[4]) { y = x * m; m += 1; return dropout(y) }"
     passes = fusec.Passes(fusec.compile(spec, device=target.device), "x", save=False)

@@ -83,6 +83,13 @@ def assert_weights_sum_to_one(model, inputs):
     assert dv.double().sum().item() == pytest.approx(y.numel(), rel=5e-3)
 
 
+def test_a_single_query_keeps_no_state(target, specs):
+    q, k, v = (target.randn(1, 16, rows, 128).bfloat16() for rows in (1, 2048, 2048))
+    inputs = [each.requires_grad_() for each in (q * 1e9, k, v)]
+    assert_weights_sum_to_one(target.compile(F.scaled_dot_product_attention), inputs)
+    assert not keeps_state(specs)
+
+
 @pytest.mark.parametrize("name", KEEPS)
 def test_gradients_from_the_state(compare, target, specs, name):
     compare(KEEPS[name], precision="bf16")(*draw(target))

@@ -30,6 +30,8 @@ from fusec.pytorch.values import Size, hint, is_real, is_tensor, value_of, with_
 
 # Keeping the state takes as long as a loop over about 700 weights, and a mask may halve those.
 _FEWEST_WEIGHTS = 2048
+# The scores of fewer may come from FMAs in one pass and tensor cores in the other, with other bits.
+_FEWEST_QUERIES = 64
 # A wider result is no single loop, and so its weights are stored in any case.
 _WIDEST = 256
 NARROW_HEAD = 64
@@ -70,7 +72,8 @@ def _attention(node: Node, group: Group) -> Mean | None:
     query, key = value_of(given["query"]), value_of(given["key"])
     *rows, width = value_of(node).shape
     is_broadcast = str([*query.shape[:-1]]) != str(rows)
-    if hint(key.shape[-2]) < _FEWEST_WEIGHTS or hint(width) <= NARROW_HEAD or is_broadcast:
+    is_small = hint(key.shape[-2]) < _FEWEST_WEIGHTS or hint(rows[-1]) < _FEWEST_QUERIES
+    if is_small or hint(width) <= NARROW_HEAD or is_broadcast:
         return None
     return Mean(node, _state(node, [*rows, 1]), set(), _sources(node.all_input_nodes, group))
 
