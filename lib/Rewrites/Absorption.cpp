@@ -1,7 +1,10 @@
 // Follows an infinity through its users, to see whether one makes a number of it where a NaN would
 // give something else. `sigmoid` does so with both infinities, and a maximum with the negative one.
 
+#include "Fuse/ScatterOps.h"
 #include "Rewrites/Fold.h"
+
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace fusec::fuse;
@@ -12,6 +15,13 @@ namespace {
 /// Bounds the search, so that compile time stays linear in the program.
 constexpr size_t kMaxUses = 64;
 
+/// Null unless `op` folds its elements as a reduction does.
+const Monoid *monoidOf(Operation *op) {
+  return llvm::TypeSwitch<Operation *, const Monoid *>(op)
+      .Case<ReduceOp, ScanOp, ScatterOp>([](auto fold) { return findMonoid(fold.getMonoid()); })
+      .Default(nullptr);
+}
+
 /// The results of the user if `use` is `value`. Other elements are `other`, unless they are known.
 SmallVector<double, 3> resultsFor(OpOperand &use, double value, double other, Operation *alike) {
   Operation *user = use.getOwner();
@@ -21,14 +31,15 @@ SmallVector<double, 3> resultsFor(OpOperand &use, double value, double other, Op
     operands[use.getOperandNumber()] = value;
     return {map.getScalarFunction().evaluate(operands.data())};
   }
-  if (auto reduce = dyn_cast<ReduceOp>(user); reduce && user != alike) {
-    SmallVector<double, 3> state(reduce.getMonoidInfo().identity);
+  if (const Monoid *monoid = monoidOf(user); monoid && user != alike) {
+    SmallVector<double, 3> state(monoid->identity);
     for (double element : {other, value})
-      reduce.getMonoidInfo().add(state.data(), element);
+      monoid->add(state.data(), element);
+    state.truncate(user->getNumResults());
     return state;
   }
   return SmallVector<double, 3>(user->getNumResults(),
-                                isa<ContractOp>(user) ? value * other : value);
+                                isa<ContractOp, ScanOp>(user) ? value * other : value);
 }
 
 } // namespace

@@ -130,6 +130,8 @@ def test_a_large_product_keeps_the_bound_in_float32(
         ("sigmoid(linear(x.abs() + 1, w).sum(0))", "w"),
         ("sigmoid(avg_pool1d((x - x.mean(1, keepdim=True)) * s, 2))", "s"),
         ("tanh(x + -s).amin(1)", "xs"),
+        ("logcumsumexp(linear(x, -w.abs()).sum(1).flip(0), 0)", "x"),
+        ("logcumsumexp(linear(x.abs(), -w).sum(0).flip(0), 0)", "w"),
         ("1 / (-(x * 0).abs() + 0.0)", ""),
     ],
 )
